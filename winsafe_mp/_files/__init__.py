@@ -1,0 +1,1 @@
+"""File operations that survive other programs holding the file."""

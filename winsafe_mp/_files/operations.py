@@ -1,0 +1,115 @@
+"""Everyday file operations that wait out a hold."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, overload
+
+from . import retry
+from .classify import NOT_EMPTY, Diagnosis, Verdict, diagnose
+from .names import AnyPath, checked, reachable
+from .target import refusal
+
+__all__ = ["remove", "replace", "retry_io", "rmtree"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@overload
+def retry_io(fn: Callable[P, T], *, timeout: float | None = None) -> Callable[P, T]: ...
+@overload
+def retry_io(*, timeout: float | None = None) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
+def retry_io(fn: Callable[..., Any] | None = None, *, timeout: float | None = None) -> Any:
+    """Wrap `fn` so that it is called again while it fails on a held file.
+
+    Write `retry_io(np.load)(path)`, or decorate with `@retry_io` or `@retry_io(timeout=60)`.
+    The whole call is repeated, so it must be safe to repeat. Any other error is raised at once.
+
+    Raises:
+        FileBusyError: The file was still held after `timeout` seconds (30, or as set by `install()`).
+    """
+    retry.resolve(timeout)
+    if fn is None:
+        return functools.partial(retry_io, timeout=timeout)
+    if not callable(fn):
+        raise TypeError(
+            f"retry_io() takes a function, not {fn!r}: retry_io(np.load)(path), or @retry_io(timeout=60)."
+        )
+
+    @functools.wraps(fn)
+    def retrying(*args: Any, **kwargs: Any) -> Any:
+        return _run(functools.partial(fn, *args, **kwargs), timeout)
+
+    return retrying
+
+
+def _run(
+    action: Callable[[], T], timeout: float | None, judge: Callable[[OSError], Diagnosis] = diagnose
+) -> T:
+    with retry.bypass():  # One deadline holds: this one, not that of `install()` inside it.
+        return retry.patiently(action, retry.resolve(timeout), judge)
+
+
+def replace(src: AnyPath, dst: AnyPath, *, timeout: float | None = None) -> None:
+    """`os.replace` that waits while either file is held. After a `FileBusyError`, both are unchanged."""
+    _run(functools.partial(os.replace, _existing(src), checked(dst)), timeout)
+
+
+def remove(path: AnyPath, *, timeout: float | None = None, missing_ok: bool = False) -> None:
+    """`os.remove` that waits while the file is held."""
+    try:
+        _run(functools.partial(os.remove, _existing(path)), timeout)
+    except FileNotFoundError:
+        if not missing_ok:
+            raise
+
+
+def rmtree(path: AnyPath, *, timeout: float | None = None, missing_ok: bool = False) -> None:
+    """`shutil.rmtree` that waits while files in the tree are held.
+
+    Read-only files in the tree are removed on Windows as they are elsewhere. Links are not followed.
+    """
+    root = _existing(path, always=True)
+    if not os.path.lexists(root):
+        if missing_ok:
+            return
+        raise refusal(errno.ENOENT, root)
+
+    def attempt() -> None:
+        if sys.version_info >= (3, 12):
+            shutil.rmtree(root, onexc=_mend)
+        else:
+            shutil.rmtree(root, onerror=lambda function, name, info: _mend(function, name, info[1]))
+
+    _run(attempt, timeout, _diagnose_in_tree)
+
+
+def _existing(path: AnyPath, *, always: bool = False) -> str:
+    if not os.fspath(path):
+        raise ValueError("The path is empty.")  # Made absolute, it would mean the current folder.
+    return reachable(path, always=always)
+
+
+def _mend(function: Callable[..., Any], path: str, error: BaseException) -> None:
+    if isinstance(error, FileNotFoundError):
+        return  # A deletion that was pending has gone through.
+    if os.name == "nt" and isinstance(error, PermissionError) and function in (os.unlink, os.rmdir):
+        mode = os.lstat(path).st_mode
+        if not mode & stat.S_IWRITE and not stat.S_ISLNK(mode):
+            os.chmod(path, stat.S_IWRITE)
+            function(path)
+            return
+    raise error
+
+
+def _diagnose_in_tree(error: OSError) -> Diagnosis:
+    diagnosis = diagnose(error)
+    # A deleted file stays in its folder until the last program closes it.
+    return diagnosis._replace(verdict=Verdict.HELD) if diagnosis.code == NOT_EMPTY else diagnosis

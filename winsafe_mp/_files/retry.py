@@ -1,0 +1,168 @@
+"""The one loop that waits for a held file, and what happens when its time is up."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import random
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from .. import _log
+from .._errors import FileBusyError, FileBusyWarning
+from .._settings import check_seconds, settings
+from .classify import Diagnosis, Verdict, diagnose
+from .holders import busy_error, find_holders
+from .names import plain
+
+__all__ = [
+    "StillHeld",
+    "bypass",
+    "bypassed",
+    "is_droppable",
+    "patiently",
+    "persist",
+    "resolve",
+    "try_or_drop",
+]
+
+T = TypeVar("T")
+
+DROP_AFTER = 0.5  # Seconds that droppable data waits, the first time.
+_UNSURE_FOR = 0.05
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.1
+
+_jitter = random.SystemRandom()  # The global generator belongs to the experiment and its seed.
+_thread = threading.local()
+still_held: set[str] = set()  # Droppable files whose last write was dropped.
+_warned: set[str] = set()
+
+
+class StillHeld(Exception):
+    """The time is up. Callers turn this into a `FileBusyError` or a dropped write."""
+
+    def __init__(self, error: OSError, diagnosis: Diagnosis, waited: float) -> None:
+        super().__init__(error, diagnosis, waited)
+        self.error, self.diagnosis, self.waited = error, diagnosis, waited
+
+    def as_error(self, path: str | None = None, saved_as: str | None = None) -> FileBusyError:
+        return busy_error(path or self.diagnosis.path, self.diagnosis.code, self.waited, saved_as)
+
+
+def resolve(timeout: float | None) -> float:
+    return settings.file_timeout if timeout is None else check_seconds(timeout, "timeout")
+
+
+def is_droppable(path: str) -> bool:
+    """Match the patterns given to `install()` against the name, or the path's end if they have a slash."""
+    if not settings.droppable:
+        return False
+    whole = os.path.abspath(plain(path)).replace("\\", "/").lower()
+    for pattern in settings.droppable:
+        pattern = pattern.replace("\\", "/").lower()
+        if "/" not in pattern:
+            if fnmatch.fnmatchcase(whole.rpartition("/")[2], pattern):
+                return True
+        elif fnmatch.fnmatchcase(whole, pattern) or fnmatch.fnmatchcase(whole, f"*/{pattern}"):
+            return True
+    return False
+
+
+@contextmanager
+def bypass() -> Iterator[None]:
+    """Make the functions that `install()` wraps fail at once in this thread, for code with its own loop."""
+    before, _thread.bypass = bypassed(), True
+    try:
+        yield
+    finally:
+        _thread.bypass = before
+
+
+def bypassed() -> bool:
+    return getattr(_thread, "bypass", False)
+
+
+def persist(
+    action: Callable[[], T],
+    error: OSError,
+    timeout: float,
+    judge: Callable[[OSError], Diagnosis] = diagnose,
+) -> T:
+    """Repeat `action`, which has just raised `error`, until it works.
+
+    Raises a permanent error as it is, and `StillHeld` once `timeout` seconds have passed.
+    """
+    diagnosis = judge(error)
+    started = last_held = time.perf_counter()
+    pause, tries, announced = _FIRST_PAUSE, 1, False
+    while True:
+        now = time.perf_counter()
+        waited = now - started
+        if isinstance(error, FileBusyError) or diagnosis.verdict is Verdict.PERMANENT:
+            raise error
+        if diagnosis.verdict is Verdict.HELD:
+            last_held = now
+            if waited >= timeout:
+                raise StillHeld(error, diagnosis, waited)
+        elif waited >= timeout or (now - last_held > _UNSURE_FOR and tries > 2):
+            raise error
+        name = plain(diagnosis.path or "a file")
+        note = f"{name} is busy (Windows error {diagnosis.code}); retrying after try {tries}"
+        (_log.info if tries == 1 else _log.debug)(note)
+        if waited > 2 and not announced:
+            announced = True
+            _log.warning(f"{name} is still busy; waiting for it up to {timeout:g} s in all")
+        time.sleep(min(pause * _jitter.uniform(0.5, 1.5), timeout - waited))
+        pause, tries = min(pause * 2, _LONGEST_PAUSE), tries + 1
+        try:
+            result = action()
+        except OSError as again:
+            again.__suppress_context__ = again.__context__ is not None  # Not a second fault.
+            error, diagnosis = again, judge(again)
+        else:
+            _log.info(f"{name} was free after {tries} tries, {time.perf_counter() - started:.3f} s")
+            return result
+
+
+def patiently(action: Callable[[], T], timeout: float, judge: Callable[[OSError], Diagnosis] = diagnose) -> T:
+    """Run `action`, waiting out holds. Raises `FileBusyError` when the time is up."""
+    try:
+        return action()
+    except OSError as error:
+        first = error
+    try:
+        return persist(action, first, timeout, judge)
+    except StillHeld as held:
+        raise held.as_error() from None
+
+
+def try_or_drop(
+    action: Callable[[], T], error: OSError, path: str, timeout: float | None, dropped: Callable[[], T]
+) -> T:
+    """Like `persist`, for droppable data: when the time is up, warn once and return `dropped()`."""
+    if timeout is None:
+        timeout = min(DROP_AFTER, settings.file_timeout)
+    key = os.path.abspath(path)
+    try:
+        result = persist(action, error, 0 if key in still_held else timeout)
+    except StillHeld:
+        known = key in still_held
+    else:
+        still_held.discard(key)
+        return result
+    still_held.add(key)
+    (_log.debug if known else _log.info)(f"dropped a write to {plain(key)}, which is busy")
+    if key not in _warned:
+        _warned.add(key)
+        who = ", ".join(find_holders(key)) or "another program"
+        warnings.warn(
+            f"{plain(key)} is held by {who}, so writes to it are dropped until it is free. "
+            "The run goes on. Close that program to see the file change again.",
+            FileBusyWarning,
+            stacklevel=4,
+        )
+    return dropped()

@@ -1,0 +1,69 @@
+"""Tell what happened: to `logging`, to the file of `run --log`, and to a console of any encoding."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import time
+
+from ._settings import settings
+
+__all__ = ["debug", "info", "open_log", "printable", "to_stderr", "warning"]
+
+logger = logging.getLogger("winsafe_mp")
+# What a user must see is raised or warned. Without this, `logging` would print it a second time.
+logger.addHandler(logging.NullHandler())
+
+_open_logs: dict[str, int] = {}
+
+
+def debug(message: str) -> None:
+    logger.debug("%s", message)
+
+
+def info(message: str) -> None:
+    _record(logging.INFO, message)
+
+
+def warning(message: str) -> None:
+    _record(logging.WARNING, message)
+
+
+def open_log(path: str) -> int:
+    """Return a descriptor on which each write lands whole at the end, whoever else writes.
+
+    It stays open, so no other program can lock the log against this process later.
+    """
+    if path not in _open_logs:
+        if sys.platform == "win32":
+            from . import _win32
+
+            _open_logs[path] = _win32.open_for_append(path)
+        else:
+            _open_logs[path] = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    return _open_logs[path]
+
+
+def _record(level: int, message: str) -> None:
+    logger.log(level, "%s", message)
+    # Not a Handler: that needs the logger's level lowered, which would fill the script's own logs too.
+    if settings.log_file:
+        line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} pid {os.getpid()} {message}\n"
+        try:
+            os.write(open_log(settings.log_file), line.encode("utf-8", "backslashreplace"))
+        except OSError as error:
+            to_stderr(f"winsafe_mp cannot write to its log ({error}), so this goes here:\n{line}")
+
+
+def printable(text: str, stream: object) -> str:
+    """Escape the characters that `stream` cannot encode."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def to_stderr(text: str) -> None:
+    stream = sys.stderr
+    if stream is not None and not getattr(stream, "closed", False):  # pythonw.exe has none.
+        stream.write(printable(text.rstrip("\n") + "\n", stream))
+        stream.flush()
