@@ -1,0 +1,1 @@
+"""Pickle what plain `pickle` cannot, and find the object at fault when nothing can."""

@@ -1,0 +1,171 @@
+"""Walk an object as a pickler would, and give the path to everything in it that cannot travel."""
+
+from __future__ import annotations
+
+import io
+import reprlib
+import sys
+import types
+from collections import deque
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from .._errors import Fault
+from . import advice
+from .parts import ATOMS, Part, is_shared, parts_of
+
+__all__ = ["Findings", "locate", "name_of"]
+
+_DEEPEST = 200_000  # A `__reduce__` can invent new objects without end.
+_LONGEST_PATH = 200
+
+
+class _Node:
+    __slots__ = ("depth", "key", "parent", "pickler", "step", "value")
+
+    def __init__(self, parent: _Node | None, step: str, key: object, value: object, pickler: str) -> None:
+        self.parent, self.step, self.key, self.value, self.pickler = parent, step, key, value, pickler
+        self.depth: int = parent.depth + 1 if parent else 0
+
+    def trail(self) -> list[_Node]:
+        """Return the nodes from this one up to the root."""
+        nodes, node = [self], self.parent
+        while node:
+            nodes.append(node)
+            node = node.parent
+        return nodes
+
+    def path(self, longest: int = _LONGEST_PATH) -> str:
+        nodes = self.trail()[::-1]
+        if len(nodes) <= longest:
+            return "".join(node.label() for node in nodes)
+        head, tail = ("".join(node.label() for node in part) for part in (nodes[:8], nodes[-8:]))
+        return f"{head}<{len(nodes) - 16} more steps>{tail}"
+
+    def label(self) -> str:
+        if self.step == "[{!r}]" and type(self.key) not in ATOMS:
+            return f"[{reprlib.repr(self.key)}]"  # Bounded, and safe against a `__repr__` that raises.
+        return self.step.format(self.key)
+
+
+class Findings:
+    def __init__(self) -> None:
+        self.faults: list[Fault] = []
+        self.warnings: list[Fault] = []
+        self.shared: list[Any] = []
+        self.largest: tuple[int, _Node] | None = None
+        self.deepest: _Node | None = None
+
+    def largest_path(self) -> str | None:
+        return self.largest[1].path() if self.largest else None
+
+    def or_else(self, error: BaseException) -> list[Fault]:
+        """Return the faults, or the best account of `error` if no single object explains it."""
+        if self.faults or self.deepest is None:
+            return self.faults
+        if isinstance(error, RecursionError) or isinstance(error.__cause__, RecursionError):
+            problem = f"is nested {self.deepest.depth} levels deep, more than a pickler can follow."
+            fix = "Flatten the structure into a list, or build it inside the worker."
+            return [Fault(self.deepest.path(20), problem, fix, _captured_by(self.deepest))]
+        root = self.deepest.trail()[-1]
+        return [Fault(root.path(), f"cannot be pickled: {type(error).__name__}: {error}", advice.GENERAL)]
+
+
+def name_of(value: object) -> str:
+    is_named = isinstance(value, (type, types.FunctionType, types.MethodType, types.BuiltinFunctionType))
+    return str(getattr(value, "__name__", "")) if is_named else type(value).__name__
+
+
+def locate(
+    roots: Iterable[tuple[str, object]], pickler: str, *, at_start: bool, carried: Collection[type] = ()
+) -> Findings:
+    """Walk the named `roots` once, breadth first, without recursion.
+
+    Args:
+        pickler: "pickle", "cloudpickle" or "dill".
+        at_start: Whether they go to a process as it starts, when queues and locks may be shared.
+        carried: Types for which the pickler has reducers of its own.
+    """
+    findings = Findings()
+    pending = deque(_Node(None, "{}", name, value, pickler) for name, value in roots)
+    seen = {id(node.value): node.value for node in pending}  # Holds temporaries too, or ids would repeat.
+    sharing: dict[type, bool] = {}
+    while pending:
+        node = findings.deepest = pending.popleft()
+        value, kind, pickler = node.value, type(node.value), node.pickler
+        if kind not in sharing or kind.__module__ in ("ctypes", "_ctypes") or hasattr(kind, "_type_"):
+            sharing[kind] = is_shared(value)
+        if sharing[kind] and (at_start or kind.__name__.endswith("Connection")):
+            findings.shared.append(value)
+            continue
+        if (kind in carried and kind.__module__ not in ("builtins", "functools")) or node.depth > _DEEPEST:
+            continue
+        try:
+            parts: Iterable[Part]
+            if kind.__name__ == "CloudpickleWrapper":  # As in SB3 and Gymnasium.
+                parts, pickler = [(".{}", *pair) for pair in vars(value).items()], "cloudpickle"
+            else:
+                parts = parts_of(value, pickler)
+            _note_risks(node, findings)
+            for step, key, part in parts:
+                if type(part) in ATOMS:
+                    if type(part) in (bytes, bytearray, str) and len(part) > 4096:  # type: ignore[arg-type]
+                        _note_size(_Node(node, step, key, part, pickler), len(part), findings)  # type: ignore[arg-type]
+                elif id(part) not in seen:
+                    seen[id(part)] = part
+                    pending.append(_Node(node, step, key, part, pickler))
+        except Exception as error:
+            findings.faults.append(
+                _fault(node, f"which {pickler} refuses ({type(error).__name__}: {error}).")
+            )
+    return findings
+
+
+def _note_size(node: _Node, size: int, findings: Findings) -> None:
+    if findings.largest is None or size > findings.largest[0]:
+        findings.largest = size, node
+
+
+def _note_risks(node: _Node, findings: Findings) -> None:
+    """Note what pickles without complaint and still does not do what its owner expects."""
+    value: Any = node.value
+    kind = type(value)
+    if kind is list or kind is dict or kind is tuple:
+        if len(value) > 512:
+            _note_size(node, 8 * len(value), findings)
+    elif (numpy := sys.modules.get("numpy")) and kind is numpy.ndarray:
+        _note_size(node, value.nbytes, findings)
+    elif issubclass(kind, io.IOBase) and not issubclass(kind, (io.StringIO, io.BytesIO)):
+        if any(value is each for each in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
+            return
+        if node.pickler == "dill" and (value.closed or value.writable()):
+            findings.faults.append(
+                _fault(node, "which dill would open again in the worker, wiping the file.")
+            )
+        elif value.writable():
+            findings.faults.append(
+                _fault(node, "of which the worker gets a copy in memory: writes are lost.")
+            )
+        else:
+            findings.warnings.append(_fault(node, "of which the worker gets its own copy."))
+    elif kind.__module__ == "_thread":
+        findings.warnings.append(_fault(node, "of which each worker gets its own copy: it locks nothing."))
+    elif node.parent and advice.is_env(value) and not any(advice.is_env(n.value) for n in node.trail()[1:]):
+        findings.warnings.append(_fault(node, "of which each worker gets a copy, seed and state included."))
+
+
+def _fault(node: _Node, problem: str) -> Fault:
+    what, fix = advice.advise(node.value)
+    owners = [each for each in node.trail()[1:] if advice.is_env(each.value)]
+    if owners:
+        fix = f"{owners[-1].path()} is an env that was built in the parent. {advice.ENV}"
+    return Fault(node.path(), f"is {what}, {problem}", fix, _captured_by(node))
+
+
+def _captured_by(node: _Node) -> str:
+    for each in node.trail():
+        if type(each.value) is types.FunctionType:
+            code = each.value.__code__
+            verb = "Defined as" if each is node else "Captured by"
+            return f'{verb} {each.value.__qualname__}: file "{code.co_filename}", line {code.co_firstlineno}'
+    return ""

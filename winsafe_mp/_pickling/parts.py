@@ -1,0 +1,165 @@
+"""Take one object apart as a pickler would, and name each part as a programmer would."""
+
+from __future__ import annotations
+
+import copyreg
+import dis
+import functools
+import io
+import pickle
+import sys
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+__all__ = ["ATOMS", "Part", "is_shared", "parts_of"]
+
+# A format for the step in the path, the value to put in it, and the part itself.
+Part = tuple[str, object, object]
+
+ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, bytearray, range})
+_SHARING_MODULES = ("connection", "heap", "managers", "queues", "sharedctypes", "synchronize")
+
+
+def is_shared(value: object) -> bool:
+    """Is this a queue, lock, pipe end or shared value of multiprocessing, which a start may carry?"""
+    for kind in type(value).__mro__:
+        package, _, module = str(kind.__module__).partition(".")
+        if package in ("multiprocessing", "multiprocess") and module in _SHARING_MODULES:
+            return not kind.__name__.endswith("Manager")
+        if package in ("_ctypes", "ctypes"):
+            return hasattr(value, "_wrapper")
+    return False
+
+
+def parts_of(value: Any, pickler: str) -> Iterable[Part]:
+    """Return what `pickler` would go on to pickle. Raise what it would, if it refuses `value` itself."""
+    kind = type(value)
+    if kind is list or kind is tuple:
+        return _indexed(value)
+    if kind is dict:
+        return _items(value.items())
+    if kind is set or kind is frozenset:
+        return ((".<member>", None, each) for each in value)
+    if kind is types.FunctionType or issubclass(kind, type):
+        return _definition(value, pickler)
+    if kind is types.MethodType:
+        owner = [(".__self__", None, value.__self__)]
+        return owner if pickler == "pickle" else [*owner, (".__func__", None, value.__func__)]
+    if kind is functools.partial:
+        keywords = ((".keywords[{!r}]", name, each) for name, each in value.keywords.items())
+        arguments = ((".args[{}]", index, each) for index, each in enumerate(value.args))
+        return [(".func", None, value.func), *arguments, *keywords, *_attributes(vars(value))]
+    if (numpy := sys.modules.get("numpy")) and kind is numpy.ndarray:  # Reducing one would copy its data.
+        if not value.dtype.hasobject:
+            return ()
+        return (
+            ("[{}]", ", ".join(map(str, place)) or "()", each) for place, each in numpy.ndenumerate(value)
+        )
+    if pickler != "pickle":
+        if issubclass(kind, types.ModuleType):
+            return ()
+        if kind is property:
+            return [(".fget", None, value.fget), (".fset", None, value.fset), (".fdel", None, value.fdel)]
+        if kind is staticmethod or kind is classmethod:
+            return [("", None, value.__func__)]
+    try:
+        return _reduced(value, pickler)
+    except Exception:
+        if pickler != "dill":
+            raise
+    import dill
+
+    dill.dumps(value)  # It has ways of its own with locks, files and more. Only loading can do harm.
+    return ()
+
+
+def _indexed(values: Iterable[object]) -> Iterator[Part]:
+    return (("[{}]", index, each) for index, each in enumerate(values))
+
+
+def _items(pairs: Iterable[tuple[object, object]]) -> Iterator[Part]:
+    for key, each in pairs:
+        if type(key) not in ATOMS:
+            yield ".<key>", None, key
+        yield "[{!r}]", key, each
+
+
+def _attributes(state: dict[Any, object]) -> Iterator[Part]:
+    return ((".{}", name, each) for name, each in state.items())
+
+
+def _definition(value: Any, pickler: str) -> Iterable[Part]:
+    if pickler == "pickle":
+        pickle.dumps(value)
+        return ()
+    import cloudpickle
+
+    if cloudpickle.CloudPickler(io.BytesIO()).reducer_override(value) is NotImplemented:
+        return ()  # It goes by name.
+    if isinstance(value, type):
+        if value.__module__ == "builtins":
+            return ()
+        skipped = (types.GetSetDescriptorType, types.MemberDescriptorType)
+        own = {name: each for name, each in vars(value).items() if not isinstance(each, skipped)}
+        own.pop("_abc_impl", None)
+        return [*_attributes(own), *((".__bases__[{}]", *pair) for pair in enumerate(value.__bases__))]
+    return _captured(value, with_globals=pickler == "cloudpickle")
+
+
+def _captured(function: types.FunctionType, *, with_globals: bool) -> Iterator[Part]:
+    code = function.__code__
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            yield ".<closure {!r}>", name, cell.cell_contents
+        except ValueError:
+            continue  # A variable that is not assigned yet.
+    defaults = function.__defaults__ or ()
+    names = code.co_varnames[: code.co_argcount][-len(defaults) :]
+    for name, each in [*zip(names, defaults, strict=False), *(function.__kwdefaults__ or {}).items()]:
+        yield ".<default {!r}>", name, each
+    if with_globals:
+        for name in dict.fromkeys(_global_names(code)):
+            if name in function.__globals__:
+                yield ".<global {!r}>", name, function.__globals__[name]
+    yield from _attributes(vars(function))
+
+
+def _global_names(code: types.CodeType) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname.endswith("_GLOBAL"))
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _global_names(constant)
+
+
+def _reduced(value: Any, pickler: str) -> Iterable[Part]:
+    table: Any = copyreg.dispatch_table
+    if pickler == "cloudpickle":
+        import cloudpickle
+
+        table = cloudpickle.CloudPickler.dispatch_table
+    reducer = table.get(type(value))
+    recipe = reducer(value) if reducer else value.__reduce_ex__(4)
+    if isinstance(recipe, str):
+        pickle.dumps(value)
+        return ()
+    _, arguments, state, elements, pairs = (*recipe, None, None, None)[:5]
+    if isinstance(value, tuple):
+        fields = getattr(value, "_fields", None)
+        parts = list(_attributes(dict(zip(fields, value, strict=False))) if fields else _indexed(value))
+    else:
+        parts = [*_indexed(elements or ()), *_items(pairs or ())]
+    if isinstance(state, tuple) and len(state) == 2 and isinstance(state[1], dict):  # A class with slots.
+        state, slots = state
+        parts += _attributes(slots)
+    parts += _attributes(state) if isinstance(state, dict) else [(".<state>", None, state)]
+    # What a class hands to its constructor is often one of its attributes, and is best called that.
+    names = {id(each): name for name, each in getattr(value, "__dict__", {}).items()}
+    for index, each in enumerate(arguments or ()):
+        if each is type(value):
+            parts.append((".__class__", None, each))
+        elif isinstance(value, BaseException):
+            parts.append((".args[{}]", index, each))
+        else:
+            parts.append((".{}", names[id(each)], each) if id(each) in names else (".<state>", None, each))
+    return parts

@@ -1,0 +1,154 @@
+"""The child's side of a protected process, from its first instruction to its exit."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from ..._settings import settings
+from .. import lifeline, recorder
+from ..threads import cap_threads
+from . import launch
+from .backend import Backend, loaded_backends
+
+__all__ = ["allow_children", "hook", "importing_main", "own_children", "spawned"]
+
+_starting: list[launch.Plan] = []  # The plan of this process, until it runs.
+_undo: list[Callable[[], None]] = []
+
+
+def spawned(pickled_plan: bytes, place: int | str | None) -> None:
+    """Called while a spawned child unpickles its preparation data: before it imports the script."""
+    from .hooks import attach
+
+    plan: launch.Plan = pickle.loads(pickled_plan)
+    vars(settings).update(plan.settings)
+    backend = attach(plan.backend)
+    me = _begin(backend, plan, place)
+    for set_up in plan.set_up:
+        set_up()
+    _record_start_up(backend, me)
+
+
+def _begin(backend: Backend, plan: launch.Plan, place: int | str | None) -> recorder.Recorder:
+    _starting[:] = [plan]
+    launch.tie_all_children = False
+    me = recorder.Recorder(plan.name, place, awaited=plan.awaited, first=plan.first)
+    if plan.stacks:
+        me.answer_stack_requests()
+    if plan.method != "spawn" and _runs_finalizers_first(backend):
+        atexit._clear()  # Hooks that came with the fork are the parent's to run.
+    if plan.threads:
+        cap_threads(plan.threads)
+    if plan.tied:
+        lifeline.follow_parent(plan.parent_pid, from_main_thread=plan.from_main_thread)
+    return me
+
+
+def _record_start_up(backend: Backend, me: recorder.Recorder) -> None:
+    """Catch a failure while the script is imported, or while the process object is unpickled."""
+    spawn = backend.module("spawn")
+    stock_prepare = spawn.prepare
+
+    def prepare(data: dict[str, Any]) -> None:
+        spawn.prepare = stock_prepare
+        _recorded(functools.partial(stock_prepare, data))
+        # Nothing of ours surrounds the unpickling that comes next. The script may have set its own hook.
+        theirs = sys.excepthook
+        sys.excepthook = lambda kind, error, frames: me.failing(error)
+        _undo.append(lambda: setattr(sys, "excepthook", theirs))
+
+    spawn.prepare = prepare
+
+
+def _recorded(work: Callable[[], object]) -> None:
+    me, pid = recorder.current, os.getpid()
+    assert me is not None
+    try:
+        work()
+    except SystemExit as error:
+        if pid == os.getpid():
+            me.exiting(error)
+        raise
+    except BaseException as error:
+        if pid != os.getpid():  # The work called `os.fork()`, and this is not the process on record.
+            raise
+        me.failing(error)
+        raise SystemExit(1) from None
+
+
+def _runs_finalizers_first(backend: Backend) -> bool:
+    """Before 3.13 a child closes its queues first, under the threads and hooks that still use them."""
+    bootstrap = backend.process.BaseProcess._bootstrap
+    return "_exit_function" in getattr(bootstrap, "_winsafe_names", ())
+
+
+def _finish_threads_and_hooks(backend: Backend) -> None:
+    me = threading.current_thread()
+    busy = any(each is not me and not each.daemon for each in threading.enumerate())
+    if busy and any(each.daemon for each in backend.process.active_children()):
+        return  # That thread may be waiting for a daemon process to be terminated, as it always has been.
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+
+
+def importing_main() -> bool:
+    """Is this a spawned child that is still importing the script?"""
+    return bool(_starting)
+
+
+def allow_children() -> None:
+    """Let this daemon process start children. They end when it does."""
+    for backend in loaded_backends():
+        backend.process.current_process()._config.pop("daemon", None)
+    launch.tie_all_children = True
+
+
+def own_children() -> list[Any]:
+    return [each for backend in loaded_backends() for each in backend.process.active_children()]
+
+
+def hook(backend: Backend) -> bool:
+    if not backend.has("workers' crash reports", "process.BaseProcess._bootstrap", "spawn.prepare"):
+        return False
+    base = backend.process.BaseProcess
+    stock = base._bootstrap
+
+    @functools.wraps(stock)
+    def _bootstrap(self: Any, *args: Any, **kwargs: Any) -> Any:
+        forked = launch.take_over_fork()
+        if forked and forked.process is self and forked.plan:
+            _begin(backend, forked.plan, forked.worker.report.descriptor)
+            for end in forked.ends:
+                end.inherited = end.token
+                end.watch()
+        if _starting:
+            _starting.clear()
+            while _undo:
+                _undo.pop()()
+            self.run = functools.partial(_run, backend, self, self.run, vars(self).get("run"))
+        return stock(self, *args, **kwargs)
+
+    vars(_bootstrap)["_winsafe_names"] = stock.__code__.co_names
+    base._bootstrap = _bootstrap
+    return True
+
+
+def _run(backend: Backend, process: Any, run: Callable[[], object], own: object) -> None:
+    assert recorder.current is not None
+    if own is None:
+        del process.run
+    else:
+        process.run = own
+    recorder.current.parent_alive = backend.process.parent_process().is_alive
+    try:
+        _recorded(run)
+    finally:
+        if _runs_finalizers_first(backend):
+            _finish_threads_and_hooks(backend)
