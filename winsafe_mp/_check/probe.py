@@ -1,0 +1,236 @@
+"""In the parent: start a trial worker for each factory, and follow it from stage to stage."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+from .._errors import FactoryError, Fault, WorkerDied
+from .._pickling.factories import require_factories
+from .._pickling.locate import Findings, locate, name_of
+from .._processes import announce
+from .._processes.context import get_context
+from .._processes.cpython.backend import get_backend
+from .._processes.cpython.classes import make_process
+from .._processes.cpython.launch import Options
+from .._processes.cpython.popen import worker_of
+from .._processes.cpython.sharing import backend_for, fork_only_locks, with_stand_ins
+from .._processes.shutdown import stop
+from .._settings import check_seconds
+from .diagnosis import diagnose
+from .packing import PICKLERS, pack
+from .report import FactoryReport, human_size
+from .trial import run_trial
+
+__all__ = ["check_factory", "check_named"]
+
+STAGES = ("pickle", "start", "unpickle", "build", "reset", "step", "send", "close")
+_LARGE_PAYLOAD = 1_000_000
+_LEAST_START_TIMEOUT = 60.0  # Importing the script can mean importing torch, whatever the env is like.
+
+Factory = Callable[[], object]
+
+
+@overload
+def check_factory(fn: Factory, *, pickler: str = ..., timeout: float = ...) -> FactoryReport: ...
+@overload
+def check_factory(
+    fn: Sequence[Factory], *, pickler: str = ..., timeout: float = ...
+) -> list[FactoryReport]: ...
+def check_factory(fn: Any, *, pickler: str = "cloudpickle", timeout: float = 60.0) -> Any:
+    """Prove that an env factory works in a spawned worker, as a stock vector env would start it.
+
+    The factory is pickled; a real child process unpickles it, builds the env, resets it, steps it,
+    sends the results back and closes it. Call this under `if __name__ == "__main__":`.
+
+    Args:
+        fn: A function that takes no arguments and returns an env, or a list of them.
+        pickler: "cloudpickle" (as SB3 and Gymnasium use), "pickle" or "dill" (as multiprocess uses).
+        timeout: Seconds that each stage may take. Starting the child may always take 60.
+
+    Returns:
+        A report, or a list of reports for a list of factories.
+
+    Raises:
+        FactoryError: With the stage that failed, and the path to each object at fault.
+    """
+    several = isinstance(fn, (list, tuple))
+    if several and not fn:
+        raise ValueError("check_factory() was given an empty list.")
+    named = (
+        [(f"factories[{index}]", each) for index, each in enumerate(fn)] if several else [(name_of(fn), fn)]
+    )
+    reports = check_named(named, pickler, timeout)
+    for warning in dict.fromkeys(each for report in reports for each in report.warnings):
+        warnings.warn(warning, RuntimeWarning, stacklevel=2)
+    return reports if several else reports[0]
+
+
+def check_named(
+    named: Sequence[tuple[str, Any]],
+    pickler: str,
+    timeout: float,
+    script: str | None = None,
+    quiet: bool = False,
+) -> list[FactoryReport]:
+    """`script` is a module that stands for the user's script. `quiet` keeps the workers off stdout."""
+    if pickler not in PICKLERS:
+        raise ValueError(f"pickler must be one of {', '.join(map(repr, PICKLERS))}, not {pickler!r}.")
+    timeout = check_seconds(timeout, "timeout")
+    require_factories(named)
+    trials = {id(value): _Trial(name, value, pickler) for name, value in reversed(named)}  # Each once.
+    ordered = list(dict.fromkeys(trials[id(value)] for _, value in named))
+    if faults := [fault for trial in ordered for fault in trial.pack()]:
+        raise FactoryError("pickle", faults)
+    reports: dict[_Trial, FactoryReport] = {}
+    errors: list[FactoryError] = []
+    at_once = min(os.cpu_count() or 1, 4)
+    for first in range(0, len(ordered), at_once):
+        wave = ordered[first : first + at_once]
+        try:
+            for trial in wave:
+                trial.start(script, quiet)
+            for trial in wave:
+                try:
+                    reports[trial] = trial.follow(timeout)
+                except FactoryError as error:
+                    errors.append(error)
+        finally:
+            for trial in wave:
+                trial.end()
+    if errors:
+        errors.sort(key=lambda error: STAGES.index(error.stage))
+        raise FactoryError(
+            errors[0].stage, [each for error in errors for each in error.faults], errors[0].traceback
+        )
+    return [reports[trials[id(value)]] for _, value in named]
+
+
+class _Trial:
+    def __init__(self, name: str, factory: Factory, pickler: str) -> None:
+        self.name, self.factory, self.pickler = name, factory, pickler
+        carried = get_backend("multiprocessing").reducers() if pickler == "pickle" else ()
+        self.findings: Findings = locate([(name, factory)], pickler, at_start=True, carried=carried)
+        self._shared: list[object] = []
+        self._payload = b""
+        self._process: Any = None
+        self._link: Any = None
+        self._stages = ["pickle", "start"]
+
+    def pack(self) -> list[Fault]:
+        if self.findings.faults:
+            return self.findings.faults
+        try:
+            self._payload = pack(self.factory, self.pickler, self._shared)
+        except Exception as error:
+            return self.findings.or_else(error)
+        return []
+
+    def start(self, script: str | None, quiet: bool) -> None:
+        backend = backend_for(self._shared)
+        locks = fork_only_locks(self._shared)
+        self._options = Options(with_stand_ins(get_backend(backend), locks) if locks else None, stacks=True)
+        self._link, far = get_context(backend=backend).Pipe()
+        arguments = (far, self._shared, self.pickler, script, quiet)
+        process = make_process(backend, "spawn", self._options, target=run_trial, args=arguments, daemon=True)
+        self._started_at = time.time()
+        with far:
+            process.start()
+        self._process = process
+        worker_of(process).take()
+
+    def follow(self, timeout: float) -> FactoryReport:
+        try:
+            while True:
+                starting = self._stages[-1] == "start"
+                seconds = max(timeout, _LEAST_START_TIMEOUT) if starting else timeout
+                if not self._await_message(seconds):
+                    raise self._hung(seconds)
+                kind, *body = self._link.recv()
+                if kind == "done":
+                    return self._report(body[0])
+                self._take(kind, body)
+        except (EOFError, ConnectionError) as error:
+            raise self._died(error) from None
+
+    def _await_message(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while not self._link.poll(min(max(deadline - time.monotonic(), 0), 0.2)):
+            if not self._process.is_alive() and not self._link.poll():  # Its own child has the pipe open.
+                raise EOFError
+            if time.monotonic() > deadline:
+                return False
+        return True
+
+    def _take(self, kind: str, body: list[Any]) -> None:
+        stage = self._stages[-1]
+        if kind == "stage":
+            self._stages.append(body[0])
+            if body[0] == "unpickle":
+                self._link.send_bytes(self._payload)
+        elif kind == "faults":
+            raise FactoryError(stage, body[0])
+        elif kind == "error":
+            raise FactoryError(stage, [diagnose(self.name, stage, *body)], body[2])
+        else:
+            try:
+                pickle.loads(body[0])
+            except Exception as error:
+                problem = f"returns something that pickles in the worker but does not load here: {error!r}"
+                raise FactoryError(
+                    stage, [Fault(self.name, problem, "Return plain data in `info`.")]
+                ) from None
+
+    def _hung(self, seconds: float) -> FactoryError:
+        stage, stack = self._stages[-1], worker_of(self._process).stack()
+        stop([self._process])
+        fix = "The stack shows where it waits. If it is only slow, pass a longer timeout."
+        return FactoryError(
+            stage, [Fault(self.name, f"hung: it did not finish within {seconds:g} s.", fix)], stack
+        )
+
+    def _died(self, error: BaseException) -> FactoryError:
+        worker = worker_of(self._process)
+        worker.wait(3)
+        announce.settle(worker)  # The FactoryError is its report.
+        death = error if isinstance(error, WorkerDied) else worker.error()
+        fault = Fault(self.name, f"ended its process. {death.summary}", death.advice)
+        return FactoryError(self._stages[-1], [fault], death.traceback)
+
+    def _report(self, facts: dict[str, Any]) -> FactoryReport:
+        notes, size = [str(each) for each in self.findings.warnings], len(self._payload)
+        if size > _LARGE_PAYLOAD:
+            largest = self.findings.largest_path()
+            notes.append(
+                f"{self.name} captures a large payload, {human_size(size)}, which is copied to every worker."
+                f"{f' The largest part is {largest}.' if largest else ''} Load large data inside the factory."
+            )
+        if "note" in facts:
+            notes.append(facts["note"])
+        return FactoryReport(
+            name=self.name,
+            pickler=self.pickler,
+            result="function" if facts["is_function"] else facts["result"],
+            api=facts["api"],
+            stages=self._stages,
+            payload_bytes=size,
+            start_seconds=max(facts["built_at"] - self._started_at, 0.0),
+            memory_bytes=facts["memory"],
+            heavy_modules=facts["heavy"],
+            warnings=notes,
+        )
+
+    def end(self) -> None:
+        if self._link is not None:
+            self._link.close()
+        if process := self._process:
+            self._process = None
+            announce.settle(worker_of(process))
+            process.join(5)
+            stop([process])
+            if process.exitcode is not None:
+                process.close()

@@ -1,0 +1,57 @@
+"""What a successful check found out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+__all__ = ["FactoryReport", "human_size"]
+
+
+def human_size(size: float) -> str:
+    for unit in ("bytes", "kB", "MB"):
+        if size < 1000:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.1f} GB"
+
+
+@dataclass(frozen=True)
+class FactoryReport:
+    """The result of a check that passed.
+
+    Attributes:
+        name: The factory's name.
+        pickler: The pickler that carried it.
+        result: The type of what it returned.
+        api: "gymnasium", "gym" (the old API, whose `step` returns four values) or "other" (not an env).
+        stages: The stages that ran.
+        payload_bytes: The size of the pickled factory, which every worker receives.
+        start_seconds: The time from starting the worker until its env was built.
+        memory_bytes: The worker's memory after one step.
+        heavy_modules: The large libraries that the worker had imported by then.
+        warnings: What works, but perhaps not as intended.
+    """
+
+    name: str
+    pickler: str
+    result: str
+    api: str
+    stages: list[str]
+    payload_bytes: int
+    start_seconds: float
+    memory_bytes: int
+    heavy_modules: list[str]
+    warnings: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        kind = {"gymnasium": "Gymnasium API", "gym": "old gym API", "other": "not an env"}[self.api]
+        lines = [
+            f"{self.name} works in a spawned worker.",
+            f"  returns        {self.result} ({kind})",
+            f"  stages         {', '.join(self.stages)}",
+            f"  payload        {human_size(self.payload_bytes)} ({self.pickler})",
+            f"  start time     {self.start_seconds:.1f} s",
+            f"  worker memory  {human_size(self.memory_bytes)}",
+            f"  heavy modules  {', '.join(self.heavy_modules) or 'none'}",
+        ]
+        return "\n".join([*lines, *(f"Warning: {each}" for each in self.warnings)])
