@@ -1,0 +1,127 @@
+"""The parent's side of the shared arrays: put actions in, take batches out, and follow their real types."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from typing import Any
+
+import numpy as np
+
+from .buffers import REWARD_TYPES, Buffers, Layout, Leaf, Tree, assemble, leaves_of, signature, size_of
+from .memory import Memory
+
+__all__ = ["Exchange"]
+
+_LEND_FROM = 1 << 16  # Bytes in a batch. Below this, a copy is cheaper than the bookkeeping.
+_LENDABLE_SLOTS = 3
+_MOST_LAYOUTS = 16  # Each takes new memory, so types that keep changing end up being pickled.
+
+_exchanges: weakref.WeakSet[Exchange] = weakref.WeakSet()
+
+
+class Exchange:
+    """Large batches are not copied but lent: a slot is used again only when no array refers to it.
+
+    Slot 0 is never lent. It takes the observations when all others are, and they are copied from there.
+    """
+
+    def __init__(
+        self,
+        memory: Memory,
+        envs: int,
+        observations: tuple[Tree, tuple[Leaf, ...]],
+        actions: tuple[Tree, tuple[Leaf, ...]],
+        *,
+        cast: bool,
+    ) -> None:
+        self._memory, self._envs, self._layouts = memory, envs, 0
+        self._kept: list[object] = []
+        self._lately: dict[str, tuple[Leaf, ...]] = {}
+        self.wanted: Layout | None = None  # A better layout, to switch to before the next step.
+        self.switch(Layout(envs, 1, *observations, *actions, cast))
+        _exchanges.add(self)
+
+    def switch(self, layout: Layout) -> None:
+        large = sum(leaf.bytes_for(self._envs) for leaf in layout.observations) >= _LEND_FROM
+        layout = layout._replace(slots=1 + _LENDABLE_SLOTS * large)
+        layout = layout._replace(region=self._memory.add(size_of(layout)))
+        self.buffers = Buffers(layout, self._memory.map(layout.region))
+        self.layout, self.wanted, self.slot = layout, None, 0
+        self._loans: dict[int, Any] = dict.fromkeys(range(1, layout.slots))
+        self._dtypes: dict[bytes, np.dtype[Any]] = {}
+        self._layouts += 1
+
+    def choose_slot(self) -> int:
+        self.slot = 0
+        for slot, loan in self._loans.items():
+            if loan is None or loan() is None:
+                self.slot = slot
+                break
+        return self.slot
+
+    def put_actions(self, actions: Any) -> bool:
+        """Return False if they must be pickled."""
+        tree, arrays = self.layout.action_tree, self.buffers.actions
+        if tree is None and arrays and type(actions) is np.ndarray:
+            target = arrays[0]
+            if actions.dtype == target.dtype and actions.shape == target.shape:
+                target[...] = actions
+                return True
+        leaves = signature(tree, actions, self._envs) if arrays else ()
+        if not leaves or leaves != self.layout.actions:
+            self._notice("actions", leaves)
+            return False
+        for target, array in zip(arrays, leaves_of(tree, actions), strict=True):
+            target[...] = array
+        return True
+
+    def notice_observations(self, batch: Any) -> None:
+        """Learn from a batch in which every observation had to be pickled."""
+        if self.layout.observations:
+            self._notice("observations", signature(self.layout.observation_tree, batch, self._envs))
+
+    def _notice(self, field: str, leaves: tuple[Leaf, ...]) -> None:
+        """Values whose dtype is not their space's are ordinary. Twice in a row, and we make room for them."""
+        settled = leaves == self._lately.get(field) and leaves != getattr(self.layout, field)
+        if leaves and settled and self._layouts < _MOST_LAYOUTS:
+            self.wanted = (self.wanted or self.layout)._replace(**{field: leaves})  # type: ignore[arg-type]
+        self._lately[field] = leaves
+
+    def batch(self) -> Any:
+        """Return the observations of the last call. No later call changes them."""
+        tree = self.layout.observation_tree
+        if self.slot:
+            root, arrays = self.buffers.slot_view(self.slot)
+            self._loans[self.slot] = weakref.ref(root)
+        elif tree is None:
+            return self.buffers.observations[0][0].copy()
+        else:
+            arrays = [array.copy() for array in self.buffers.observations[0]]
+        return assemble(tree, iter(arrays))
+
+    def row(self, env: int) -> Any:
+        """Return a copy of one env's observation."""
+        arrays = self.buffers.observations[self.slot]
+        return assemble(self.layout.observation_tree, (array[env].copy() for array in arrays))
+
+    def reward_dtype(self) -> np.dtype[Any]:
+        """Return the dtype that stacking the rewards, as the envs returned them, would give."""
+        key = self.buffers.reward_types.tobytes()
+        if (dtype := self._dtypes.get(key)) is None:
+            if len(self._dtypes) > 1000:
+                self._dtypes.clear()
+            dtype = self._dtypes[key] = np.result_type(
+                *(np.asarray(REWARD_TYPES[each](0)).dtype for each in set(key))
+            )
+        return dtype
+
+
+def _keep_loans_before_fork() -> None:
+    # A forked child shares this memory, and we cannot know how long it uses the arrays that it inherits.
+    for exchange in _exchanges:
+        exchange._kept += [root for loan in exchange._loans.values() if loan and (root := loan()) is not None]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_keep_loans_before_fork)

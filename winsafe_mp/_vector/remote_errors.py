@@ -1,0 +1,86 @@
+"""Carry an env's exception from its worker to the parent, keeping its type where that is possible."""
+
+from __future__ import annotations
+
+import pickle
+from typing import Any, NamedTuple
+
+from .. import _log
+from .._errors import WorkerTraceback
+from .._processes import status
+from .._processes.recorder import format_error
+
+__all__ = ["RemoteError", "capture", "dumps_reply"]
+
+
+class RemoteError(NamedTuple):
+    candidates: list[bytes]  # Pickles of ever plainer versions of the exception.
+    traceback: str
+
+    def rebuild(self, who: str, doing: str) -> BaseException:
+        error: BaseException = RuntimeError(status.last_line(self.traceback))
+        for data in self.candidates:
+            try:
+                error = pickle.loads(data)
+                break
+            except Exception as trouble:
+                _log.debug(f"an env's exception does not unpickle here: {trouble!r}")
+        origin, advice = f"raised by {who} during {doing}", status.advise(1, self.traceback, native=False)
+        note = f"[{origin}]{advice and chr(10) + advice}"
+        if not error.args or (len(error.args) == 1 and str(error) == error.args[0]):
+            error.args = (f"{error} {note}".lstrip(),)
+        if note not in str(error):  # Its arguments are data, as a KeyError's are, or its text is its own.
+            vars(error).setdefault("__notes__", []).append(note)
+        error.__cause__ = WorkerTraceback(f"{origin}, in its worker:\n{self.traceback.rstrip()}")
+        return error
+
+
+def _bare(kind: type[BaseException], message: str) -> BaseException:
+    """Make an exception without its `__init__`, whose arguments we do not know."""
+    error = kind.__new__(kind)
+    error.args = (message,)
+    str(error)  # Refuse it now if its text needs attributes that it lacks.
+    return error
+
+
+class _Bare:
+    def __init__(self, kind: type, message: str) -> None:
+        self._arguments = kind, message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _bare, self._arguments
+
+
+def capture(error: Exception) -> RemoteError:
+    text, candidates = format_error(error), []
+    line = status.last_line(text)
+    message = line.partition(": ")[2]
+    builtin = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+    for candidate in (error, _Bare(type(error), message), _Bare(builtin, line)):
+        try:
+            data = _dumps(candidate)
+            # An exception with its own `__init__` often comes back with another message, or not at all.
+            if candidate is not error or str(pickle.loads(data)) == str(error):
+                candidates.append(data)
+        except Exception as trouble:
+            _log.debug(f"an env's exception does not survive pickling: {trouble!r}")
+    return RemoteError(candidates, text)
+
+
+def _dumps(value: object) -> bytes:
+    try:
+        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        from .._pickling.picklers import dumps_by_value
+    return dumps_by_value(value)
+
+
+def dumps_reply(value: object, names: list[tuple[str, object]] | None = None) -> bytes:
+    """Pickle `value`, lambdas included. If that fails, the error has the path from `names` to the cause."""
+    try:
+        return _dumps(value)
+    except Exception as error:
+        from .._pickling.explain import explain
+
+        explain(error, names or [("result", value)], "cloudpickle", at_start=False, carried=())
+        raise

@@ -1,0 +1,246 @@
+"""The loop of a worker process, which runs one env or several in turn."""
+
+from __future__ import annotations
+
+import pickle
+import signal
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+from .. import _log
+from .._pickling import publish
+from .._processes.cpython.child import allow_children, own_children
+from .._processes.cpython.script import Script, import_on_demand
+from .._settings import settings
+from .bells import Bell
+from .buffers import CODES, FIRST, SECOND, Buffers, Layout, assemble
+from .channel import CALL, CLOSE, MAILBOX_BYTES, MORE, NO_ENV, PART, STEP, Board
+from .flavors import Flavor, Result
+from .memory import Memory, Region
+from .registry import register_specs
+from .remote_errors import capture, dumps_reply
+
+__all__ = ["Post", "Reply", "serve"]
+
+# Per env: its index, whether it succeeded, and a pickle or a RemoteError.
+Reply = list[tuple[int, bool, Any]]
+
+_EXACT_INTEGERS = 2**53
+
+
+class Post(NamedTuple):
+    """What a worker is started with."""
+
+    number: int
+    workers: int
+    envs: range
+    memory: Memory
+    board: Region
+    go: Bell
+    done: Bell
+    shared: list[object]
+    permits: Any  # A semaphore that limits how many workers step at once, or None.
+    inherited: dict[int, Any] | None  # After a fork: the factories by index, and the initializer as NO_ENV.
+
+
+def serve(post: Post) -> None:
+    # Ctrl-C is the parent's to handle: it may want to save, and will then close every env in good order.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    allow_children()
+    publish.shared[:] = post.shared
+    worker = _Worker(post)
+    try:
+        worker.loop()
+    finally:
+        worker.close_envs()  # After `sys.exit()` in one env, the others still get their `close()`.
+        if children := own_children():
+            from .._processes.shutdown import shutdown
+
+            shutdown(children, timeout=1)
+
+
+class _Worker:
+    def __init__(self, post: Post) -> None:
+        self.post, self.number, self.packed = post, post.number, len(post.envs) > 1
+        self.board = Board(post.memory, post.board, post.workers)
+        for bell in (post.go, post.done):
+            bell.attach(self.board.mapping, first=False)
+        self.permit = post.permits or nullcontext()
+        self.envs: dict[int, Flavor] = {}
+        self.reply: Reply = []
+
+    def loop(self) -> None:
+        board, me, mailbox = self.board, self.number, self.board.mailboxes[self.number]
+        asked, answered, reply_size = board.asked, board.answered, board.reply_size
+        ring_and_wait = self.post.go.waiter(self.post.done)
+        parts, unsent, order = bytearray(), memoryview(b""), 0
+        while True:
+            while asked[me] == order:
+                self.post.go.wait(3600)
+            order = asked[me]
+            command = order & 15
+            if command == STEP:
+                self.step(order >> 4 & 15, self.shared_actions())
+            elif command in (CALL, PART):
+                size = board.request_size[me]
+                if size < 0:  # The first part. Whatever came before it was cut short by Ctrl-C.
+                    parts.clear()
+                parts += mailbox[: abs(size)]
+                if command == CALL:
+                    self.handle(order >> 4 & 15, parts)
+            elif command == CLOSE:
+                self.close_envs()
+            if command != MORE:
+                unsent = memoryview(pickle.dumps(self.reply)) if self.reply else unsent[:0]
+                reply_size[me] = len(unsent)
+                self.reply.clear()
+            if unsent:
+                part, unsent = unsent[:MAILBOX_BYTES], unsent[MAILBOX_BYTES:]
+                mailbox[: len(part)] = part
+            board.at_env[me] = NO_ENV
+            answered[me] = order
+            if command == CLOSE:
+                self.post.done.ring()
+                return
+            ring_and_wait()
+
+    def turn_to(self, index: int) -> None:
+        self.board.at_env[self.number] = index
+        if self.packed:
+            settings.env_index = index
+
+    def fail(self, index: int, error: Exception) -> None:
+        self.reply.append((index, False, capture(error)))
+
+    def handle(self, slot: int, message: bytearray) -> None:
+        try:
+            name, *arguments = pickle.loads(message)
+            getattr(self, f"do_{name}")(slot, *arguments)
+        except Exception as error:
+            self.fail(NO_ENV, error)
+
+    def do_prepare(
+        self,
+        slot: int,
+        script: Script | None,
+        specs: dict[str, bytes],
+        initializer: bytes | None,
+        flavor: Any,
+    ) -> None:
+        self.flavor: Callable[[Any], Flavor] = flavor
+        if script:
+            import_on_demand(script)
+        register_specs(specs)
+        if self.post.inherited is not None:
+            set_up = self.post.inherited[NO_ENV]
+        else:
+            set_up = initializer and pickle.loads(initializer)
+        if set_up:
+            set_up()
+
+    def do_build(self, slot: int, factories: dict[int, bytes]) -> None:
+        """Build the envs, in place of any that have failed, and reply with their spaces."""
+        for index, data in factories.items():
+            self.turn_to(index)
+            if index in self.envs:
+                self.close_env(index, quietly=True)
+            try:
+                env = (pickle.loads(data) if self.post.inherited is None else self.post.inherited[index])()
+                if any(each.env is env for each in self.envs.values()):
+                    raise ValueError("Two factories returned the same env. Build a new one in each call.")
+                self.envs[index] = self.flavor(env)
+                self.reply.append((index, True, dumps_reply(self.envs[index].describe())))
+            except Exception as error:
+                self.fail(index, error)
+                return
+
+    def do_layout(self, slot: int, layout: Layout) -> None:
+        buffers = self.buffers = Buffers(layout, self.post.memory.map(layout.region))
+        envs = self.post.envs
+        self.actions = [array[envs.start : envs.stop] for array in buffers.actions]
+        self.writers = [
+            {index: buffers.writer(each, index) for index in envs} for each in range(layout.slots)
+        ]
+        self.rewards, self.reward_types, self.flags = (
+            memoryview(array) for array in (buffers.rewards, buffers.reward_types, buffers.flags)
+        )
+
+    def do_step(self, slot: int, actions: list[Any]) -> None:
+        self.step(slot, actions)
+
+    def do_observe(self, slot: int, calls: dict[int, tuple[str, dict[str, Any]]]) -> None:
+        """Call methods that return a `Result`, such as `reset`."""
+        with self.permit:
+            for index, (method, arguments) in calls.items():
+                self.turn_to(index)
+                try:
+                    self.store(
+                        index, self.writers[slot][index], getattr(self.envs[index], method)(**arguments)
+                    )
+                except Exception as error:
+                    self.fail(index, error)
+
+    def do_call(self, slot: int, method: str, calls: list[tuple[int, bytes]]) -> None:
+        for index, arguments in calls:  # Each env unpickles its own copy, as if it had a process to itself.
+            self.turn_to(index)
+            try:
+                result = getattr(self.envs[index], method)(*pickle.loads(arguments))
+                self.reply.append((index, True, dumps_reply(result)))
+            except Exception as error:
+                self.fail(index, error)
+
+    def shared_actions(self) -> Iterable[Any]:
+        # Copies: an env may keep its action, or change it.
+        tree = self.buffers.layout.action_tree
+        if tree is None:
+            return self.actions[0].copy()  # type: ignore[no-any-return]
+        return [
+            assemble(tree, iter(row)) for row in zip(*(array.copy() for array in self.actions), strict=True)
+        ]
+
+    def step(self, slot: int, actions: Iterable[Any]) -> None:
+        at_env, me, envs, store, packed = self.board.at_env, self.number, self.envs, self.store, self.packed
+        with self.permit:
+            for (index, write), action in zip(self.writers[slot].items(), actions):  # noqa: B905
+                at_env[me] = index
+                if packed:
+                    settings.env_index = index
+                try:
+                    store(index, write, envs[index].step(action))
+                except Exception as error:
+                    self.fail(index, error)
+
+    def store(self, index: int, write: Callable[[Any], bool], result: Result) -> None:
+        observation, reward, first, second, extra = result
+        codes = CODES.get((type(reward), type(first), type(second)))
+        if codes and (codes[0] < 4 or -_EXACT_INTEGERS <= int(reward) <= _EXACT_INTEGERS):
+            self.rewards[index] = reward
+            self.reward_types[index] = codes[0]
+            self.flags[index] = codes[1] | (FIRST if first else 0) | (SECOND if second else 0)
+            scalars = None
+        else:
+            scalars = reward, first, second
+        pickled = None if write(observation) else (observation,)
+        if extra or scalars or pickled:
+            names = [
+                *zip(("info", "reset_info"), extra or (), strict=False),
+                ("observation", pickled and observation),
+            ]
+            self.reply.append(
+                (index, True, dumps_reply((pickled, scalars, extra), [*names, ("reward", reward)]))
+            )
+
+    def close_envs(self) -> None:
+        for index in list(self.envs):
+            self.turn_to(index)
+            self.close_env(index, quietly=False)
+
+    def close_env(self, index: int, *, quietly: bool) -> None:
+        try:
+            self.envs.pop(index).env.close()
+        except Exception as error:
+            if quietly:  # It has failed already, and that error is the one to tell.
+                _log.info(f"env {index} failed to close after its failure: {error!r}")
+            else:
+                self.fail(index, error)
