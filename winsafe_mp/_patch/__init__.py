@@ -1,0 +1,1 @@
+"""Edit a checkout of PokemonRedExperiments, or of a fork, so that it uses this library."""
