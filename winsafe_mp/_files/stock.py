@@ -27,20 +27,23 @@ class _Patient:
     def __init__(self, stock: Callable[..., Any], module: str) -> None:
         functools.update_wrapper(self, stock)
         self.__module__ = module
+        # A `__del__` may call this after the globals of this module have been wiped.
+        self._still_held, self._finalizing = retry.still_held, sys.is_finalizing
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             result = self.__wrapped__(*args, **kwargs)
         except OSError as error:
-            if error.errno not in (errno.EACCES, errno.EINVAL):  # Cloud and mapped files give EINVAL.
+            # Cloud and mapped files give EINVAL.
+            if self._finalizing() or error.errno not in (errno.EACCES, errno.EINVAL):
                 raise
             # A custom opener may do anything, so it is not ours to repeat.
             if retry.bypassed() or kwargs.get("opener") or len(args) > 7:
                 raise
             first = error
         else:
-            if retry.still_held and (path := self._written(args, kwargs)):
-                retry.still_held.discard(os.path.abspath(path))
+            if self._still_held and not self._finalizing() and (path := self._written(args, kwargs)):
+                self._still_held.discard(os.path.abspath(path))
             return result
         again = functools.partial(self.__wrapped__, *args, **kwargs)
         path = self._written(args, kwargs)

@@ -156,10 +156,14 @@ def _watch_hooks() -> None:
 
 
 def _wrap(previous: Callable[..., object]) -> Callable[..., None]:
+    finalizing = sys.is_finalizing
+
     def hook(*args: Any) -> None:
         error = args[1] if len(args) == 3 else args[0].exc_value
         if getattr(error, "_winsafe_harmless", False):
-            _log.debug(f"during exit, a worker that had been ended did not answer: {error!r}")
+            return  # It was logged when it was marked.
+        if finalizing():  # This module's globals may be gone.
+            previous(*args)
             return
         # Hooks can be wrapped more than once, and a second look would take the first for a repeat.
         repeats = [] if getattr(error, "_winsafe_printing", False) else mark_shown(error)

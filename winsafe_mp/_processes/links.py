@@ -60,6 +60,7 @@ class End:
         self.open_here: Callable[[], bool] = lambda: False
         self.holds_lock: Callable[[int | None], bool] = lambda pid: False
         self.watch: Callable[[], None] = lambda: None  # Makes this end's calls tick.
+        self.retire: Callable[[bool], None] = lambda hushed: None  # Prepares it for the interpreter's end.
         _ends.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -103,17 +104,21 @@ class End:
             worker.wait(_EXIT_WAIT, lambda: worker.said("closed", far.token))  # noqa: B023
         failed = self.culprit()
         in_main = threading.current_thread() is threading.main_thread()
-        if exiting() or (in_main and not threading.main_thread().is_alive()):
-            ended_for_us = any(each.stopped_at_exit or each.report.interrupted for each in far.holders)
-            if failed or ended_for_us:
-                if failed and failed.ending not in ("interrupt", "hangup"):
-                    announce.show(failed)
-                _log.debug(f"during exit, {far.holders[0].label()} could not be reached: {error!r}")
-                return None if sending and in_main else announce.harmless(error)
+        if (exiting() or (in_main and not threading.main_thread().is_alive())) and self.has_no_news():
+            if failed and failed.ending not in ("interrupt", "hangup"):
+                announce.show(failed)
+            _log.debug(f"during exit, {far.holders[0].label()} could not be reached: {error!r}")
+            return None if sending and in_main else announce.harmless(error)
         if failed:
             return _died(failed)
         _add_note(error, self.clean_end())
         return error
+
+    def has_no_news(self) -> bool:
+        """During exit: is the far end gone for a reason that the user knows, or is told in another way?"""
+        return any(
+            each.failed or each.stopped_at_exit or each.report.interrupted for each in self.far.holders
+        )
 
     def culprit(self) -> Worker | None:
         far = self.far
@@ -195,6 +200,11 @@ class Wait:
         if now - self._stuck_since < STUCK_SECONDS:
             return None
         return partial(_died, failed) if failed else lambda: EOFError(end.clean_end())
+
+
+def retire_ends() -> None:
+    for end in list(_ends):
+        end.retire(end.has_no_news())
 
 
 def has_other_threads() -> bool:

@@ -11,32 +11,50 @@ from collections.abc import Callable
 from . import announce, links
 from .workers import Worker, living
 
-__all__ = ["ExitJoin", "let_interrupted_finish"]
+__all__ = ["ExitJoin", "after_exit", "before_exit"]
 
 _CLEANUP_SECONDS = 5.0
+_START_SECONDS = 60.0
 
 
 def _uncaught() -> BaseException | None:
     return getattr(sys, "last_value", None)
 
 
-def let_interrupted_finish() -> None:
+def before_exit() -> None:
+    try:
+        _let_interrupted_finish()
+        # Locks lose their names next, and a child that is still starting could then not open them.
+        starting = [
+            worker for worker in living() if not worker.daemon and worker.report.descriptor is not None
+        ]
+        if sys.platform != "win32":
+            _wait_until(
+                starting, lambda worker: worker.said("running") or bool(worker.ending), _START_SECONDS
+            )
+    except KeyboardInterrupt:
+        return  # A second Ctrl-C means "now".
+
+
+def after_exit() -> None:
+    announce.flush()
+    links.retire_ends()
+
+
+def _let_interrupted_finish() -> None:
     """Give daemon workers that got Ctrl-C time for their `finally` blocks, ahead of termination."""
     daemons = [worker for worker in living() if worker.daemon]
     if not daemons:
         return
     interrupted = isinstance(_uncaught(), KeyboardInterrupt)
-    try:
-        # A worker notes the signal only once it is given a core.
-        _wait_until(daemons, _got_ctrl_c, 0.5 if interrupted else 0.05)
-        if interrupted and sys.platform != "win32":
-            for worker in daemons:
-                if worker.exitcode is None and worker.pid and not _got_ctrl_c(worker):
-                    os.kill(worker.pid, signal.SIGINT)  # It was sent to this process alone.
-            _wait_until(daemons, _got_ctrl_c, 0.5)
-        _wait_until([each for each in daemons if _got_ctrl_c(each)], lambda _: False, _CLEANUP_SECONDS)
-    except KeyboardInterrupt:
-        return  # A second Ctrl-C means "now".
+    # A worker notes the signal only once it is given a core.
+    _wait_until(daemons, _got_ctrl_c, 0.5 if interrupted else 0.05)
+    if interrupted and sys.platform != "win32":
+        for worker in daemons:
+            if worker.exitcode is None and worker.pid and not _got_ctrl_c(worker):
+                os.kill(worker.pid, signal.SIGINT)  # It was sent to this process alone.
+        _wait_until(daemons, _got_ctrl_c, 0.5)
+    _wait_until([each for each in daemons if _got_ctrl_c(each)], lambda _: False, _CLEANUP_SECONDS)
 
 
 def _got_ctrl_c(worker: Worker) -> bool:

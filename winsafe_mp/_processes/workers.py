@@ -29,7 +29,7 @@ class Worker:
         self.exitcode: int | None = None
         self.awaited = False  # It holds a pipe or queue on which its failure can be raised.
         self.stopped = False  # This process called terminate() or kill() on it.
-        self.stopped_at_exit = False
+        self.stopped_at_exit = self._stopped_first = False
         self.raised = False
         self.shown = False
         self._poll: Callable[[], object] | None = None
@@ -60,6 +60,10 @@ class Worker:
             _log.info(f"crash report: {self.error()}")
         if self._on_end:
             self._on_end(self)
+
+    def stopping(self, *, at_exit: bool) -> None:
+        if not self.stopped:
+            self.stopped, self.stopped_at_exit, self._stopped_first = True, at_exit, self.ending is None
 
     def refresh(self) -> None:
         if poll := self._poll:
@@ -93,6 +97,8 @@ class Worker:
 
     @property
     def failed(self) -> bool:
+        if self.ending == "exit":
+            return not self._stopped_first  # Else a SIGTERM handler did as it was told.
         return self.ending is not None or (bool(self.exitcode) and not self.stopped)
 
     @property
@@ -148,7 +154,7 @@ class Worker:
 
     def error(self, during: str = "") -> WorkerDied:
         code = self.exitcode
-        if self.ending and (code is None or self.stopped):
+        if self.ending and (code is None or (self.stopped and code < 0)):
             code = 1  # What it was about to exit with.
         summary = f"{self.label()} died{during and f' {during}'} with {status.describe(code or 0)}"
         if self.ending == "guard":

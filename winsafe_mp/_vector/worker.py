@@ -53,7 +53,8 @@ def serve(post: Post) -> None:
     try:
         worker.loop()
     finally:
-        worker.close_envs()  # After `sys.exit()` in one env, the others still get their `close()`.
+        for index in list(worker.envs):  # After `sys.exit()` in one env, all still get their `close()`.
+            worker.close_env(index, quietly=True)
         if children := own_children():
             from .._processes.shutdown import shutdown
 
@@ -90,7 +91,9 @@ class _Worker:
                 if command == CALL:
                     self.handle(order >> 4 & 15, parts)
             elif command == CLOSE:
-                self.close_envs()
+                for index in list(self.envs):
+                    self.turn_to(index)
+                    self.close_env(index, quietly=False)
             if command != MORE:
                 unsent = memoryview(pickle.dumps(self.reply)) if self.reply else unsent[:0]
                 reply_size[me] = len(unsent)
@@ -230,11 +233,6 @@ class _Worker:
             self.reply.append(
                 (index, True, dumps_reply((pickled, scalars, extra), [*names, ("reward", reward)]))
             )
-
-    def close_envs(self) -> None:
-        for index in list(self.envs):
-            self.turn_to(index)
-            self.close_env(index, quietly=False)
 
     def close_env(self, index: int, *, quietly: bool) -> None:
         try:

@@ -6,9 +6,9 @@ import atexit
 import functools
 import os
 import pickle
-import sys
 import threading
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from ..._settings import settings
@@ -20,7 +20,6 @@ from .backend import Backend, loaded_backends
 __all__ = ["allow_children", "hook", "importing_main", "own_children", "spawned"]
 
 _starting: list[launch.Plan] = []  # The plan of this process, until it runs.
-_undo: list[Callable[[], None]] = []
 
 
 def spawned(pickled_plan: bytes, place: int | str | None) -> None:
@@ -30,13 +29,13 @@ def spawned(pickled_plan: bytes, place: int | str | None) -> None:
     plan: launch.Plan = pickle.loads(pickled_plan)
     vars(settings).update(plan.settings)
     backend = attach(plan.backend)
-    me = _begin(backend, plan, place)
+    _begin(backend, plan, place)
     for set_up in plan.set_up:
         set_up()
-    _record_start_up(backend, me)
+    _record_start_up(backend)
 
 
-def _begin(backend: Backend, plan: launch.Plan, place: int | str | None) -> recorder.Recorder:
+def _begin(backend: Backend, plan: launch.Plan, place: int | str | None) -> None:
     _starting[:] = [plan]
     launch.tie_all_children = False
     me = recorder.Recorder(plan.name, place, awaited=plan.awaited, first=plan.first)
@@ -48,30 +47,30 @@ def _begin(backend: Backend, plan: launch.Plan, place: int | str | None) -> reco
         cap_threads(plan.threads)
     if plan.tied:
         lifeline.follow_parent(plan.parent_pid, from_main_thread=plan.from_main_thread)
-    return me
 
 
-def _record_start_up(backend: Backend, me: recorder.Recorder) -> None:
+def _record_start_up(backend: Backend) -> None:
     """Catch a failure while the script is imported, or while the process object is unpickled."""
     spawn = backend.module("spawn")
-    stock_prepare = spawn.prepare
+    stock_prepare, stock_pickle = spawn.prepare, backend.reduction.pickle
 
     def prepare(data: dict[str, Any]) -> None:
         spawn.prepare = stock_prepare
         _recorded(functools.partial(stock_prepare, data))
-        # Nothing of ours surrounds the unpickling that comes next. The script may have set its own hook.
-        theirs = sys.excepthook
-        sys.excepthook = lambda kind, error, frames: me.failing(error)
-        _undo.append(lambda: setattr(sys, "excepthook", theirs))
+        backend.reduction.pickle = SimpleNamespace(load=load)  # For the one call that comes next.
+
+    def load(file: Any) -> object:
+        backend.reduction.pickle = stock_pickle
+        return _recorded(functools.partial(stock_pickle.load, file))
 
     spawn.prepare = prepare
 
 
-def _recorded(work: Callable[[], object]) -> None:
+def _recorded(work: Callable[[], object]) -> object:
     me, pid = recorder.current, os.getpid()
     assert me is not None
     try:
-        work()
+        return work()
     except SystemExit as error:
         if pid == os.getpid():
             me.exiting(error)
@@ -115,7 +114,9 @@ def own_children() -> list[Any]:
 
 
 def hook(backend: Backend) -> bool:
-    if not backend.has("workers' crash reports", "process.BaseProcess._bootstrap", "spawn.prepare"):
+    if not backend.has(
+        "workers' crash reports", "process.BaseProcess._bootstrap", "spawn.prepare", "reduction.pickle"
+    ):
         return False
     base = backend.process.BaseProcess
     stock = base._bootstrap
@@ -130,8 +131,6 @@ def hook(backend: Backend) -> bool:
                 end.watch()
         if _starting:
             _starting.clear()
-            while _undo:
-                _undo.pop()()
             self.run = functools.partial(_run, backend, self, self.run, vars(self).get("run"))
         return stock(self, *args, **kwargs)
 
@@ -146,6 +145,7 @@ def _run(backend: Backend, process: Any, run: Callable[[], object], own: object)
         del process.run
     else:
         process.run = own
+    recorder.current.say("running")
     recorder.current.parent_alive = backend.process.parent_process().is_alive
     try:
         _recorded(run)

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any
 
+from ... import _log
+from .. import announce
 from ..links import End, Wait
 from . import launch
 from .backend import Backend, redirect
@@ -75,8 +77,38 @@ def _tag(backend: Backend, connection: Any, end: End) -> End:
         if (alive := reference()) is not None and not alive.closed and type(alive) is stock_class(backend):
             convert(backend, alive, _Watched, end.tick)
 
-    connection._winsafe_end, end.open_here, end.watch = end, open_here, watch
+    def retire(hushed: bool) -> None:
+        if isinstance(alive := reference(), _Watched):
+            _retire(alive, stock_class(backend), hushed)
+
+    connection._winsafe_end, end.open_here, end.watch, end.retire = end, open_here, watch, retire
     return end
+
+
+def _retire(connection: Any, stock: type, hushed: bool) -> None:
+    """Prepare for `__del__` methods, which may run after this package's globals have been wiped.
+
+    So what is installed here uses its closure only, and falls back on the stock methods.
+    """
+    finalizing, silent_eof = sys.is_finalizing, announce.harmless(EOFError()) if hushed else None
+    if hushed:
+        _log.debug(f"{connection._winsafe_end.clean_end()} Messages to it during exit are dropped.")
+
+    def late(name: str) -> Callable[..., Any]:
+        def method(*args: Any, **kwargs: Any) -> Any:
+            if not finalizing():
+                return getattr(connection.__class__, name)(connection, *args, **kwargs)
+            connection.__class__ = stock  # No other thread runs any more.
+            if silent_eof is None or name == "close":
+                return getattr(stock, name)(connection, *args, **kwargs)
+            if name.startswith("send"):
+                return None
+            raise silent_eof
+
+        return method
+
+    for name in ("send", "send_bytes", "recv", "recv_bytes", "recv_bytes_into", "poll", "close"):
+        setattr(connection, name, late(name))
 
 
 def _reduce(backend: Backend, connection: Any) -> tuple[Any, ...]:

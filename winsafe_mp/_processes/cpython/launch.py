@@ -116,6 +116,7 @@ class Launch:
         self.backend, self.process, self.method = backend, process, method
         options: Options | None = getattr(process, "_winsafe_options", None)
         self.options = options or Options()
+        vars(process).pop("_winsafe_options", None)  # They are for this side, and need not pickle.
         self.tied = process.daemon or tie_all_children
         self.worker = Worker(process.name, daemon=process.daemon, explicit=options is not None)
         self.worker.awaited = self.options.awaited
@@ -154,8 +155,9 @@ class Launch:
         if (os.getpid(), self.backend.name) not in _exit_hooked:
             _exit_hooked.add((os.getpid(), self.backend.name))
             # multiprocessing runs priorities of 0 and more before it terminates daemons, the rest after.
-            self.backend.util.Finalize(None, teardown.let_interrupted_finish, exitpriority=100)
-            self.backend.util.Finalize(None, announce.flush, exitpriority=-1)
+            self.backend.util.Finalize(None, teardown.before_exit, exitpriority=100)
+            self.backend.util.Finalize(None, teardown.after_exit, exitpriority=-1)
+            self.backend.util.Finalize(None, popen.retire_all, (self.backend,), exitpriority=-1)
 
     def _clean_up(self, error: BaseException) -> bool:
         """Leave no half-started child behind. Return whether it was the child that failed."""
@@ -288,7 +290,13 @@ def _reduce_if_launching(value: Any) -> Any:
 
 
 def hook(backend: Backend) -> bool:
-    needed = ("process.BaseProcess.start", "process._children", "reduction.dump", "util.Finalize")
+    needed = (
+        "process.BaseProcess.start",
+        "process._children",
+        "process._dangling",
+        "reduction.dump",
+        "util.Finalize",
+    )
     more = ("context.get_spawning_popen", "reduction.ForkingPickler._extra_reducers", "util.is_exiting")
     if not backend.has("processes", *needed, *more):
         return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import multiprocessing.connection
 import os
 import sys
 import threading
@@ -12,7 +13,7 @@ from .. import announce, links, teardown
 from ..workers import Worker
 from .backend import Backend
 
-__all__ = ["is_stock", "watch", "worker_of"]
+__all__ = ["is_stock", "retire_all", "watch", "worker_of"]
 
 
 def is_stock(backend: Backend, popen: object) -> bool:
@@ -31,6 +32,13 @@ def watch(popen: Any, worker: Worker) -> None:
     worker.started(popen.pid, popen._winsafe_poll, announce.on_end)
 
 
+def retire_all(backend: Backend) -> None:
+    """At exit, keep `join()` working for a `__del__` that runs after the backend's globals are wiped."""
+    for process in list(backend.process._dangling):
+        if isinstance(process._popen, _Watched) and process._popen.returncode is not None:
+            vars(process).update(join=lambda timeout=None: None, is_alive=lambda: False)
+
+
 @functools.cache
 def _watched(stock: type) -> type:
     return type(stock.__name__, (_Watched, stock), {"__module__": __name__})
@@ -39,10 +47,15 @@ def _watched(stock: type) -> type:
 class _Watched:
     _winsafe_worker: Worker
     _winsafe_reaping: Any
+    sentinel: int
+    returncode: int | None
 
     def _winsafe_note(self, code: int | None) -> int | None:
         if code is not None:
             self._winsafe_worker.ended(code)
+            # Its work is done, and a late `join()` must not need this module, which may be gone by then.
+            vars(self).update(poll=lambda *_: code, wait=lambda timeout=None: code)
+            vars(self).update(terminate=lambda: None, kill=lambda: None)
         return code
 
     def _winsafe_poll(self) -> None:
@@ -69,8 +82,13 @@ class _Watched:
     def _winsafe_stopping(self) -> None:
         self._winsafe_poll()
         worker = self._winsafe_worker
+        if worker.exitcode is None and not worker.stopped:
+            # A sentinel fires a moment before the exit status can be had. That death is not our doing.
+            if multiprocessing.connection.wait([self.sentinel], 0):
+                worker.wait(0.2)
+            worker.report.refresh()
         if worker.exitcode is None:
-            worker.stopped, worker.stopped_at_exit = True, links.exiting()
+            worker.stopping(at_exit=links.exiting())
 
     def terminate(self) -> None:
         self._winsafe_stopping()

@@ -1,0 +1,48 @@
+import logging
+import multiprocessing
+
+import psutil
+import pytest
+
+from winsafe_mp import rmtree, shutdown
+
+from .support import Runner
+
+
+@pytest.fixture
+def run(tmp_path):
+    runner = Runner(tmp_path)
+    yield runner
+    for process in runner.survivors():
+        try:
+            process.kill()
+        except psutil.NoSuchProcess:
+            continue
+    rmtree(runner.temp)
+
+
+@pytest.fixture(autouse=True)
+def no_process_is_left():
+    yield
+    left = multiprocessing.active_children()
+    shutdown(left, timeout=0)
+    assert left == []
+
+
+@pytest.fixture
+def on_retry():
+    """Call a function at the first retry, which orders a release after a failed try without any sleep."""
+    logger, actions = logging.getLogger("winsafe_mp"), []
+
+    class Trigger(logging.Handler):
+        def emit(self, record):
+            if "retrying" in record.getMessage() and actions:
+                actions.pop()()
+
+    handler, level = Trigger(), logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    yield actions.append
+    logger.removeHandler(handler)
+    logger.setLevel(level)
+    assert not actions, "nothing was retried"

@@ -1,0 +1,247 @@
+"""Against real holder processes, in every share mode."""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import winsafe_mp
+from winsafe_mp import FileBusyError, FileBusyWarning
+
+from ..support import DEADLINE, holding, needs, real_windows_only, succeeded, windows_only
+from .test_atomic import names, ways, write_with
+
+pytestmark = windows_only
+SHARES = ["-", "r", "rw", "rwd", "map"]
+
+
+@pytest.fixture
+def path(tmp_path):
+    (path := tmp_path / "results.csv").write_bytes(b"old")
+    return path
+
+
+@ways
+@pytest.mark.parametrize("share", SHARES)
+def test_a_brief_hold_is_waited_out(path, on_retry, way, share):
+    with holding(path, share) as release:
+        on_retry(release)
+        write_with(way, path, b"new")
+    assert (path.read_bytes(), names(path.parent)) == (b"new", [path.name])
+
+
+@pytest.mark.parametrize("share", SHARES)
+def test_a_lasting_hold_keeps_both_contents_and_says_what_to_do(path, share):
+    errors = []
+    with holding(path, share):
+        for way in ("atomic_write", "atomic_path", "atomic"):
+            with pytest.raises(FileBusyError) as caught:
+                write_with(way, path, way.encode(), timeout=0.05)
+            errors.append(caught.value)
+    assert path.read_bytes() == b"old"
+    assert [Path(each.saved_as).read_bytes() for each in errors] == [
+        b"atomic_write",
+        b"atomic_path",
+        b"atomic",
+    ]
+    assert [name.endswith(".csv") and not name.startswith(".") for name in names(path.parent)] == [True] * 4
+    for words in (str(path), errors[0].saved_as, "does not look synced", "Close the program"):
+        assert words in str(pickle.loads(pickle.dumps(errors[0])))
+
+
+def test_the_message_names_the_sync_service(path, monkeypatch):
+    monkeypatch.setenv("OneDrive", str(path.parent))
+    with holding(path), pytest.raises(FileBusyError, match="synced by OneDrive"):
+        winsafe_mp.remove(path, timeout=0)
+
+
+@real_windows_only
+def test_the_message_names_the_holder(path):
+    with holding(path), pytest.raises(FileBusyError) as caught:
+        winsafe_mp.remove(path, timeout=0)
+    assert "python" in caught.value.holders[0].lower()
+
+
+@pytest.mark.parametrize("hold", [lambda path: np.load(path, mmap_mode="r"), open], ids=["map", "open"])
+def test_this_process_is_named_when_it_is_the_holder(tmp_path, hold):
+    np.save(path := tmp_path / "weights.npy", np.zeros(3))
+    held = hold(path)
+    with pytest.raises(FileBusyError, match="still has the file open or mapped") as caught:
+        winsafe_mp.atomic(np.save, timeout=0.05)(path, np.ones(3))
+    assert caught.value.holders == [f"this process (pid {os.getpid()})"]
+    assert (np.load(path).sum(), np.load(caught.value.saved_as).sum()) == (0, 3)
+    getattr(held, "_mmap", held).close()
+
+
+@ways
+def test_droppable_data_waits_once_warns_once_and_recovers(path, caplog, way):
+    caplog.set_level("INFO", "winsafe_mp")
+    with holding(path), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(20):
+            write_with(way, path, b"dropped", best_effort=True)
+    assert [each.category for each in caught] == [FileBusyWarning]
+    assert caplog.text.count("retrying after try 1\n") == 1
+    assert (path.read_bytes(), names(path.parent)) == (b"old", [path.name])
+    write_with(way, path, b"new", best_effort=True)
+    assert path.read_bytes() == b"new"
+
+
+def test_a_scanner_on_the_temporary_file_loses_nothing(path):
+    with pytest.raises(FileBusyError) as caught, contextlib.ExitStack() as later:
+        with winsafe_mp.atomic_path(path, timeout=0.05) as temp:
+            temp.write_bytes(b"new")
+            later.enter_context(holding(temp))
+    assert (path.read_bytes(), Path(caught.value.saved_as).read_bytes()) == (b"old", b"new")
+    winsafe_mp._files.temps._next_sweep.clear()
+    write_with("atomic_write", path, b"newer")
+    assert not list(path.parent.glob(".wsmp-*"))
+
+
+@pytest.mark.parametrize(
+    ("action", "left"),
+    [
+        (lambda path: winsafe_mp.remove(path), []),
+        (lambda path: winsafe_mp.replace(path, path.with_name("moved")), ["moved"]),
+        (lambda path: (winsafe_mp.rmtree(path.parent), path.parent.mkdir()), []),
+        (lambda path: winsafe_mp.retry_io(path.read_bytes)(), ["results.csv"]),
+        (lambda path: winsafe_mp.append(path, "more"), ["results.csv"]),
+    ],
+    ids=["remove", "replace", "rmtree", "retry_io", "append"],
+)
+def test_the_other_operations_wait_too(path, on_retry, action, left):
+    with holding(path, "-") as release:
+        on_retry(release)
+        action(path)
+    assert [name for name in names(path.parent) if not name.endswith(".lock")] == left
+
+
+def test_a_record_that_cannot_be_appended_is_kept(path):
+    with holding(path), pytest.raises(FileBusyError, match="was not appended") as caught:
+        winsafe_mp.append(path, "precious\n", timeout=0.05)
+    assert (path.read_bytes(), Path(caught.value.saved_as).read_bytes()) == (b"old", b"precious\n")
+
+
+@real_windows_only
+def test_a_locked_range_is_waited_out(path, on_retry):
+    with holding(path, "lock") as release:
+        on_retry(release)
+        assert winsafe_mp.retry_io(path.read_bytes)() == b"old"
+
+
+@real_windows_only
+def test_a_pending_deletion_is_waited_out(path, on_retry):
+    import _winapi
+
+    with holding(path, "rwd") as release:
+        # Not `os.remove`, which on recent Windows frees the name at once.
+        _winapi.CloseHandle(
+            _winapi.CreateFile(str(path), 0x10000, 7, 0, _winapi.OPEN_EXISTING, 0x04000000, 0)
+        )
+        on_retry(release)
+        winsafe_mp.retry_io(path.write_bytes)(b"new")
+    assert path.read_bytes() == b"new"
+
+
+@real_windows_only
+def test_a_folder_with_an_open_file_is_renamed_later(path, on_retry):
+    moved = path.parent.with_name(path.parent.name + "-moved")
+    with holding(path) as release:
+        on_retry(release)
+        winsafe_mp.replace(path.parent, moved)
+    assert names(moved) == [path.name]
+
+
+@real_windows_only
+def test_an_access_list_that_denies_is_no_hold(path):
+    subprocess.run(["icacls", path, "/deny", "*S-1-1-0:(WD)"], check=True, timeout=DEADLINE)
+    with pytest.raises(PermissionError) as caught:
+        winsafe_mp.retry_io(path.write_bytes, timeout=1000)(b"new")
+    assert not isinstance(caught.value, FileBusyError)
+
+
+def test_install_makes_the_stock_functions_wait_in_workers(run):
+    source = """
+        import io, logging, multiprocessing, os, pickle, stat, sys
+        from pathlib import Path
+        early_open = open
+        import winsafe_mp
+        from tests.support import holding
+
+        ACTIONS = [
+            lambda: open("held", "w").close(),
+            lambda: Path("held").read_text(),
+            lambda: os.replace("spare", "held"),
+            lambda: Path("spare").replace("held"),
+            lambda: os.rename("held", "renamed"),
+            lambda: os.remove("held"),
+            lambda: os.unlink(b"held"),
+            lambda: Path("held").unlink(),
+        ]
+
+        def work():
+            releases = []
+            logger = logging.getLogger("winsafe_mp")
+            logger.setLevel("INFO")
+            logger.addFilter(lambda record: releases and releases.pop()())
+            for action in ACTIONS:
+                Path("held").touch(), Path("spare").touch()
+                with holding("held", "-") as release:
+                    releases.append(release)
+                    action()
+                    assert not releases, "it did not wait"
+            Path("read-only").touch()
+            os.chmod("read-only", stat.S_IREAD)
+            for refused in (lambda: open("."), lambda: os.remove("read-only"), lambda: os.replace("renamed", ".."), lambda: open("a|b", "w")):
+                try:
+                    refused()
+                except OSError as error:
+                    print(type(error).__name__, end=" ")
+            os.chmod("read-only", stat.S_IWRITE)
+            class Keeper: opener = open
+            assert Keeper().opener is io.open is pickle.loads(pickle.dumps(open))
+            assert pickle.loads(pickle.dumps(os.remove)) is os.remove
+
+        if __name__ == "__main__":
+            winsafe_mp.install(file_timeout=1000)
+            assert pickle.loads(pickle.dumps(early_open)) is early_open
+            multiprocessing.Process(target=work).start()
+    """
+    assert succeeded(run.script(source)).split()[:3] == ["PermissionError"] * 3
+
+
+@needs("PIL")
+def test_a_held_preview_ends_a_run_with_one_error_or_is_dropped(run):
+    run.write(
+        "train.py",
+        """
+        import multiprocessing, os
+        def work(link):
+            from PIL import Image
+            for step in range(30):
+                Image.new("RGB", (8, 8)).save("preview_1.jpg")
+                open("next", "w").close()
+                os.replace("next", "preview_1.jpg")
+            link.send("finished")
+        if __name__ == "__main__":
+            near, far = multiprocessing.Pipe()
+            multiprocessing.Process(target=work, args=(far,)).start()
+            print(near.recv())
+        """,
+    )
+    (preview := run.folder / "preview_1.jpg").write_bytes(b"old")
+    with holding(preview):
+        failed = run.protected("--file-timeout", "0.2", "train.py")
+        dropped = run.protected("--droppable", "PREVIEW_*", "--log", "run.log", "train.py")
+    assert "WorkerDied" in failed.stderr
+    assert failed.stderr.count('--droppable "preview_*.jpg"') == 1
+    assert (dropped.stdout, dropped.stderr.count("FileBusyWarning")) == ("finished\n", 1)
+    assert names(run.folder) == ["preview_1.jpg", "run.log", "train.py"]
+    log = (run.folder / "run.log").read_text()
+    assert (log.count("retrying"), log.count("dropped a write")) == (1, 1)
+    assert run.leftovers() == []

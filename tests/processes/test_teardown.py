@@ -1,0 +1,176 @@
+"""However the parent ends, it says one thing at most and leaves nothing running."""
+
+import psutil
+import pytest
+
+from ..support import METHODS, PROGRAMS, interrupted, needs, succeeded
+
+TRAINER = (PROGRAMS / "trainer.py", "multiprocessing")
+RUN = ("-m", "winsafe_mp", "run")
+
+
+def test_without_protection_del_ends_a_good_run_with_an_error(run):
+    assert "Exception ignored" in run(*TRAINER, "spawn", "works", "del", "ack").stderr
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("flags", [["del"], ["del", "ack"], ["non-daemon"]], ids=str)
+def test_a_script_that_just_ends_is_quiet(run, method, flags):
+    assert succeeded(run.protected(*TRAINER, method, "works", *flags)) == "finished\n"
+    assert run.leftovers() == []
+
+
+def test_a_del_that_runs_after_modules_are_wiped_is_quiet(run):
+    # dill, like torch, keeps `__main__` alive until the very end.
+    assert (
+        succeeded(run.protected(TRAINER[0], "multiprocess", "spawn", "works", "del", "ack")) == "finished\n"
+    )
+
+
+@pytest.mark.parametrize("flags", [["del"], ["non-daemon"]], ids=str)
+def test_the_parents_own_error_is_the_last_word(run, flags):
+    result = run.protected(*TRAINER, "spawn", "parent fails", *flags)
+    assert result.returncode == 1
+    assert result.stderr.count("Traceback") == 1
+    assert result.stderr.endswith("ZeroDivisionError: the trainer's own bug\n")
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("flags", [["del"], ["catch"]], ids=str)
+def test_ctrl_c_gives_one_interrupt_and_workers_clean_up(run, method, flags):
+    result = interrupted(run, *RUN, *TRAINER, method, "waits", *flags)
+    assert result.stderr.count("Traceback") == (0 if "catch" in flags else 1), result.stderr
+    assert result.stderr.endswith("" if "catch" in flags else "KeyboardInterrupt\n")
+    assert len(list(run.folder.glob("cleaned-*"))) == 3
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("flags", [[], ["thread"]], ids=str)
+def test_daemon_workers_die_with_a_killed_parent(run, method, flags):
+    # Only the kernel can end a worker that holds the GIL, and it cannot watch for a fork server's.
+    kernel_watches = psutil.WINDOWS or (psutil.LINUX and method != "forkserver")
+    parent = run.start(*RUN, *TRAINER, method, "hogs" if kernel_watches else "waits", "keep-ends", *flags)
+    pid = int(parent.stdout.readline().split()[1])
+    assert len(run.survivors()) >= 4
+    psutil.Process(pid).kill()
+    run.finish(parent)
+    assert [name for name in run.leftovers() if not name.startswith("pymp-")] == []  # The fork server's.
+
+
+def test_other_processes_outlive_a_killed_parent(run):
+    run.write(
+        "script.py",
+        """
+        import os, subprocess, sys, threading, winsafe_mp
+        WAIT = "import time; time.sleep(200)"
+
+        def spawn_helper(link):
+            link.send(subprocess.Popen([sys.executable, "-c", WAIT]).pid)
+            threading.Event().wait()
+
+        def wait(link):
+            link.send(os.getpid())
+            threading.Event().wait(200)
+
+        if __name__ == "__main__":
+            near, far = winsafe_mp.Pipe()
+            daemon = winsafe_mp.Process(target=spawn_helper, args=(far,), daemon=True)
+            daemon.start()
+            winsafe_mp.Process(target=wait, args=(far,)).start()
+            print(os.getpid(), daemon.pid, near.recv(), near.recv(), flush=True)
+            threading.Event().wait()
+        """,
+    )
+    started = run.start("script.py")
+    parent, daemon, *others = (psutil.Process(int(pid)) for pid in started.stdout.readline().split())
+    parent.kill()
+    while daemon in run.survivors():
+        psutil.wait_procs([daemon], timeout=0.05)
+    assert set(others) <= set(run.survivors())
+    for each in run.survivors():
+        each.kill()
+    run.finish(started)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_logger_that_is_never_closed_loses_nothing_and_is_quiet(run, method):
+    run.write(
+        "script.py",
+        """
+        import atexit, multiprocessing, sys, threading
+
+        def work(name):
+            lines, file = multiprocessing.Queue(4), open(name, "w")
+            copier = threading.Thread(target=lambda: file.writelines(iter(lines.get, None)), daemon=True)
+            copier.start()
+            atexit.register(lambda: (lines.put(None), copier.join(), file.close()))
+            for number in range(50):
+                lines.put(f"{number}\\n")
+
+        if __name__ == "__main__":
+            multiprocessing.set_start_method(sys.argv[1])
+            workers = [multiprocessing.Process(target=work, args=(name,)) for name in "ab"]
+            [each.start() for each in workers]
+            [each.join() for each in workers]
+            print([len(open(name).readlines()) for name in "ab"], [each.exitcode for each in workers])
+        """,
+    )
+    assert succeeded(run.protected("script.py", method)) == "[50, 50] [0, 0]\n"
+
+
+@needs("tensorboardX")
+def test_tensorboardx_loses_nothing_and_is_quiet(run):
+    run.write(
+        "script.py",
+        """
+        import multiprocessing, pathlib
+
+        def work():
+            import sys
+            sys.modules["torch"] = None  # It would import torch, which takes long and changes nothing.
+            import tensorboardX
+            writer = tensorboardX.SummaryWriter("logs")
+            for step in range(30):
+                writer.add_scalar("some_scalar", step, step)
+
+        if __name__ == "__main__":
+            worker = multiprocessing.get_context("spawn").Process(target=work)
+            worker.start()
+            worker.join()
+            print(sum(each.read_bytes().count(b"some_scalar") for each in pathlib.Path("logs").iterdir()))
+        """,
+    )
+    assert succeeded(run.protected("script.py")) == "30\n"
+
+
+def test_a_queues_reader_thread_is_quiet_at_exit(run):
+    source = """
+        import threading, winsafe_mp
+
+        def read_in_the_background():
+            queue, seen = winsafe_mp.Queue(), threading.Event()
+            threading.Thread(target=lambda: [seen.set() for _ in iter(queue.get, None)], daemon=True).start()
+            queue.put(1)
+            seen.wait()
+
+        if __name__ == "__main__":
+            worker = winsafe_mp.Process(target=read_in_the_background)
+            worker.start()
+            read_in_the_background()
+            worker.join()
+            print(worker.exitcode)
+    """
+    assert succeeded(run.script(source)) == "0\n"
+
+
+@pytest.mark.parametrize("putter", ["parent", "child"])
+def test_items_that_nobody_will_read_do_not_block_the_exit(run, putter):
+    result = run.script(f"""
+        import winsafe_mp
+        if __name__ == "__main__":
+            queue = winsafe_mp.Queue()
+            put = lambda: [queue.put(bytes(1 << 20)) for _ in range(3)]
+            put() if {putter == "parent"} else winsafe_mp.Process(target=put).start()
+    """)
+    assert result.returncode == 0
+    assert "3 item(s) put on a queue were never delivered" in result.stderr

@@ -1,0 +1,136 @@
+"""Real processes and real file holders for the tests. Deadlines only end a hang; events order things."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+import uuid
+from contextlib import contextmanager
+from multiprocessing import get_all_start_methods
+from pathlib import Path
+
+import psutil
+import pytest
+
+import winsafe_mp
+
+DEADLINE = 150
+WINDOWS = sys.platform == "win32"
+METHODS = sorted(get_all_start_methods())
+PROGRAMS = Path(__file__).with_name("programs")
+REPOSITORY = Path(__file__).parents[1]
+
+if WINDOWS:
+    from winsafe_mp._win32 import under_wine
+
+    WINE = under_wine()
+else:
+    WINE = False
+
+windows_only = pytest.mark.skipif(not WINDOWS, reason="only Windows lets a program hold a file")
+posix_only = pytest.mark.skipif(WINDOWS, reason="needs fork or POSIX signals")
+real_windows_only = pytest.mark.skipif(not WINDOWS or WINE, reason="Wine lacks this part of Windows")
+
+
+def needs(*modules):
+    missing = [name for name in modules if importlib.util.find_spec(name) is None]
+    return pytest.mark.skipif(bool(missing), reason=f"not installed: {missing}")
+
+
+class Runner:
+    """Runs Python programs in a folder of their own, and checks that they leave nothing behind."""
+
+    def __init__(self, folder):
+        self.folder, self.token = folder / "work", uuid.uuid4().hex
+        self.folder.mkdir()
+        self.temp = Path(tempfile.mkdtemp())  # Short, or a fork server's socket would not fit in it.
+
+    def write(self, name, source):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(source).lstrip("\n"), encoding="utf-8")
+        return path
+
+    def start(self, *arguments, env=None, **options):
+        paths = [Path(winsafe_mp.__file__).parents[1], REPOSITORY, PROGRAMS]
+        environment = {
+            **{name: value for name, value in os.environ.items() if not name.endswith("_THREADS")},
+            **dict.fromkeys(("TMP", "TEMP", "TMPDIR"), str(self.temp)),
+            "PYTHONPATH": os.pathsep.join(map(str, paths)),
+            "PYTHONUNBUFFERED": "1",
+            "PYTHON_COLORS": "0",
+            "WINSAFE_TEST_RUN": self.token,
+            **(env or {}),
+        }
+        with open(self.folder.parent / "stdin", "a+") as nothing:
+            return subprocess.Popen(
+                [sys.executable, *map(str, arguments)],
+                cwd=self.folder,
+                env=environment,
+                stdin=nothing,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                errors="backslashreplace",
+                **options,
+            )
+
+    def finish(self, process):
+        out, err = process.communicate(timeout=DEADLINE)
+        assert self.survivors(within=10) == []
+        return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+    def __call__(self, *arguments, **options):
+        return self.finish(self.start(*arguments, **options))
+
+    def script(self, source, *arguments, **options):
+        return self(self.write("script.py", source).name, *arguments, **options)
+
+    def protected(self, *arguments, **options):
+        return self("-m", "winsafe_mp", "run", *arguments, **options)
+
+    def survivors(self, within=0):
+        deadline = time.monotonic() + within
+        while (found := list(self._running())) and time.monotonic() < deadline:
+            psutil.wait_procs(found, timeout=0.05)
+        return found
+
+    def _running(self):
+        for process in psutil.process_iter(["name"]):
+            try:
+                if "python" in (process.info["name"] or "").lower():  # noqa: SIM102
+                    if process.environ().get("WINSAFE_TEST_RUN") == self.token:
+                        yield process
+            except (psutil.Error, OSError):
+                continue  # It has just ended, or is someone else's.
+
+    def leftovers(self):
+        return sorted(path.name for path in self.temp.iterdir())
+
+
+def succeeded(result):
+    """Assert a quiet success, and return what was printed."""
+    assert (result.returncode, result.stderr) == (0, ""), result.stdout + result.stderr
+    return result.stdout
+
+
+@contextmanager
+def holding(path, share="r"):
+    """Hold `path` open from another process. Yields a function that lets go early."""
+    command = [sys.executable, "-S", PROGRAMS / "holder.py", path, share]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline().strip() == b"holding"
+
+        def release():
+            holder.stdin.close()
+            holder.wait(DEADLINE)
+
+        yield release
+
+
+def interrupted(run, *arguments):
+    """Run a program on a console of its own, so that Ctrl-C reaches it and its workers alone."""
+    alone = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {"start_new_session": True}
+    return run(PROGRAMS / "ctrl_c.py", *arguments, **alone)

@@ -1,0 +1,62 @@
+import json
+import os
+
+import pytest
+
+from winsafe_mp import _doctor
+from winsafe_mp.__main__ import main
+from winsafe_mp._files.holders import sync_service
+
+from .support import WINDOWS, succeeded
+
+
+def test_one_screen_and_nothing_is_changed(run):
+    lines = succeeded(run("-m", "winsafe_mp", "doctor", "--workers", "1")).splitlines()
+    assert len(lines) <= 24
+    assert [line[6:16].strip() for line in lines[3:] if line[0] != " "] == [
+        *("sync", "network", "write", "long paths", "encoding", "spawn", "memory")
+    ]
+    assert (os.listdir(run.folder), run.leftovers()) == ([], [])
+
+
+def test_each_finding_comes_with_its_fix(run):
+    (folder := run.folder / "Dropbox" / "训练").mkdir(parents=True)
+    arguments = ("-m", "winsafe_mp", "doctor", folder, "--workers", "10000000", "--json")
+    result = run(*arguments, env={"PYTHONIOENCODING": "cp1252"})
+    report = json.loads(result.stdout)
+    found = {each["check"]: each for each in report["findings"]}
+    assert (result.returncode, report["ok"], report["folder"]) == (1, False, str(folder))
+    assert [found[name]["status"] for name in ("sync", "encoding", "memory")] == ["warn", "warn", "fail"]
+    assert all(bool(each["fix"]) == (each["status"] != "ok") for each in found.values())
+
+
+def test_a_probe_that_fails_is_a_finding(tmp_path, capsys):
+    assert _doctor.examine(str(tmp_path / "vanished"), None, as_json=False) == 1
+    assert "FAIL  write" in capsys.readouterr().out
+
+
+def test_a_missing_folder_is_refused(tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["doctor", str(tmp_path / "typo")])
+    assert "is not a folder" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("folder", "service"),
+    [
+        ("OneDrive - Some School/runs", "OneDrive"),
+        ("Dropbox (Personal)", "Dropbox"),
+        ("My Drive/a", "Google Drive"),
+        ("moved/runs", "OneDrive"),
+        ("moved-too", None),
+        ("onedrive_experiments", None),
+    ],
+)
+def test_synced_folders(tmp_path, monkeypatch, folder, service):
+    monkeypatch.setenv("OneDriveCommercial", str(tmp_path / "moved"))
+    assert sync_service(str(tmp_path / folder)) == service
+
+
+@pytest.mark.skipif(not WINDOWS, reason="a Windows path")
+def test_a_share_is_a_network_drive():
+    assert _doctor._is_remote("\\\\localhost\\share\\runs")
