@@ -98,11 +98,12 @@ class Runner:
         return found
 
     def _running(self):
-        for process in psutil.process_iter(["name"]):
+        for pid in psutil.pids():
             try:
-                if "python" in (process.info["name"] or "").lower():  # noqa: SIM102
-                    if process.environ().get("WINSAFE_TEST_RUN") == self.token:
-                        yield process
+                process = psutil.Process(pid)
+                mine = process.environ().get("WINSAFE_TEST_RUN") == self.token
+                if mine and not any("conhost" in each.lower() for each in process.cmdline()[:1]):
+                    yield process
             except (psutil.Error, OSError):
                 continue  # It has just ended, or is someone else's.
 

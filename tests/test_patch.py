@@ -13,7 +13,8 @@ GUARD = "if __name__ == '__main__':\n    pass\n"
 EDITS = {
     "entry script": (
         f'#!/usr/bin/env python\n"""Doc."""\nfrom __future__ import annotations\n# why\nimport os\n{GUARD}',
-        f'#!/usr/bin/env python\n"""Doc."""\nfrom __future__ import annotations\n# why\n{HEADER}winsafe_mp.install()\nimport os\n{GUARD}',
+        f'#!/usr/bin/env python\n"""Doc."""\nfrom __future__ import annotations\n# why\n'
+        f"{HEADER}winsafe_mp.install()\nimport os\n{GUARD}",
     ),
     "decorator first": (
         f"@a\ndef f(): pass\n{GUARD}",
@@ -44,8 +45,10 @@ EDITS = {
         f"{HEADER}from stable_baselines3.common import callbacks\nc = winsafe_mp.sb3.CheckpointCallback(1)\n",
     ),
     "droppable and kept": (
-        f"{PLT}é = 'ü'; plt.imsave(\n  d / P(f'curframe_{{i}}.jpeg'),  # c\n  x)\nplt.imsave(curframes / 'end.png', x)\n",
-        f"{HEADER}{PLT}é = 'ü'; winsafe_mp.atomic(plt.imsave, best_effort=True)(\n  d / P(f'curframe_{{i}}.jpeg'),  # c\n  x)\n"
+        f"{PLT}é = 'ü'; plt.imsave(\n  d / P(f'curframe_{{i}}.jpeg'),  # c\n  x)\n"
+        "plt.imsave(curframes / 'end.png', x)\n",
+        f"{HEADER}{PLT}é = 'ü'; winsafe_mp.atomic(plt.imsave, best_effort=True)(\n"
+        "  d / P(f'curframe_{i}.jpeg'),  # c\n  x)\n"
         "winsafe_mp.atomic(plt.imsave)(curframes / 'end.png', x)\n",
     ),
     "through a variable and an alias": (
@@ -59,7 +62,8 @@ EDITS = {
     ),
     "checkpoints": (
         "import torch\ntorch.save(s, out_path)\nself.model.save('a')\nimg.save('a.png')\n",
-        f"{HEADER}import torch\nwinsafe_mp.atomic(torch.save)(s, out_path)\nwinsafe_mp.atomic(self.model.save)('a')\n"
+        f"{HEADER}import torch\nwinsafe_mp.atomic(torch.save)(s, out_path)\n"
+        "winsafe_mp.atomic(self.model.save)('a')\n"
         "winsafe_mp.atomic(img.save)('a.png')\n",
     ),
 }

@@ -93,10 +93,10 @@ def test_droppable_data_waits_once_warns_once_and_recovers(path, caplog, way):
 
 
 def test_a_scanner_on_the_temporary_file_loses_nothing(path):
-    with pytest.raises(FileBusyError) as caught, contextlib.ExitStack() as later:
-        with winsafe_mp.atomic_path(path, timeout=0.05) as temp:
-            temp.write_bytes(b"new")
-            later.enter_context(holding(temp))
+    writing = winsafe_mp.atomic_path(path, timeout=0.05)
+    with pytest.raises(FileBusyError) as caught, contextlib.ExitStack() as later, writing as temp:
+        temp.write_bytes(b"new")
+        later.enter_context(holding(temp))
     assert (path.read_bytes(), Path(caught.value.saved_as).read_bytes()) == (b"old", b"new")
     winsafe_mp._files.temps._next_sweep.clear()
     write_with("atomic_write", path, b"newer")
@@ -197,9 +197,9 @@ def test_install_makes_the_stock_functions_wait_in_workers(run):
                     assert not releases, "it did not wait"
             Path("read-only").touch()
             os.chmod("read-only", stat.S_IREAD)
-            for refused in (lambda: open("."), lambda: os.remove("read-only"), lambda: os.replace("renamed", ".."), lambda: open("a|b", "w")):
+            for refused in ('open(".")', 'os.remove("read-only")', 'os.replace("renamed", "..")'):
                 try:
-                    refused()
+                    eval(refused)
                 except OSError as error:
                     print(type(error).__name__, end=" ")
             os.chmod("read-only", stat.S_IWRITE)
@@ -212,7 +212,7 @@ def test_install_makes_the_stock_functions_wait_in_workers(run):
             assert pickle.loads(pickle.dumps(early_open)) is early_open
             multiprocessing.Process(target=work).start()
     """
-    assert succeeded(run.script(source)).split()[:3] == ["PermissionError"] * 3
+    assert succeeded(run.script(source)).split() == ["PermissionError"] * 3
 
 
 @needs("PIL")

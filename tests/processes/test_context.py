@@ -120,6 +120,7 @@ def test_an_executor_runs_on_it_and_its_broken_pool_is_explained(capfd):
 
 
 @needs("torch")
+@pytest.mark.slow
 def test_a_dataloader_runs_on_it():
     import torch
 

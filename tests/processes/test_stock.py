@@ -14,7 +14,8 @@ def test_without_protection_the_real_error_is_missing_from_the_parents(run):
 
 
 @pytest.mark.parametrize(
-    ("package", "method"), [*PACKAGES, pytest.param("torch.multiprocessing", "spawn", marks=needs("torch"))]
+    ("package", "method"),
+    [*PACKAGES, pytest.param("torch.multiprocessing", "spawn", marks=[needs("torch"), pytest.mark.slow])],
 )
 def test_a_workers_bug_is_the_parents_one_error(run, package, method):
     result = run.protected(TRAINER, package, method, "one fails", "del")

@@ -30,7 +30,7 @@ if __name__ == "__main__":
         pytest.param(
             "from stable_baselines3.common.vec_env import SubprocVecEnv as Vector",
             "start_method",
-            marks=needs("stable_baselines3"),
+            marks=[needs("stable_baselines3"), pytest.mark.slow],
             id="sb3",
         ),
     ],

@@ -18,7 +18,7 @@ from .._processes.cpython.backend import get_backend
 from .._processes.cpython.classes import make_process
 from .._processes.cpython.launch import Options
 from .._processes.cpython.popen import worker_of
-from .._processes.cpython.sharing import backend_for, fork_only_locks, with_stand_ins
+from .._processes.cpython.sharing import StandIns, backend_for, fork_only_locks
 from .._processes.shutdown import stop
 from .._settings import check_seconds
 from .diagnosis import diagnose
@@ -117,6 +117,7 @@ class _Trial:
         self.findings: Findings = locate([(name, factory)], pickler, at_start=True, carried=carried)
         self._shared: list[object] = []
         self._payload = b""
+        self._stand_ins: StandIns | None = None
         self._process: Any = None
         self._link: Any = None
         self._stages = ["pickle", "start"]
@@ -132,11 +133,12 @@ class _Trial:
 
     def start(self, script: str | None, quiet: bool) -> None:
         backend = backend_for(self._shared)
-        locks = fork_only_locks(self._shared)
-        self._options = Options(with_stand_ins(get_backend(backend), locks) if locks else None, stacks=True)
+        if locks := fork_only_locks(self._shared):
+            self._stand_ins = StandIns(get_backend(backend), locks)
+        options = Options(self._stand_ins.dumps if self._stand_ins else None, stacks=True)
         self._link, far = get_context(backend=backend).Pipe()
         arguments = (far, self._shared, self.pickler, script, quiet)
-        process = make_process(backend, "spawn", self._options, target=run_trial, args=arguments, daemon=True)
+        process = make_process(backend, "spawn", options, target=run_trial, args=arguments, daemon=True)
         self._started_at = time.time()
         with far:
             process.start()
@@ -234,3 +236,5 @@ class _Trial:
             stop([process])
             if process.exitcode is not None:
                 process.close()
+        if self._stand_ins:
+            self._stand_ins.settle()

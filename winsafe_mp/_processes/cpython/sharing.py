@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import io
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from .backend import Backend
 
-__all__ = ["backend_for", "fork_only_locks", "with_stand_ins"]
+__all__ = ["StandIns", "backend_for", "fork_only_locks"]
 
 
 def _packages(value: object) -> set[str]:
@@ -36,29 +36,44 @@ def fork_only_locks(shared: Iterable[object]) -> list[Any]:
     return locks
 
 
-def with_stand_ins(backend: Backend, locks: list[Any]) -> Callable[[object], bytes]:
-    """Return a pickler that sends new locks in place of `locks`, such as Windows would have made."""
-    twins = {id(lock): _spawnable_twin(backend, lock) for lock in locks}
+class StandIns:
+    """New locks, such as Windows would have made, to send to a spawned child in place of `locks`."""
 
-    class Swapping(backend.reduction.ForkingPickler):  # type: ignore[misc, name-defined]
-        def reducer_override(self, value: object) -> Any:
-            if id(value) in twins:
-                return object.__new__, (type(value),), twins[id(value)].__getstate__()
-            return NotImplemented
+    def __init__(self, backend: Backend, locks: list[Any]) -> None:
+        self._backend = backend
+        spawn, make = (
+            backend.context._default_context.get_context("spawn"),
+            backend.module("synchronize").SemLock,
+        )
+        self._twins = {}
+        for lock in locks:
+            inner, value = lock._semlock, _value(lock)
+            self._twins[id(lock)] = lock, make(inner.kind, value, inner.maxvalue, ctx=spawn), value
 
-    def dumps(value: object) -> bytes:
+    def dumps(self, value: object) -> bytes:
+        twins = self._twins
+
+        class Swapping(self._backend.reduction.ForkingPickler):  # type: ignore[misc, name-defined]
+            def reducer_override(self, each: object) -> Any:
+                if id(each) in twins:
+                    return object.__new__, (type(each),), twins[id(each)][1].__getstate__()
+                return NotImplemented
+
         file = io.BytesIO()
         Swapping(file).dump(value)
         return file.getvalue()
 
-    return dumps
+    def settle(self) -> None:
+        """Once the child is gone, carry its counts over: a queue's must match the items that it put."""
+        for lock, twin, before in self._twins.values():
+            change = 0 if type(lock).__name__.endswith("Lock") else _value(twin) - before
+            for _ in range(abs(change)):
+                lock.release() if change > 0 else lock.acquire(False)
+        self._twins.clear()
 
 
-def _spawnable_twin(backend: Backend, lock: Any) -> Any:
-    inner = lock._semlock
+def _value(lock: Any) -> int:
     try:
-        value = inner._get_value()
+        return int(lock._semlock._get_value())
     except NotImplementedError:  # macOS
-        value = 0 if inner._is_zero() else 1
-    spawn = backend.context._default_context.get_context("spawn")
-    return backend.module("synchronize").SemLock(inner.kind, value, inner.maxvalue, ctx=spawn)
+        return 0 if lock._semlock._is_zero() else 1

@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Run the tests on real Windows CPython from Linux, under Wine.
+#
+#   scripts/test_windows.sh [PYTEST_ARG...]     install what is missing, then run pytest
+#   scripts/test_windows.sh --python [ARG...]   run python.exe ARG... instead
+#
+# WINDOWS_PYTHON picks the version (3.11). WINDOWS_PACKAGES replaces the packages to install, which are
+# the project with its test extra. Everything lives in WINDOWS_CACHE (~/.cache/winsafe_mp).
+# It needs x86-64, micromamba and python3, and installs Debian's Wine if it is run as root.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+version=${WINDOWS_PYTHON:-3.11}
+cache=${WINDOWS_CACHE:-$HOME/.cache/winsafe_mp}
+python_home=$cache/$version
+wine=/usr/lib/wine/wine64
+
+export WINEPREFIX=$cache/wine WINEDEBUG=-all
+export WINEDLLOVERRIDES='ucrtbase=n,b;winedbg.exe=d' # NumPy wants Microsoft's runtime; a crash must just exit.
+export KMP_AFFINITY=disabled                         # Wine reports no CPU topology to torch's OpenMP.
+export WINEPATH="Z:$python_home/Library/bin"
+unset PYTHONDONTWRITEBYTECODE # Every worker would compile its imports again.
+
+set_up() {
+  if [[ ! -x $wine ]]; then
+    apt-get update -qq
+    apt-get install -qq -y --no-install-recommends wine64 wine >/dev/null
+  fi
+  if [[ ! -e $WINEPREFIX/ready ]]; then
+    "$wine" wineboot --init
+    "$wine" winecfg -v win10
+    touch "$WINEPREFIX/ready"
+  fi
+  if [[ ! -x $cache/uv/bin/uv ]]; then
+    python3 -m venv "$cache/uv"
+    "$cache/uv/bin/pip" install --quiet uv
+  fi
+  if [[ ! -e $python_home/ready ]]; then
+    rm -rf "$python_home"
+    micromamba create --quiet --yes --platform win-64 --channel conda-forge --prefix "$python_home" "python=$version"
+    rm -rf "${python_home:?}/lib" # It holds only pip, and Wine would take it for Lib.
+    touch "$python_home/ready"
+  fi
+  # The project itself is used from this folder, so only what it requires is installed.
+  read -ra packages <<<"${WINDOWS_PACKAGES:-torch==2.13.0 --extra test}"
+  "$cache/uv/bin/uv" pip install --quiet --python-platform windows --python-version "$version" \
+    --target "$python_home/Lib/site-packages" --requirements setup.cfg "${packages[@]}"
+}
+
+mkdir -p "$cache"
+(flock 9 && set_up 9>&-) 9>"$cache/lock" </dev/null 2>&1 >/dev/null | { grep -v '^wine: ' >&2 || true; }
+
+if [[ ${1:-} == --python ]]; then shift; else set -- -m pytest "$@"; fi
+# Starting Wine's services takes seconds, so keep them up for a while after the last process.
+/usr/lib/wine/wineserver -p30 </dev/null >/dev/null 2>&1 || true # It fails if one is up already.
+"$wine" wineboot </dev/null >/dev/null 2>&1
+# Its standard streams must be pipes: Windows Python cannot use a Linux file or terminal.
+PYTHONPATH="Z:$PWD" "$wine" "$python_home/python.exe" "$@" </dev/null 2>&1 | cat
