@@ -1,0 +1,43 @@
+"""The manual's examples run, its links lead somewhere, and the demo does what it says."""
+
+import re
+
+import pytest
+
+from .support import REPOSITORY, WINDOWS, needs
+
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+
+
+def examples():
+    for page in PAGES:
+        for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)):
+            marks = [needs(name) for name in ("gymnasium", "stable_baselines3") if name in code]
+            slow = [pytest.mark.slow] if "stable_baselines3" in code else []
+            yield pytest.param(code, id=f"{page.stem}-{number}", marks=marks + slow)
+
+
+@pytest.mark.parametrize("code", examples())
+def test_an_example_runs(run, code):
+    result = run.script(code)
+    assert result.returncode == 0, result.stderr
+    assert result.stderr == "" or "WorkerDied" in code
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
+        assert (page.parent / target).is_file()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.+)", (page.parent / target).read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_demo_fails_without_the_library_and_not_with_it(run):
+    result = run(REPOSITORY / "scripts" / "demo.py")
+    assert result.returncode == 0, result.stdout
+    endings = [(int(code), int(count)) for code, count in re.findall(r"exit code (\d), (\d+) trace", result.stdout)]
+    if WINDOWS:
+        assert (endings[0][0], endings[1]) == (1, (0, 0))
+    assert (endings[-4][0], endings[-3]) == (1, (1, 2))
+    assert (endings[-2][1] > 0, endings[-1]) == (True, (0, 0))
