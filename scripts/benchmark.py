@@ -3,12 +3,14 @@
     python scripts/benchmark.py [PART ...] [--json FILE]
     python scripts/benchmark.py --chart OUT.png FILE.json ...
 
-Parts: overhead, steps, start, usage, scale (default: all). Contenders take turns in short rounds
-within one run, so that a slow spell of the machine hits them alike. Rates are medians of the rounds.
+Parts: overhead, steps, start, start_monitored, usage, scale (default: all).
+Contenders take turns in short rounds within one run, so that a slow spell of the machine hits them
+alike. Rates are medians of the rounds.
 """
 
 import argparse
 import json
+import operator
 import os
 import platform
 import statistics
@@ -16,7 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -51,19 +53,48 @@ def echo(link):
 
 
 def overhead():
-    code = "import multiprocessing, time; t = time.perf_counter(); import winsafe_mp; print(time.perf_counter() - t)"
+    code = "import multiprocessing; from time import perf_counter as now; t = now(); "
+    code += "import winsafe_mp; print(now() - t)"
     imports = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(9)]
     return {"import, ms": 1000 * statistics.median(imports), **fresh("inner_overhead")}
 
 
-def inner_overhead():
+def inner_pipe(protected):
+    """Time round trips whenever stdin asks, in a process that has only the one kind of pipe."""
     import multiprocessing
 
-    def echoing():
-        near, far = multiprocessing.Pipe()
-        multiprocessing.get_context("spawn").Process(target=echo, args=(far,), daemon=True).start()
-        return lambda: (near.send(("step", 1)), near.recv())
+    if protected == "yes":
+        import winsafe_mp
 
+        winsafe_mp.install()
+    near, far = multiprocessing.Pipe()
+    multiprocessing.get_context("spawn").Process(target=echo, args=(far,)).start()
+    for _ in sys.stdin:
+        started = time.perf_counter()
+        for _ in range(200):
+            near.send(("step", 1))
+            near.recv()
+        print(time.perf_counter() - started, flush=True)
+    near.send(None)
+
+
+def pipe_ratio():
+    # Several pairs of each kind, because a pair's speed depends on the cores that it lands on.
+    times = {"yes": [], "no": []}
+    with ExitStack() as stack:
+        command, pipes = [sys.executable, __file__, "--inner", "inner_pipe"], {"stdin": -1, "stdout": -1}
+        pairs = [
+            (kind, stack.enter_context(subprocess.Popen([*command, kind], **pipes))) for kind in [*times] * 4
+        ]
+        for kind, pair in pairs * 60:
+            os.write(pair.stdin.fileno(), b"\n")
+            times[kind].append(float(pair.stdout.readline()))
+        for _, pair in pairs:
+            pair.communicate()
+    return statistics.median(times["yes"]) / statistics.median(times["no"])
+
+
+def inner_overhead():
     def bare_write():
         with stock_open(temp := f"{path}.{os.getpid()}.tmp", "wb") as file:
             file.write(data)
@@ -77,15 +108,17 @@ def inner_overhead():
         rates = take_turns({"stock": stock, "ours": ours}, rounds=101, seconds=0.03)
         return rates["stock"] / rates["ours"]
 
-    stock_open, stock_replace, stock_trip = open, os.replace, echoing()
+    stock_open, stock_replace = open, os.replace
     import winsafe_mp
 
     with tempfile.TemporaryDirectory() as folder:
         path, data = os.path.join(folder, "frame.jpg"), os.urandom(20_000)
         results = {"droppable write, times bare": ratio(bare_write, atomic_write)}
         winsafe_mp.install()
-        results["open(), times stock"] = ratio(lambda: stock_open(path, "rb").close(), lambda: open(path, "rb").close())
-    results["pipe round trip, times stock"] = ratio(stock_trip, echoing())
+        results["open(), times stock"] = ratio(
+            lambda: stock_open(path, "rb").close(), lambda: open(path, "rb").close()
+        )
+    results["pipe round trip, times stock"] = pipe_ratio()
     return results
 
 
@@ -125,31 +158,45 @@ def stepper(envs, also=None):
     return step
 
 
-def race(makers, also=None):
+def race(running):
     """Return env steps per second."""
+    rates = take_turns({name: stepper(envs) for name, envs in running.items()})
+    return {name: rate * running[name].num_envs for name, rate in rates.items()}
+
+
+@contextmanager
+def opened(makers):
     with ExitStack() as stack:
-        running = {name: stack.enter_context(closing(make())) for name, make in makers.items()}
-        rates = take_turns({name: stepper(envs, also) for name, envs in running.items()})
-        return {name: rate * running[name].num_envs for name, rate in rates.items()}
+        yield {name: stack.enter_context(closing(make())) for name, make in makers.items()}
 
 
 def steps():
     from benchmark_envs import Frames, cartpole, loops_per_millisecond
 
-    workloads = {"CartPole": cartpole, "frame": Frames, "frame + 1 ms": partial(Frames, loops_per_millisecond())}
-    return {
-        title: race({name: partial(kind, [factory] * ENVS) for name, kind in classes().items()})
-        for title, factory in workloads.items()
-    }
+    results, loops = {}, loops_per_millisecond()
+    with opened({name: partial(kind, [cartpole] * ENVS) for name, kind in classes().items()}) as running:
+        results["CartPole"] = race(running)
+    with opened({name: partial(kind, [Frames] * ENVS) for name, kind in classes().items()}) as running:
+        results["frame"] = race(running)
+        for envs in running.values():
+            envs.set_attr("loops", loops)
+        results["frame + 1 ms"] = race(running)
+    return results
 
 
 def sb3_classes():
     return {name: kind for name, kind in classes().items() if "SB3" in name}
 
 
-def start():
-    names = ("SB3 SubprocVecEnv", "ours, SB3", "ours, SB3, packed")
-    return {how: {name: fresh("inner_start", name, how) for name in names} for how in ("plain", "make_vec_env")}
+def start(how="plain"):
+    return {
+        name: fresh("inner_start", name, how)
+        for name in ("SB3 SubprocVecEnv", "ours, SB3", "ours, SB3, packed")
+    }
+
+
+def start_monitored():
+    return start("make_vec_env")
 
 
 def inner_start(name, how):
@@ -173,13 +220,15 @@ def usage():
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
 
-    with ExitStack() as stack:
-        running = {
-            name: stack.enter_context(closing(make_vec_env(cartpole, ENVS, vec_env_cls=kind)))
-            for name, kind in sb3_classes().items()
+    makers = {
+        name: partial(make_vec_env, cartpole, ENVS, vec_env_cls=kind) for name, kind in sb3_classes().items()
+    }
+    with opened(makers) as running:
+        ask = operator.methodcaller("env_method", "get_total_steps", indices=[0])
+        models = {
+            name: PPO("MlpPolicy", envs, n_steps=128, batch_size=512, n_epochs=4)
+            for name, envs in running.items()
         }
-        ask = partial(lambda envs: envs.env_method("get_total_steps", indices=[0]))
-        models = {name: PPO("MlpPolicy", envs, n_steps=128, batch_size=512, n_epochs=4) for name, envs in running.items()}
         races = {
             "make_vec_env": (ENVS, {name: stepper(envs) for name, envs in running.items()}),
             "with env_method": (ENVS, {name: stepper(envs, ask) for name, envs in running.items()}),
@@ -195,7 +244,11 @@ def scale():
     from benchmark_envs import cartpole
 
     kinds = {name: kind for name, kind in sb3_classes().items() if "ours" in name}
-    rates = race({f"{name}, {n} envs": partial(kind, [cartpole] * n) for name, kind in kinds.items() for n in (16, 160)})
+    makers = {
+        f"{name}, {n} envs": partial(kind, [cartpole] * n) for name, kind in kinds.items() for n in (16, 160)
+    }
+    with opened(makers) as running:
+        rates = race(running)
     return {name: {"microseconds per env step": 1e6 / rate} for name, rate in rates.items()}
 
 
@@ -223,7 +276,9 @@ def show(part, results):
 def chart(out, files):
     import matplotlib.pyplot as plt
 
-    figure, rows = plt.subplots(len(files), 3, figsize=(11, 2.7 * len(files)), sharey=True, squeeze=False, layout="constrained")
+    figure, rows = plt.subplots(
+        len(files), 3, figsize=(11, 2.7 * len(files)), sharey=True, squeeze=False, layout="constrained"
+    )
     for axes, file in zip(rows, files, strict=True):
         results = json.loads(Path(file).read_text())
         for axis, (title, rates) in zip(axes, results["steps"].items(), strict=True):
@@ -238,8 +293,10 @@ def chart(out, files):
 
 
 def main():
-    parts = {each.__name__: each for each in (overhead, steps, start, usage, scale)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parts = {each.__name__: each for each in (overhead, steps, start, start_monitored, usage, scale)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save the results")
     parser.add_argument("--chart", nargs="+", metavar="FILE", help="draw saved results")

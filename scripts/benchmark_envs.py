@@ -12,8 +12,8 @@ class Frames(gym.Env):
     observation_space = gym.spaces.Box(0, 255, (210, 160, 3), np.uint8)
     action_space = gym.spaces.Discrete(2)
 
-    def __init__(self, loops=0):
-        self.loops, self.frame = loops, np.ones(self.observation_space.shape, np.uint8)
+    def __init__(self):
+        self.loops, self.frame = 0, np.ones(self.observation_space.shape, np.uint8)
 
     def reset(self, *, seed=None, options=None):
         return self.frame, {}

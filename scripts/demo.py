@@ -30,7 +30,10 @@ def run(title, command):
     lines = [line for line in result.stdout.splitlines() if line and not line.startswith(" ")]
     print(f"\n  {title}")
     print("\n".join(f"    | {line}" for line in lines))
-    print(f"    exit code {result.returncode}, {result.stdout.count('Traceback (most')} traceback(s)", flush=True)
+    print(
+        f"    exit code {result.returncode}, {result.stdout.count('Traceback (most')} traceback(s)",
+        flush=True,
+    )
     return result
 
 
@@ -39,7 +42,9 @@ def main():
     works = True
     for scene, story in SCENES.items():
         if scene == "held" and sys.platform != "win32":
-            print("\nOnly Windows lets one program hold a file against another, so that scene is skipped here.")
+            print(
+                "\nOnly Windows lets one program hold a file against another, so that scene is skipped here."
+            )
             continue
         print(f"\n=== {story}")
         run("python demo_job.py", [JOB, scene])
@@ -48,7 +53,11 @@ def main():
             works &= "WorkerDied" in result.stdout
         else:
             works &= result.returncode == 0 and "Traceback" not in result.stdout
-    print("\nThe demo went as it should." if works else "\nThe demo did NOT go as it should. Please report this.")
+    print(
+        "\nThe demo went as it should."
+        if works
+        else "\nThe demo did NOT go as it should. Please report this."
+    )
     return 0 if works else 1
 
 

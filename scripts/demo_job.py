@@ -76,7 +76,9 @@ if __name__ == "__main__":
     envs, values = Envs(scene, folder), np.zeros(len(ARMS))
     for step in range(150):
         if step == 20 and scene == "held":
-            viewer = subprocess.Popen([sys.executable, "-c", VIEWER, Path(folder, "preview_1.pgm")], stdout=-1)
+            viewer = subprocess.Popen(
+                [sys.executable, "-c", VIEWER, Path(folder, "preview_1.pgm")], stdout=-1
+            )
             atexit.register(viewer.communicate)
             viewer.stdout.readline()
         arm = step % len(ARMS)

@@ -36,7 +36,9 @@ def test_links_lead_somewhere(page):
 def test_the_demo_fails_without_the_library_and_not_with_it(run):
     result = run(REPOSITORY / "scripts" / "demo.py")
     assert result.returncode == 0, result.stdout
-    endings = [(int(code), int(count)) for code, count in re.findall(r"exit code (\d), (\d+) trace", result.stdout)]
+    endings = [
+        (int(code), int(count)) for code, count in re.findall(r"exit code (\d), (\d+) trace", result.stdout)
+    ]
     if WINDOWS:
         assert (endings[0][0], endings[1]) == (1, (0, 0))
     assert (endings[-4][0], endings[-3]) == (1, (1, 2))

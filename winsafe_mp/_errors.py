@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 __all__ = [
     "FactoryError",
@@ -16,7 +16,17 @@ __all__ = [
     "WorkerDied",
     "WorkerTimeout",
     "WorkerTraceback",
+    "raise_in_place",
 ]
+
+
+def raise_in_place(error: BaseException, context: BaseException | None) -> NoReturn:
+    """Raise `error` as if `context` were being handled. `from None` would hide the user's own error too."""
+    try:
+        raise error
+    finally:
+        error.__context__ = context
+        del error, context  # A cycle through this frame would keep a caught error alive.
 
 
 class WorkerDied(BrokenPipeError, ConnectionResetError, EOFError):

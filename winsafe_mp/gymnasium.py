@@ -260,7 +260,8 @@ def _require_fixed_size(space: Any) -> None:
     except (CustomSpaceError, TypeError) as error:
         raise (TypeError if isinstance(error, TypeError) else ValueError)(
             f"shared_memory=True cannot be used with the observation space {space}, whose values have no "
-            "fixed size. Leave the argument out, or pass shared_memory=False, to have them pickled."
+            "fixed size. Leave the argument out, or pass shared_memory=False, to have them pickled. "
+            f"Gymnasium says: {error}"
         ) from error
 
 

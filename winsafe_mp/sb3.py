@@ -20,7 +20,7 @@ except ModuleNotFoundError as error:
     ) from None
 
 from ._files.writers import atomic
-from ._vector.buffers import FIRST, FLAGS
+from ._vector.buffers import FINAL, FIRST, FLAGS
 from ._vector.flavors import SB3Flavor, qualified
 from ._vector.pool import START_TIMEOUT, Answers, Pool
 
@@ -87,15 +87,20 @@ class SubprocVecEnv(subproc_vec_env.SubprocVecEnv):
             raise RuntimeError("step_wait() was called without step_async() before it.")
         pool, self.waiting = self._pool, False
         answers, buffers = pool.wait(), pool.exchange.buffers
-        infos = [{"TimeLimit.truncated": FLAGS[code]} for code in buffers.flags.tobytes()]
+        codes = buffers.flags.tobytes()
         if answers.scalars:
             each_reward, each_done, each_timed_out = pool.scalars(answers)
             rewards, dones = np.stack(each_reward), np.stack(each_done)
             infos = [{"TimeLimit.truncated": each} for each in each_timed_out]
         else:
             rewards, dones = buffers.rewards.astype(pool.exchange.reward_dtype()), _DONE.take(buffers.flags)
-        if answers.extras:
+            infos = [{"TimeLimit.truncated": FLAGS[code]} for code in codes]
+        if answers.extras or max(codes) >= FINAL:
             reset_infos = list(self.reset_infos)
+            for index, code in enumerate(codes):
+                if code >= FINAL:
+                    infos[index]["terminal_observation"] = buffers.finals[0][index, ...].copy()
+                    reset_infos[index] = {}
             for index, extra in answers.extras.items():
                 infos[index] = extra[0]
                 if len(extra) == 2:

@@ -1,6 +1,11 @@
 """Unmodified programs on stock processes and pipes, under `winsafe-mp run`."""
 
+import os
+import time
+
 import pytest
+
+import winsafe_mp
 
 from ..support import METHODS, PROGRAMS, WINDOWS, needs, posix_only, succeeded
 
@@ -41,6 +46,22 @@ def test_a_close_that_waits_for_a_lost_reply_does_not_hang(run):
     result = run.protected(TRAINER, "multiprocessing", "spawn", "one fails", "finally")
     assert result.returncode == 1
     assert result.stderr.count("in explode") == 1, result.stderr
+
+
+def test_an_error_while_cleaning_up_does_not_hide_the_first(run):
+    result = run.script("""
+        import os, winsafe_mp
+        if __name__ == "__main__":
+            near, far = winsafe_mp.Pipe()
+            winsafe_mp.Process(target=lambda link: os._exit(3), args=(far,)).start()
+            far.close()
+            try:
+                {}["the first error"]
+            finally:
+                near.recv()
+    """)
+    assert result.stderr.count("Traceback") == 2
+    assert result.stderr.index("KeyError: 'the first error'") < result.stderr.index("WorkerDied")
 
 
 def test_a_missing_guard_gives_one_message_with_the_fix(run):
@@ -221,6 +242,17 @@ def test_messages_survive_any_locale_and_a_strict_cp1252_console(run, language):
     result = run.script(source, env={"LC_ALL": language, "PYTHONUTF8": "0"}, encoding="cp1252")
     assert result.returncode == 0, result.stderr
     assert "\\u7ba1\\u9053\\u5df2\\u7ed3\\u675f la canalización \\U0001f3ae" in result.stderr
+
+
+@posix_only
+def test_a_pipes_descriptor_still_blocks_for_whoever_takes_it():
+    near, far = winsafe_mp.Pipe()
+    worker = winsafe_mp.Process(
+        target=lambda: (far.send(1), time.sleep(0.4), os.write(far.fileno(), b"late"))
+    )
+    worker.start()
+    assert (near.recv(), os.read(near.fileno(), 4)) == (1, b"late")
+    worker.join()
 
 
 @posix_only

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 import threading
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -51,7 +52,8 @@ class Sampler(gym.Env):
         super().reset(seed=seed)
         if seed is not None:
             self.observation_space.seed(seed)
-        return self.observe(), {"options": options} if options else {"draw": self.np_random.integers(9)}
+        draw = self.np_random.integers(4)
+        return self.observe(), {"options": options} if options else {"draw": draw} if draw < 2 else {}
 
     def step(self, action):
         self.steps += 1
@@ -88,6 +90,8 @@ class Faulty(gym.Env):
             return
         if self.fault == "hang":
             threading.Event().wait()
+        if self.fault == "sleep":
+            time.sleep(1000)
         if self.fault == "stubborn":
             raise Stubborn("it failed", "it must")
         fail(self.fault)

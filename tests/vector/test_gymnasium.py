@@ -10,7 +10,7 @@ gym = pytest.importorskip("gymnasium", minversion="1.0")
 
 from winsafe_mp.gymnasium import AsyncVectorEnv  # noqa: E402
 
-from .envs import Faulty, Sampler, assert_same  # noqa: E402
+from .envs import Faulty, Sampler, assert_same, closed  # noqa: E402
 from .stock import in_threads  # noqa: E402
 
 HAS_MODES = hasattr(gym.vector, "AutoresetMode")
@@ -100,13 +100,13 @@ def test_calls_attributes_and_the_order_of_calls():
         envs.reset()
 
 
-def test_a_wait_with_its_own_timeout():
-    envs = AsyncVectorEnv([partial(Faulty, fault="hang")])
+def test_a_wait_times_out_and_close_interrupts_the_step(tmp_path):
+    envs = AsyncVectorEnv([partial(Faulty, tmp_path, fault="sleep")])
     envs.step_async(np.zeros(1, int))
     with pytest.raises(multiprocessing.TimeoutError):
         envs.step_wait(0.05)
-    with pytest.warns(RuntimeWarning, match="Env 0 hung"):
-        envs.close(terminate=True)
+    envs.close()
+    assert closed(tmp_path) == [0]
 
 
 def test_shared_memory_cannot_be_demanded_for_a_graph():

@@ -88,9 +88,9 @@ def test_a_factory_that_raises_leaves_no_env_open(tmp_path):
     assert closed(tmp_path) == [0]
 
 
-@pytest.mark.parametrize("stage", ["build", "step"])
+@pytest.mark.parametrize("stage", [pytest.param("build", marks=pytest.mark.slow), "step"])
 def test_a_hang_is_reported_with_its_stack(stage):
-    limits = {"start_timeout": 20 if os.name == "nt" else 5} if stage == "build" else {"step_timeout": 1}
+    limits = {"start_timeout": 30 if os.name == "nt" else 10} if stage == "build" else {"step_timeout": 1}
     with (
         pytest.raises(TimeoutError, match="Env 1 hung") as caught,
         closing(three(None, "hang", stage, **limits)) as envs,

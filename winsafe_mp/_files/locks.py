@@ -92,7 +92,8 @@ def append(
         with atomic_write(saved, "wb") as file:
             file.write(record)
         message = f"{busy}\nThe record was not appended. It is in {plain(saved)}"
-        raise type(busy)(message, plain(path), busy.holders, plain(saved), busy.winerror) from None
+        busy.strerror, busy.saved_as = message, plain(saved)
+        raise
 
 
 def _add(path: str, record: bytes, mark: int) -> None:

@@ -19,6 +19,8 @@ _LONGEST_NAME = 255
 _LONG_PATH = 190  # The limit is 259, and 247 for a folder; a temporary name adds up to about 50.
 _BAD_CHARACTER = re.compile(r'[<>:"/\\|?*\x00-\x1f]')
 _DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[1-9\xb9\xb2\xb3]) *(\.|$)", re.IGNORECASE)
+# A quick look at a whole POSIX path, so that the usual one costs no `stat`.
+_SUSPECT = re.compile(r"""[<>:"\\|?*\x00-\x1f]|[. ](/|$)|(^|/)(con|prn|aux|nul|com|lpt)""", re.IGNORECASE)
 _WRAPPERS = {".gz", ".bz2", ".xz", ".zst", ".zip", ".lz4"}
 
 
@@ -111,7 +113,7 @@ def checked(path: AnyPath) -> str:
     else:
         folder, _, name = text.rpartition("/")
         _refuse(name, text)
-        while folder and not os.path.isdir(folder):
+        while _SUSPECT.search(folder) and not os.path.isdir(folder):
             folder, _, name = folder.rpartition("/")
             _refuse(name, text)
     return reachable(text)

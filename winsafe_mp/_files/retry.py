@@ -10,10 +10,10 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from .. import _log
-from .._errors import FileBusyError, FileBusyWarning
+from .._errors import FileBusyError, FileBusyWarning, raise_in_place
 from .._settings import check_seconds, settings
 from .classify import Diagnosis, Verdict, diagnose
 from .holders import busy_error, find_holders
@@ -49,8 +49,9 @@ class StillHeld(Exception):
         super().__init__(error, diagnosis, waited)
         self.error, self.diagnosis, self.waited = error, diagnosis, waited
 
-    def as_error(self, path: str | None = None, saved_as: str | None = None) -> FileBusyError:
-        return busy_error(path or self.diagnosis.path, self.diagnosis.code, self.waited, saved_as)
+    def give_up(self, path: str | None = None, saved_as: str | None = None) -> NoReturn:
+        error = busy_error(path or self.diagnosis.path, self.diagnosis.code, self.waited, saved_as)
+        raise_in_place(error, self.__context__)
 
 
 def resolve(timeout: float | None) -> float:
@@ -121,7 +122,6 @@ def persist(
         try:
             result = action()
         except OSError as again:
-            again.__suppress_context__ = again.__context__ is not None  # Not a second fault.
             error, diagnosis = again, judge(again)
         else:
             _log.info(f"{name} was free after {tries} tries, {time.perf_counter() - started:.3f} s")
@@ -137,7 +137,7 @@ def patiently(action: Callable[[], T], timeout: float, judge: Callable[[OSError]
     try:
         return persist(action, first, timeout, judge)
     except StillHeld as held:
-        raise held.as_error() from None
+        held.give_up()
 
 
 def try_or_drop(

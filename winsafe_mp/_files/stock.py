@@ -52,7 +52,7 @@ class _Patient:
         try:
             return retry.persist(again, first, settings.file_timeout)
         except retry.StillHeld as held:
-            raise held.as_error() from None
+            held.give_up()
 
     def _written(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
         """Return the path whose content this call would change, if any."""

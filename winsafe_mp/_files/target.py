@@ -10,6 +10,7 @@ import time
 from functools import partial
 
 from .. import _log
+from .._settings import settings
 from . import retry, temps
 from .names import plain, reachable, tagged
 
@@ -68,7 +69,8 @@ class Target:
             raise refusal(errno.EISDIR, self.path)
         if not stat.S_ISREG(old.st_mode):
             raise refusal(errno.EINVAL, self.path, "Only a regular file can be replaced atomically")
-        if not old.st_mode & 0o222 or not os.access(self.path, os.W_OK):
+        mine = sys.platform != "win32" and old.st_uid == os.geteuid() and old.st_mode & stat.S_IWUSR
+        if not mine and not (old.st_mode & 0o222 and os.access(self.path, os.W_OK)):
             raise refusal(errno.EACCES, self.path, "The file is read-only")
         self._old = old
 
@@ -112,7 +114,7 @@ class Target:
         try:
             retry.persist(swap, first, retry.resolve(timeout))
         except retry.StillHeld as held:
-            raise held.as_error(self.path, self._rescue(temp)) from None
+            held.give_up(self.path, self._rescue(temp))
         except OSError as error:
             raise refusal(error.errno or errno.EIO, self.path, error.strerror) from error
         self._sync_folder()
@@ -145,5 +147,7 @@ class Target:
 
 
 def _swap(source: str, target: str) -> None:
-    with retry.bypass():  # `install()` may have wrapped this in a loop of its own.
-        os.replace(source, target)
+    if not settings.installed:
+        return os.replace(source, target)
+    with retry.bypass():  # `install()` has wrapped this in a loop of its own.
+        return os.replace(source, target)

@@ -14,7 +14,7 @@ from .. import _log
 from .._errors import WorkerDied
 from .workers import Worker, living
 
-__all__ = ["flush", "harmless", "is_known", "mark_shown", "on_end", "raised", "settle", "show", "source"]
+__all__ = ["flush", "harmless", "mark_shown", "on_end", "raised", "settle", "show", "source"]
 
 E = TypeVar("E", bound=BaseException)
 
@@ -79,11 +79,6 @@ def settle(worker: Worker) -> None:
     """Note that the caller reports this worker's failure in its own way, so nothing is to be printed."""
     worker.take()
     worker.shown = True
-
-
-def is_known(worker: Worker) -> bool:
-    """Has this failure, or the same one in a sibling, been raised or printed?"""
-    return _on_screen(worker) or any(other.raised and _key(other) == _key(worker) for other in list(_owed))
 
 
 def flush() -> None:

@@ -26,9 +26,12 @@ def get_context(method: str | None = "spawn", *, backend: str = "multiprocessing
     """
     if backend not in BACKENDS:
         raise ValueError(f"backend must be 'multiprocessing' or 'multiprocess', not {backend!r}.")
-    method, methods = "spawn" if method is None else method, multiprocessing.get_all_start_methods()
-    if method not in methods:
-        raise ValueError(f"This platform has no start method {method!r}. Use one of: {', '.join(methods)}.")
+    method = "spawn" if method is None else method
+    try:
+        multiprocessing.get_context(method)
+    except ValueError as error:
+        methods = ", ".join(multiprocessing.get_all_start_methods())
+        raise ValueError(f"{error}. This platform's start methods are: {methods}.") from None
     context: Any = context_for(backend, method)
     return context  # type: ignore[no-any-return]
 

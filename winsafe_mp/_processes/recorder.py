@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from .. import _log
 from . import announce, status
-from .report import BLOCKED, HUNG_UP, LEASE, STACK_WANTED, TAKEN, Report
+from .report import BLOCKED, HUNG_UP, LEASE, REQUEST, STACK, TAKEN, Report
 
 __all__ = ["Recorder", "current", "format_error"]
 
@@ -60,14 +60,30 @@ class Recorder:
         if sys.platform == "win32":  # No signals there, so a hang that holds the GIL gets no answer.
 
             def watch() -> None:
-                while not self.report.flag(STACK_WANTED):
+                while True:
                     time.sleep(0.5)
-                faulthandler.dump_traceback(log)
+                    if request := self.report.flag(REQUEST):
+                        self.report.set_flag(REQUEST, 0)
+                        faulthandler.dump_traceback(log) if request == STACK else signal.raise_signal(
+                            signal.SIGINT
+                        )
 
             _thread.start_new_thread(watch, ())
         else:
             faulthandler.register(signal.SIGUSR2, log)
         self.say("stacks")
+
+    def accept_interrupts(self, handler: Callable[..., None]) -> None:
+        """Ignore Ctrl-C from now on, and run `handler` in the main thread at `Worker.interrupt`."""
+        if sys.platform == "win32":
+            from .. import _win32
+
+            _win32.ignore_ctrl_c()
+            signal.signal(signal.SIGINT, handler)  # The one signal that ends a sleep there.
+        else:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            signal.signal(signal.SIGUSR1, handler)
+        self.say("interruptible")
 
     def set_blocked(self, blocked: bool) -> None:
         self.report.set_flag(BLOCKED, blocked)

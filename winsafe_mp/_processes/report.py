@@ -13,12 +13,13 @@ import signal
 import sys
 import threading
 
-__all__ = ["BLOCKED", "ENDINGS", "HUNG_UP", "LEASE", "STACK_WANTED", "TAKEN", "Report"]
+__all__ = ["BLOCKED", "ENDINGS", "HUNG_UP", "INTERRUPT", "LEASE", "REQUEST", "STACK", "TAKEN", "Report"]
 
 LEASE = 0  # The parent changes this byte while it listens, or sets it to TAKEN: it will print.
 HUNG_UP = 1  # The parent is exiting, and will never answer.
 BLOCKED = 2  # The child is waiting, with no timeout, on a pipe or queue that it was started with.
-STACK_WANTED = 3  # The parent thinks that the child hangs, and asks where.
+REQUEST = 3  # On Windows, which has no signals: the parent asks a hanging child for STACK or INTERRUPT.
+STACK, INTERRUPT = 1, 2
 TAKEN = 255
 ENDINGS = ("error", "guard", "hangup", "interrupt", "exit")  # The kinds of record that carry a traceback.
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from .. import _log
 from .._errors import WorkerDied
 from . import status
-from .report import BLOCKED, ENDINGS, HUNG_UP, LEASE, STACK_WANTED, TAKEN, Report
+from .report import BLOCKED, ENDINGS, HUNG_UP, INTERRUPT, LEASE, REQUEST, STACK, TAKEN, Report
 
 __all__ = ["Worker", "living", "renew_leases"]
 
@@ -140,7 +140,7 @@ class Worker:
         if self.exitcode is not None or not self.pid or not self.said("stacks"):
             return ""
         if sys.platform == "win32":
-            self.report.set_flag(STACK_WANTED, 1)
+            self.report.set_flag(REQUEST, STACK)
         else:
             os.kill(self.pid, signal.SIGUSR2)
         self.wait(3, lambda: bool(self.report.stack))
@@ -148,6 +148,15 @@ class Worker:
         self.refresh()
         threads = self.report.stack.strip().split("\n\n")
         return "\n\n".join(each for each in threads if " in watch" not in each or "recorder.py" not in each)
+
+    def interrupt(self) -> None:
+        """Run the handler that the child gave to `Recorder.accept_interrupts`, if it has."""
+        self.refresh()
+        if self.exitcode is None and self.pid and self.said("interruptible"):
+            if sys.platform == "win32":
+                self.report.set_flag(REQUEST, INTERRUPT)
+            else:
+                os.kill(self.pid, signal.SIGUSR1)
 
     def label(self) -> str:
         return f"Worker {self.name!r} (pid {self.pid})"

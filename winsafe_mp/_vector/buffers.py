@@ -15,7 +15,7 @@ import numpy as np
 from .memory import Region
 
 __all__ = [
-    *("CODES", "FIRST", "FLAGS", "REWARD_TYPES", "SECOND"),
+    *("CODES", "FINAL", "FIRST", "FLAGS", "REWARD_TYPES", "SECOND"),
     *("Buffers", "Layout", "Leaf", "Tree", "assemble", "leaves_of", "signature", "size_of", "tree_of"),
 ]
 
@@ -26,7 +26,8 @@ _ALIGN = 64
 REWARD_TYPES = (float, np.float64, np.float32, np.float16, int, np.int64, np.int32, bool, np.bool_)
 # A step has two flags: terminated and truncated, or SB3's done and TimeLimit.truncated.
 FIRST, SECOND, _SECOND_IS_NUMPY = 1, 2, 4
-FLAGS = [(np.bool_ if code & _SECOND_IS_NUMPY else bool)(code & SECOND) for code in range(8)]
+FINAL = 8  # The episode ended, its last observation is in `finals`, and there is no other info.
+FLAGS = [(np.bool_ if code & _SECOND_IS_NUMPY else bool)(code & SECOND) for code in range(16)]
 # (reward's type, first flag's type, second flag's type) -> (index in REWARD_TYPES, bits of the flag byte)
 CODES = {
     (reward, first, second): (index, _SECOND_IS_NUMPY * (second is np.bool_))
@@ -117,7 +118,7 @@ _SCALARS = (Leaf(np.dtype(np.float64), ()), Leaf(np.dtype(np.uint8), ()), Leaf(n
 
 
 def size_of(layout: Layout) -> int:
-    return _bytes([*_SCALARS, *layout.actions, *layout.observations * layout.slots], layout.envs)
+    return _bytes([*_SCALARS, *layout.actions, *layout.observations * (layout.slots + 1)], layout.envs)
 
 
 class Buffers:
@@ -130,6 +131,8 @@ class Buffers:
         self._first_slot = _bytes([*_SCALARS, *layout.actions], layout.envs)
         self.slot_bytes = _bytes(layout.observations, layout.envs)
         self.observations = [self.slot_view(slot)[1] for slot in range(layout.slots)]
+        # Only for a space that is one array. Other last observations go with the info.
+        self.finals = self.slot_view(layout.slots)[1] if layout.observation_tree is None else []
 
     def _arrays(self, leaves: Sequence[Leaf], buffer: Any, offset: int) -> list[Any]:
         arrays, envs = [], self.layout.envs

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import pickle
 import time
 import warnings
@@ -10,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _log
 from .._errors import WorkerDied, WorkerTimeout
 from .._processes import announce
 from .._processes.cpython.popen import worker_of
@@ -23,7 +26,7 @@ from .worker import Reply
 
 __all__ = ["Crew", "Member", "NotYet", "name_envs"]
 
-_BUSY_AT_CLOSE = 5.0  # Seconds for a call that is still running, before `close()` gives up on its worker.
+_BUSY_AT_CLOSE = 5.0  # Seconds for an interrupted call to end, before `close()` gives up on its worker.
 _CLOSE_SECONDS = 20.0  # For each `env.close()`.
 _EXIT_SECONDS = 10.0
 
@@ -90,6 +93,11 @@ class Crew:
         self._all_done.wait_all(TICK)
         return board.asked == board.answered and bytes(board.reply_size) == self._no_replies
 
+    def unfinished_or_with_replies(self) -> list[Member]:
+        if not self.idle():
+            return self.members
+        return list(itertools.compress(self.members, self._board.reply_size))
+
     def _order(self, member: Member, command: int, slot: int = 0) -> None:
         self._serial += 1
         self._board.asked[member.number] = order(self._serial, slot, command)
@@ -123,6 +131,9 @@ class Crew:
     ) -> Iterable[Member]:
         """Yield each member as it finishes or is lost. `timeout` is per env, `until` is the caller's own."""
         pending, at_env = list(members), self._board.at_env
+        if self.idle():
+            yield from pending
+            return
         looked = time.monotonic()
         progress = {member: (at_env[member.number], looked) for member in pending}
         while pending:
@@ -154,7 +165,8 @@ class Crew:
         if record.exitcode is not None or record.ending:
             record.wait(3)
             if self._busy(member):
-                member.lost = lambda: announce.raised(record, f"during {doing} of {who}")
+                during = f"during {doing} of {who}"
+                member.lost = lambda: record.error(during) if self.closed else announce.raised(record, during)
         elif overdue is not None:
             stack = record.stack()
             stop([member.process])
@@ -188,8 +200,8 @@ class Crew:
 
     # The end
 
-    def close(self, timeout: float | None = None) -> None:
-        """Have every env closed, then see that no process is left. Trouble is warned about, not raised."""
+    def close(self, timeout: float | None = None, *, quietly: bool = False) -> None:
+        """Have every env closed, and leave no process. Trouble is warned about, or only logged."""
         if self.closed:
             return
         self.closed = True
@@ -210,23 +222,30 @@ class Crew:
                 announce.settle(member.record)
                 troubles.append(str(member.record.error(f"after {name_envs(member.envs)} had closed")))
         for trouble in troubles:
-            warnings.warn(trouble, RuntimeWarning, stacklevel=4)
+            _log.info(trouble)
+            if not quietly:
+                warnings.warn(trouble, RuntimeWarning, stacklevel=4)
 
     def _close_envs(self, members: list[Member], timeout: float | None) -> list[str]:
         troubles = []
-        rounds = (("an unfinished call", _BUSY_AT_CLOSE), ("close()", _CLOSE_SECONDS))
-        for doing, seconds in rounds:
-            limit = seconds if timeout is None else timeout
-            for member in self.finishing([each for each in members if not each.lost], doing, limit):
-                if member.lost:
-                    assert member.record is not None
-                    # Ctrl-C while it started, or a fault that it shares with a sibling, is no news.
-                    if member.record.ending != "interrupt" and not announce.is_known(member.record):
-                        troubles.append(f"While closing a vector env: {member.lost()}")
-                    announce.settle(member.record)
-                elif doing != "close()":
-                    self._order(member, CLOSE)
-                else:
-                    for index, _, error in self.reply(member, doing, limit):
-                        troubles.append(f"close() failed in env {index}:\n{error.traceback}")
+        with contextlib.suppress(NotYet):  # Calls that nobody waits for get a moment to end by themselves.
+            list(self.finishing(members, "an unfinished call", None, time.monotonic() + min(timeout or 1, 1)))
+        for member in members:
+            if self._busy(member) and member.record:
+                member.record.interrupt()
+        for member in self.finishing(
+            members, "an unfinished call", _BUSY_AT_CLOSE if timeout is None else timeout
+        ):
+            if not member.lost:
+                self._order(member, CLOSE)
+        limit = _CLOSE_SECONDS if timeout is None else timeout
+        told = {each.record.exitcode for each in self.members if each.record and each.record.raised}
+        for member in self.finishing(members, "close()", limit):
+            for index, _, error in self.reply(member, "close()", limit):
+                troubles.append(f"close() failed in env {index}:\n{error.traceback}")
+            if member.lost and member.record:
+                # Ctrl-C while it started, or the fault that a sibling has been blamed for, is no news.
+                if member.record.ending != "interrupt" and member.record.exitcode not in told:
+                    troubles.append(f"While closing a vector env: {member.lost()}")
+                announce.settle(member.record)
         return troubles

@@ -83,7 +83,7 @@ class Pool:
         try:
             self.spaces = self._start(self._crew.members)
         except BaseException:
-            self._crew.close()
+            self._crew.close(quietly=True)  # Workers that are cut off while they start are no news.
             raise
 
     def close(self, timeout: float | None = None) -> None:
@@ -214,11 +214,13 @@ class Pool:
             return _NOTHING
         until = None if timeout is None else time.monotonic() + timeout
         doing, answers = "step()" if self._calls is None else "reset()", Answers()
-        members: Sequence[Member] = self._crew.members
+        members: Sequence[Member] = self._crew.unfinished_or_with_replies()
         while members:
             failures: list[_Failure] = []
             for index, data in self._gather(members, doing, self._step_timeout, until, failures):
                 self._unpack(index, data, answers)
+            if not failures:
+                break
             again = {
                 index: self._second_try(index) for failure in failures for index in self._restart(*failure)
             }

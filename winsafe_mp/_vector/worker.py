@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import pickle
-import signal
+import sys
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from .. import _log
 from .._pickling import publish
+from .._processes import recorder
 from .._processes.cpython.child import allow_children, own_children
 from .._processes.cpython.script import Script, import_on_demand
 from .._settings import settings
 from .bells import Bell
-from .buffers import CODES, FIRST, SECOND, Buffers, Layout, assemble
+from .buffers import CODES, FINAL, FIRST, SECOND, Buffers, Layout, assemble
 from .channel import CALL, CLOSE, MAILBOX_BYTES, MORE, NO_ENV, PART, STEP, Board
 from .flavors import Flavor, Result
 from .memory import Memory, Region
@@ -45,11 +49,16 @@ class Post(NamedTuple):
 
 
 def serve(post: Post) -> None:
-    # Ctrl-C is the parent's to handle: it may want to save, and will then close every env in good order.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     allow_children()
+    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        with suppress(OSError):  # A sandbox may refuse, which costs only speed.
+            # Or each worker that is woken takes the parent's core before the next can be woken.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     publish.shared[:] = post.shared
     worker = _Worker(post)
+    # Ctrl-C is the parent's to handle: it may want to save, and will then close every env in good order.
+    assert recorder.current is not None
+    recorder.current.accept_interrupts(worker.abandon_call)
     try:
         worker.loop()
     finally:
@@ -61,6 +70,10 @@ def serve(post: Post) -> None:
             shutdown(children, timeout=1)
 
 
+class _Abandoned(BaseException):
+    """The parent is closing, and no longer wants the result of this call."""
+
+
 class _Worker:
     def __init__(self, post: Post) -> None:
         self.post, self.number, self.packed = post, post.number, len(post.envs) > 1
@@ -70,6 +83,12 @@ class _Worker:
         self.permit = post.permits or nullcontext()
         self.envs: dict[int, Flavor] = {}
         self.reply: Reply = []
+        self.in_call = False
+
+    def abandon_call(self, *signal_and_frame: object) -> None:
+        if self.in_call:
+            self.in_call = False
+            raise _Abandoned
 
     def loop(self) -> None:
         board, me, mailbox = self.board, self.number, self.board.mailboxes[self.number]
@@ -81,19 +100,24 @@ class _Worker:
                 self.post.go.wait(3600)
             order = asked[me]
             command = order & 15
-            if command == STEP:
-                self.step(order >> 4 & 15, self.shared_actions())
-            elif command in (CALL, PART):
-                size = board.request_size[me]
-                if size < 0:  # The first part. Whatever came before it was cut short by Ctrl-C.
-                    parts.clear()
-                parts += mailbox[: abs(size)]
-                if command == CALL:
-                    self.handle(order >> 4 & 15, parts)
-            elif command == CLOSE:
-                for index in list(self.envs):
-                    self.turn_to(index)
-                    self.close_env(index, quietly=False)
+            try:
+                self.in_call = command != CLOSE
+                if command == STEP:
+                    self.step(order >> 4 & 15, self.shared_actions())
+                elif command in (CALL, PART):
+                    size = board.request_size[me]
+                    if size < 0:  # The first part. Whatever came before it was cut short by Ctrl-C.
+                        parts.clear()
+                    parts += mailbox[: abs(size)]
+                    if command == CALL:
+                        self.handle(order >> 4 & 15, parts)
+                elif command == CLOSE:
+                    for index in list(self.envs):
+                        self.turn_to(index)
+                        self.close_env(index, quietly=False)
+                self.in_call = False
+            except _Abandoned:
+                self.reply.clear()
             if command != MORE:
                 unsent = memoryview(pickle.dumps(self.reply)) if self.reply else unsent[:0]
                 reply_size[me] = len(unsent)
@@ -223,16 +247,33 @@ class _Worker:
             self.flags[index] = codes[1] | (FIRST if first else 0) | (SECOND if second else 0)
             scalars = None
         else:
-            scalars = reward, first, second
+            self.flags[index], scalars = 0, (reward, first, second)
+        if extra and len(extra) == 2 and not scalars and self.store_final(index, *extra):
+            extra = None
         pickled = None if write(observation) else (observation,)
         if extra or scalars or pickled:
-            names = [
-                *zip(("info", "reset_info"), extra or (), strict=False),
-                ("observation", pickled and observation),
-            ]
-            self.reply.append(
-                (index, True, dumps_reply((pickled, scalars, extra), [*names, ("reward", reward)]))
-            )
+            try:
+                data = pickle.dumps((pickled, scalars, extra), pickle.HIGHEST_PROTOCOL)
+            except Exception:
+                data = None  # It is tried again below, with a better pickler and a better error.
+            if data is None:
+                names = [*zip(("info", "reset_info"), extra or (), strict=False), ("reward", reward)]
+                data = dumps_reply(
+                    (pickled, scalars, extra), [*names, ("observation", pickled and observation)]
+                )
+            self.reply.append((index, True, data))
+
+    def store_final(self, index: int, info: Any, reset_info: Any) -> bool:
+        """Spare SB3's end of an episode the pickling, if the env itself had no info to give."""
+        if type(info) is not dict or len(info) != 2 or type(reset_info) is not dict or reset_info:
+            return False
+        last = info["terminal_observation"]
+        for finals in self.buffers.finals:
+            if type(last) is np.ndarray and (last.dtype, last.shape) == (finals.dtype, finals.shape[1:]):
+                finals[index] = last
+                self.flags[index] |= FINAL
+                return True
+        return False
 
     def close_env(self, index: int, *, quietly: bool) -> None:
         try:

@@ -41,19 +41,38 @@ def borrow(backend: Backend, connection: Any, mixin: type, tick: float) -> Any:
 def _subclass(backend: Backend, mixin: type) -> type:
     """Return the backend's connection class with `mixin` in front. It pickles as the stock class does."""
     stock = stock_class(backend)
-    made = type(stock.__name__, (mixin, stock), {"__module__": stock.__module__})
+    made = type(
+        stock.__name__,
+        (mixin, stock),
+        {"__module__": stock.__module__, "_winsafe_module": backend.connection},
+    )
     made.__reduce__ = lambda self: _reduce(backend, self)  # type: ignore[method-assign, assignment, misc]
     return made
 
 
 class _Watched(Wire):
     _winsafe_end: End
+    _winsafe_module: Any
+    _readable: bool
+    _writable: bool
 
     def _winsafe_wait(self) -> Wait:
         return Wait(self._winsafe_end)
 
     def _winsafe_broken(self, error: BaseException, *, sending: bool) -> BaseException | None:
         return self._winsafe_end.broken(error, sending=sending)
+
+    # The stock methods make their checks in calls of their own. Doing without pays for our ticks.
+
+    def send(self, obj: object) -> None:
+        if self._handle is None or not self._writable:
+            return super().send(obj)  # type: ignore[misc, no-any-return]
+        return self._send_bytes(self._winsafe_module._ForkingPickler.dumps(obj))
+
+    def recv(self) -> Any:
+        if self._handle is None or not self._readable:
+            return super().recv()  # type: ignore[misc]
+        return self._winsafe_module._ForkingPickler.loads(self._recv_bytes().getbuffer())  # type: ignore[union-attr]
 
     def _poll(self, timeout: float | None) -> bool:
         try:

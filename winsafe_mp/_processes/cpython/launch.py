@@ -14,6 +14,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ..._errors import raise_in_place
 from ..._settings import settings
 from .. import announce, lifeline, teardown
 from ..handed import find_ends
@@ -134,7 +135,7 @@ class Launch:
         except BaseException as error:
             died = self._clean_up(error)
             if died:
-                raise announce.raised(worker, "before it had read its arguments") from None
+                raise_in_place(announce.raised(worker, "before it had read its arguments"), error.__context__)
             raise
         finally:
             _thread.launch = outer

@@ -10,12 +10,16 @@ import errno
 import io
 import os
 import select
+import socket
 import stat
 import struct
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
+
+from ... import _log
+from ..._errors import raise_in_place
 
 __all__ = ["Ticker", "Wire", "wire_state"]
 
@@ -37,14 +41,17 @@ class _Common:
         return error
 
     def _winsafe_raise(self, error: BaseException, *, sending: bool = False) -> Any:
-        instead = self._winsafe_broken(error, sending=sending)
+        instead, context = self._winsafe_broken(error, sending=sending), error.__context__
         try:
             if instead is error:
                 raise
             if instead is not None:
-                raise instead from None
+                # On Windows an EOFError has WinError 109 beneath it.
+                raise_in_place(
+                    instead, context.__context__ if error.__suppress_context__ and context else context
+                )
         finally:
-            del error, instead  # A cycle through this frame would delay the report of a caught error.
+            del error, instead, context  # A cycle through this frame would delay a caught error's report.
 
 
 if sys.platform == "win32":
@@ -151,6 +158,33 @@ else:
         _winsafe_in: Callable[[int], list[tuple[int, int]]]
         _winsafe_out: Callable[[int], list[tuple[int, int]]]
 
+        _winsafe_timed: bool | None = None  # Whether the socket's calls time out. None until it is decided.
+
+        def _winsafe_set_timed(self, timed: bool) -> bool:
+            """A call that times out costs no extra. A poll ahead of a read can double its time."""
+            self._winsafe_timed = False
+            if stat.S_ISSOCK(os.fstat(self._handle).st_mode):
+                blocking = os.get_blocking(self._handle)
+                view = socket.socket(fileno=self._handle)
+                try:
+                    limit = struct.pack("ll", 0, 1000 * self._winsafe_ms * timed)
+                    for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+                        view.setsockopt(socket.SOL_SOCKET, option, limit)
+                    self._winsafe_timed = timed
+                except OSError as error:  # macOS refuses once the peer is gone.
+                    _log.debug(f"cannot set a pipe's timeout: {error}")
+                finally:
+                    view.detach()
+                    os.set_blocking(self._handle, blocking)  # `setdefaulttimeout` would have changed it.
+            return self._winsafe_timed
+
+        def fileno(self) -> int:
+            # Whoever takes the descriptor, such as `recv_handle` or a pickler, expects calls that block.
+            if self._winsafe_timed and self._handle is not None:
+                self._winsafe_set_timed(False)
+            self._winsafe_timed = False
+            return super().fileno()  # type: ignore[misc, no-any-return]
+
         def _winsafe_await(self, event: int) -> None:
             """Return once a read or write will not block."""
             if self._handle is not None:
@@ -168,6 +202,12 @@ else:
                 if size > _ATOMIC:
                     self._winsafe_send_large(buf)
                     return
+                if self._winsafe_timed:
+                    try:
+                        os.write(self._handle, _SHORT.pack(size) + buf)
+                        return
+                    except BlockingIOError:
+                        pass  # Nothing was written: so small a message goes whole or not at all.
                 try:
                     ready = self._winsafe_out(0)
                 except RuntimeError:  # Another thread is using the poller; small writes may overlap.
@@ -196,13 +236,20 @@ else:
         def _recv_bytes(self, maxsize: int | None = None) -> io.BytesIO | None:
             buffer = io.BytesIO()
             try:
-                try:
-                    ready = self._winsafe_in(self._winsafe_ms)
-                except RuntimeError:
-                    ready = []
-                if not ready or self._handle is None:
-                    self._winsafe_await(select.POLLIN)
-                header = os.read(self._handle, 4)
+                header = None
+                if self._winsafe_timed or (self._winsafe_timed is None and self._winsafe_set_timed(True)):
+                    try:  # noqa: SIM105 - `suppress` would cost a microsecond.
+                        header = os.read(self._handle, 4)
+                    except BlockingIOError:
+                        pass
+                if header is None:
+                    try:
+                        ready = not self._winsafe_timed and self._winsafe_in(self._winsafe_ms)
+                    except RuntimeError:
+                        ready = []
+                    if not ready or self._handle is None:
+                        self._winsafe_await(select.POLLIN)
+                    header = os.read(self._handle, 4)
                 if len(header) < 4:
                     if not header:
                         raise EOFError
