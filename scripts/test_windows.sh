@@ -6,6 +6,7 @@
 #
 # WINDOWS_PYTHON picks the version (3.11). WINDOWS_PACKAGES replaces the packages to install, which are
 # the project with its test extra. Everything lives in WINDOWS_CACHE (~/.cache/winsafe_mp).
+# WINDOWS_CORE keeps Wine on one core, where its calls to its own server cost half as much.
 # It needs x86-64, micromamba and python3, and installs Debian's Wine if it is run as root.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -15,7 +16,7 @@ cache=${WINDOWS_CACHE:-$HOME/.cache/winsafe_mp}
 python_home=$cache/$version
 wine=/usr/lib/wine/wine64
 
-export WINEPREFIX=$cache/wine WINEDEBUG=-all
+export WINEPREFIX=$cache/wine-$version WINEDEBUG=-all
 export WINEDLLOVERRIDES='ucrtbase=n,b;winedbg.exe=d' # NumPy wants Microsoft's runtime; a crash must just exit.
 export KMP_AFFINITY=disabled                         # Wine reports no CPU topology to torch's OpenMP.
 export WINEPATH="Z:$python_home/Library/bin"
@@ -51,8 +52,9 @@ mkdir -p "$cache"
 (flock 9 && set_up 9>&-) 9>"$cache/lock" </dev/null 2>&1 >/dev/null | { grep -v '^wine: ' >&2 || true; }
 
 if [[ ${1:-} == --python ]]; then shift; else set -- -m pytest "$@"; fi
+[[ -z ${WINDOWS_CORE:-} ]] || taskset --pid --cpu-list "$WINDOWS_CORE" $$ >/dev/null
 # Starting Wine's services takes seconds, so keep them up for a while after the last process.
 /usr/lib/wine/wineserver -p30 </dev/null >/dev/null 2>&1 || true # It fails if one is up already.
-"$wine" wineboot </dev/null >/dev/null 2>&1
+"$wine" cmd /c exit </dev/null >/dev/null 2>&1 # Or the services would inherit the pipe below.
 # Its standard streams must be pipes: Windows Python cannot use a Linux file or terminal.
 PYTHONPATH="Z:$PWD" "$wine" "$python_home/python.exe" "$@" </dev/null 2>&1 | cat

@@ -5,8 +5,6 @@ One line is enough::
     import winsafe_mp; winsafe_mp.install()
 """
 
-from __future__ import annotations
-
 __version__ = "0.1.0"
 
 __all__ = [

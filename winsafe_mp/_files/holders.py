@@ -111,7 +111,7 @@ def busy_error(path: str | None, code: int | None, waited: float, saved_as: str 
         pattern = re.sub(r"\d+", "*", os.path.basename(shown))
         lines.append(
             f'- If the file is only a preview, let its writes be dropped: install(droppable=["{pattern}"]), '
-            f'or `winsafe-mp run --droppable "{pattern}"`.'
+            f'`winsafe-mp run --droppable "{pattern}"`, or best_effort=True in an atomic write.'
         )
     error = FileBusyError("\n".join(lines), shown, holders, saved_as and plain(saved_as), code)
     _log.info(f"gave up: {error}")

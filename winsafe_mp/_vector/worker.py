@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 import sys
+import time
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
@@ -31,6 +32,7 @@ __all__ = ["Post", "Reply", "serve"]
 Reply = list[tuple[int, bool, Any]]
 
 _EXACT_INTEGERS = 2**53
+_LINGER_SECONDS = 0.0004
 
 
 class Post(NamedTuple):
@@ -94,6 +96,8 @@ class _Worker:
         board, me, mailbox = self.board, self.number, self.board.mailboxes[self.number]
         asked, answered, reply_size = board.asked, board.answered, board.reply_size
         ring_and_wait = self.post.go.waiter(self.post.done)
+        if sys.platform == "linux" and self.post.workers <= len(os.sched_getaffinity(0)):
+            ring_and_wait = self.lingering()
         parts, unsent, order = bytearray(), memoryview(b""), 0
         while True:
             while asked[me] == order:
@@ -131,6 +135,27 @@ class _Worker:
                 self.post.done.ring()
                 return
             ring_and_wait()
+
+    def lingering(self) -> Callable[[], object]:
+        """Return a wait that stays awake for a moment, for as long as orders follow each other closely.
+
+        Waking an idle core can take longer than a light env's step. One slower answer, as when the
+        learner trains or runs a network, and the wait sleeps at once again.
+        """
+        asked, answered, me = self.board.asked, self.board.answered, self.number
+        ring, wait, clock = self.post.done.ring, self.post.go.wait, time.perf_counter
+        brisk = False
+
+        def ring_and_wait() -> None:
+            nonlocal brisk
+            ring()
+            until = clock() + _LINGER_SECONDS
+            while brisk and asked[me] == answered[me] and clock() < until:
+                os.sched_yield()  # type: ignore[attr-defined, unused-ignore]
+            wait(3600)
+            brisk = clock() < until
+
+        return ring_and_wait
 
     def turn_to(self, index: int) -> None:
         self.board.at_env[self.number] = index

@@ -164,7 +164,7 @@ class Launch:
         """Leave no half-started child behind. Return whether it was the child that failed."""
         half, worker = self._popen, self.worker
         died = isinstance(error, BrokenPipeError) and self.plan is not None
-        if half is not None and died and self.method == "forkserver":
+        if died and self.method == "forkserver" and hasattr(half, "sentinel"):  # Else the server itself died.
             half.pid = self.backend.module("forkserver").read_signed(half.sentinel)
         if getattr(half, "pid", None) is None:
             worker.report.close()
