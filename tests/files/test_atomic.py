@@ -46,6 +46,12 @@ def test_text_is_utf8_unless_told_otherwise(tmp_path):
     assert [(tmp_path / each).read_bytes() for each in "ab"] == ["é🎮".encode(), b"\xe9\r\n"]
 
 
+@ways
+def test_bytes_that_text_mode_would_change_are_kept(tmp_path, way):
+    write_with(way, tmp_path / "a.bin", b"\r\n\n\x1a\x1a")
+    assert (tmp_path / "a.bin").read_bytes() == b"\r\n\n\x1a\x1a"
+
+
 @pytest.mark.parametrize("name", ["model.pt", "model.zip", "model"])
 def test_a_writer_that_raises_leaves_the_old_content(tmp_path, name):
     def half(path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -163,8 +164,12 @@ def _commit_all(
 
 
 def _flush(temp: str, timeout: float | None) -> None:
-    # Windows flushes only through a descriptor that can write.
-    flags = os.O_RDWR if os.name == "nt" else os.O_RDONLY
+    # Windows flushes only through a descriptor that can write. In text mode, merely opening one
+    # would cut off a last byte of 0x1A, which the C runtime takes for an end-of-file mark.
+    if sys.platform == "win32":
+        flags = os.O_RDWR | os.O_BINARY
+    else:
+        flags = os.O_RDONLY
     try:
         descriptor = retry.patiently(partial(os.open, temp, flags), retry.resolve(timeout))
     except FileBusyError:
