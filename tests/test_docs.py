@@ -17,7 +17,7 @@ def examples():
             yield pytest.param(code, id=f"{page.stem}-{number}", marks=marks + slow)
 
 
-@pytest.mark.parametrize("code", examples())
+@pytest.mark.parametrize("code", list(examples()))
 def test_an_example_runs(run, code):
     result = run.script(code)
     assert result.returncode == 0, result.stderr
