@@ -117,11 +117,14 @@ class Pool:
 
     # Talking
 
+    def _require_open(self) -> None:
+        if self._crew.closed:
+            raise ValueError("This vector env is closed. Make a new one.")
+
     def _send(
         self, messages: Mapping[Member, bytes], doing: str, timeout: float | None, slot: int = 0
     ) -> None:
-        if self._crew.closed:
-            raise ValueError("This vector env is closed. Make a new one.")
+        self._require_open()
         for member, message in messages.items():
             self._crew.send(member, message, doing, timeout, slot)
 
@@ -162,7 +165,7 @@ class Pool:
     def _get_ready(self) -> None:
         """Wait out a call that nobody waited for, then bring the layout up to date."""
         members = self._crew.members
-        self._send({}, "", None)
+        self._require_open()
         for _ in self._crew.finishing(members, "an earlier call", self._step_timeout):
             pass
         if self.exchange.wanted:

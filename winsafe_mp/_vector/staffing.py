@@ -74,15 +74,13 @@ class Staffing:
 
     def process_for(self, crew: Crew, member: Member) -> Any:
         post = Post(
-            *(
-                member.number,
-                len(crew.members),
-                member.envs,
-                crew.memory,
-                crew.region,
-                member.go,
-                member.done,
-            ),
+            number=member.number,
+            workers=len(crew.members),
+            envs=member.envs,
+            memory=crew.memory,
+            board=crew.region,
+            go=member.go,
+            done=member.done,
             shared=self._shared,
             permits=self._permits,
             inherited=self._live if self._method == "fork" else None,

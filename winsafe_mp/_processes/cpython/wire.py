@@ -57,7 +57,8 @@ class _Common:
 if sys.platform == "win32":
     import _winapi
 
-    _IO_PENDING, _MORE_DATA, _ABORTED, _TIMEOUT = 997, 234, 995, 258
+    _IO_PENDING, _MORE_DATA = _winapi.ERROR_IO_PENDING, _winapi.ERROR_MORE_DATA
+    _ABORTED, _TIMEOUT = _winapi.ERROR_OPERATION_ABORTED, _winapi.WAIT_TIMEOUT
 
     def wire_state(handle: int, tick: float) -> dict[str, object]:
         return {"_winsafe_ms": int(tick * 1000)}
