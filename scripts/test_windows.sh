@@ -17,8 +17,9 @@ python_home=$cache/$version
 wine=/usr/lib/wine/wine64
 
 export WINEPREFIX=$cache/wine-$version WINEDEBUG=-all
-export WINEDLLOVERRIDES='ucrtbase=n,b;winedbg.exe=d' # NumPy wants Microsoft's runtime; a crash must just exit.
-export KMP_AFFINITY=disabled                         # Wine reports no CPU topology to torch's OpenMP.
+# NumPy wants Microsoft's runtime. A crash must just exit. Wine's WMI crashes `platform` on Python 3.12 and later.
+export WINEDLLOVERRIDES='ucrtbase=n,b;winedbg.exe=d;wbemprox=d'
+export KMP_AFFINITY=disabled # Wine reports no CPU topology to torch's OpenMP.
 export WINEPATH="Z:$python_home/Library/bin"
 unset PYTHONDONTWRITEBYTECODE # Every worker would compile its imports again.
 
