@@ -8,6 +8,8 @@ import time
 
 PACKAGE, METHOD, SCENE, *FLAGS = sys.argv[1:]
 context = importlib.import_module(PACKAGE).get_context(METHOD)
+if METHOD == "forkserver":  # Some fork servers import the script ahead of time, without its arguments.
+    context.set_forkserver_preload([])
 
 
 def explode(rank):
