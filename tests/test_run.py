@@ -112,7 +112,9 @@ def test_it_can_be_switched_off(run):
 
 
 def test_a_copy_that_is_not_installed_protects_workers_and_loads_no_dependency(run):
-    shutil.copytree(Path(winsafe_mp.__file__).parent, run.folder / "vendor" / "winsafe_mp")
+    package = Path(winsafe_mp.__file__).parent
+    # Wine lacks CopyFile2, which the default way to copy uses from Python 3.12.
+    shutil.copytree(package, run.folder / "vendor" / "winsafe_mp", copy_function=shutil.copyfile)
     source = """
         import multiprocessing, sys
         def work(link):

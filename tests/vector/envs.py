@@ -24,7 +24,7 @@ SPACES = {
     "dict": spaces.Dict({"a": BOX, "b": spaces.Discrete(3)}),
     "tuple": spaces.Tuple([BOX, spaces.MultiBinary(2)]),
     "nested": spaces.Dict({"in": spaces.Tuple([spaces.Dict({"x": BOX}), spaces.Discrete(2)])}),
-    "text": spaces.Text(5, min_length=5),
+    "text": spaces.Text(5, min_length=5, charset="abcdef"),  # The default order can vary by process.
     "graph": spaces.Graph(BOX, None),
 }
 REWARDS = [float, np.float32, int, np.float64, lambda value: np.array(value, np.float32)]

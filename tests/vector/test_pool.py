@@ -70,7 +70,7 @@ def test_an_envs_exception_keeps_its_type_and_kills_no_worker(capfd):
 @pytest.mark.parametrize(
     ("fault", "stage"), [("sys.exit", "step"), ("os._exit", "reset"), ("crash", "step"), ("killed", "build")]
 )
-def test_a_dead_worker_gives_one_error_that_names_the_env_and_the_call(tmp_path, fault, stage):
+def test_a_dead_worker_gives_one_error_that_names_the_env_and_the_call(tmp_path, capfd, fault, stage):
     with pytest.raises(WorkerDied) as caught, closing(three(tmp_path, fault, stage, workers=2)) as envs:
         envs.reset()
         envs.step(ACTIONS)
@@ -80,6 +80,9 @@ def test_a_dead_worker_gives_one_error_that_names_the_env_and_the_call(tmp_path,
     ]:
         assert words in str(caught.value)
     assert closed(tmp_path) == ([0, 1, 2] if fault == "sys.exit" else [0])
+    del caught  # An error that is caught and dropped still leaves its report, once.
+    gc.collect()
+    assert capfd.readouterr().err.count("winsafe_mp: Worker 'envs 1 to 2'") == 1
 
 
 def test_a_factory_that_raises_leaves_no_env_open(tmp_path):
