@@ -1,4 +1,4 @@
-"""Tell what happened: to `logging`, to the file of `run --log`, and to a console of any encoding."""
+"""Tell what happened: to `logging`, `warnings`, the file of `run --log`, and a console of any encoding."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import logging
 import os
 import sys
 import time
+import warnings
 
 from ._settings import settings
 
-__all__ = ["debug", "info", "open_log", "printable", "to_stderr", "warning"]
+__all__ = ["debug", "info", "open_log", "printable", "to_stderr", "warn", "warning"]
 
 logger = logging.getLogger("winsafe_mp")
 # What a user must see is raised or warned. Without this, `logging` would print it a second time.
@@ -28,6 +29,14 @@ def info(message: str) -> None:
 
 def warning(message: str) -> None:
     _record(logging.WARNING, message)
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn from the caller's own line: the first outside this package, however deep the call came."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in (__package__, "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def open_log(path: str) -> int:

@@ -86,6 +86,7 @@ def test_droppable_data_waits_once_warns_once_and_recovers(path, caplog, way):
         for _ in range(20):
             write_with(way, path, b"dropped", best_effort=True)
     assert [each.category for each in caught] == [FileBusyWarning]
+    assert caught[0].filename == write_with.__code__.co_filename
     assert caplog.text.count("retrying after try 1\n") == 1
     assert (path.read_bytes(), names(path.parent)) == (b"old", [path.name])
     write_with(way, path, b"new", best_effort=True)

@@ -7,7 +7,6 @@ import os
 import random
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn, TypeVar
@@ -159,10 +158,9 @@ def try_or_drop(
     if key not in _warned:
         _warned.add(key)
         who = ", ".join(find_holders(key)) or "another program"
-        warnings.warn(
+        _log.warn(
             f"{plain(key)} is held by {who}, so writes to it are dropped until it is free. "
             "The run goes on. Close that program to see the file change again.",
             FileBusyWarning,
-            stacklevel=4,
         )
     return dropped()

@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import pickle
 import time
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -224,7 +223,7 @@ class Crew:
         for trouble in troubles:
             _log.info(trouble)
             if not quietly:
-                warnings.warn(trouble, RuntimeWarning, stacklevel=4)
+                _log.warn(trouble, RuntimeWarning)
 
     def _close_envs(self, members: list[Member], timeout: float | None) -> list[str]:
         troubles = []

@@ -6,7 +6,6 @@ import copy
 import multiprocessing.util
 import pickle
 import time
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -282,7 +281,7 @@ class Pool:
             f"the episode counts as truncated. The cause:\n{error.__cause__ or error}"
         )
         _log.info(note)
-        warnings.warn(note, RuntimeWarning, stacklevel=5)
+        _log.warn(note, RuntimeWarning)
         if index == NO_ENV or member.lost:
             self._staffing.return_permit()
             self._start([member])
