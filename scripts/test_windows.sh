@@ -17,8 +17,14 @@ python_home=$cache/$version
 wine=/usr/lib/wine/wine64
 
 export WINEPREFIX=$cache/wine-$version WINEDEBUG=-all
-# NumPy wants Microsoft's runtime. A crash must just exit. Wine's WMI crashes `platform` on Python 3.12 and later.
-export WINEDLLOVERRIDES='ucrtbase=n,b;winedbg.exe=d;wbemprox=d'
+overrides=(
+  'ucrtbase=n,b'   # NumPy wants Microsoft's runtime.
+  'winedbg.exe=d'  # A crash must just exit.
+  'wbemprox=d'     # Wine's WMI crashes `platform` on Python 3.12 and later.
+  'explorer.exe=d' # It would inherit the pipes of whichever program first needs it, and keep them open.
+)
+WINEDLLOVERRIDES=$(IFS=';' && echo "${overrides[*]}")
+export WINEDLLOVERRIDES
 export KMP_AFFINITY=disabled # Wine reports no CPU topology to torch's OpenMP.
 export WINEPATH="Z:$python_home/Library/bin"
 unset PYTHONDONTWRITEBYTECODE # Every worker would compile its imports again.
