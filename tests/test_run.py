@@ -46,18 +46,20 @@ def test_run_is_like_python(run, program, ending):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ([], "give the script"),
-        (["python", "train.py"], "Leave out the word"),
-        (["--file-timeout", "-1", "x.py"], "zero or more"),
-        (["--worker-threads", "0", "x.py"], "1 or more"),
-        (["--log", "no/such/folder.log", "."], "cannot open the log"),
+        ([], "run a script with protection"),
+        (["train.py", "--fast"], "winsafe-mp run train.py --fast"),
+        (["run"], "give the script"),
+        (["run", "python", "train.py"], "Leave out the word"),
+        (["run", "--file-timeout", "-1", "x.py"], "zero or more"),
+        (["run", "--worker-threads", "0", "x.py"], "1 or more"),
+        (["run", "--log", "no/such/folder.log", "."], "cannot open the log"),
     ],
 )
-def test_run_explains_a_wrong_command(capsys, arguments, words):
+def test_a_wrong_command_is_explained(capsys, arguments, words):
     from winsafe_mp.__main__ import main
 
     with pytest.raises(SystemExit, match="2"):
-        main(["run", *arguments])
+        main(arguments)
     assert words in capsys.readouterr().err
 
 

@@ -151,7 +151,12 @@ def _doctor(options: argparse.Namespace) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
+    parser, arguments = _parser(), sys.argv[1:] if argv is None else argv
+    if not arguments:
+        parser.exit(2, parser.format_help())
+    if arguments[0].lower().endswith(".py"):
+        parser.error(f"to run a script, write: winsafe-mp run {' '.join(arguments)}")
+    options = parser.parse_args(arguments)
     return int(options.handler(options))
 
 

@@ -154,6 +154,9 @@ class FactoryError(Exception):
         self.path = self.faults[0].path
 
     def __str__(self) -> str:
+        if self.stage == "import":  # No worker was involved.
+            parts = ["The env factory could not be loaded.", self.traceback.rstrip(), f"  {self.faults[0]}"]
+            return "\n\n".join(filter(None, parts))
         count = f" ({len(self.faults)} faults)" if len(self.faults) > 1 else ""
         parts = [f"The env factory will not work in a worker: it fails at stage {self.stage!r}{count}."]
         if self.traceback:

@@ -145,3 +145,4 @@ def test_the_command(run, target, stage, path):
     outcome = json.loads(result.stdout)
     assert (result.returncode, outcome["ok"]) == ((1, False) if stage else (0, True))
     assert (outcome.get("stage"), outcome.get("path")) == (stage, path)
+    assert ("could not be loaded" in outcome.get("message", "")) == (stage == "import")
