@@ -80,6 +80,18 @@ def test_a_claim_names_its_owner_and_a_crash_frees_claims_and_locks(tmp_path):
     claim_dir(folder).release()
 
 
+def test_a_claim_outside_the_main_guard_is_told_to_move(run):
+    result = run.script("""
+        import multiprocessing, winsafe_mp
+        winsafe_mp.claim_dir("out")
+        if __name__ == "__main__":
+            worker = multiprocessing.get_context("spawn").Process()
+            worker.start()
+            worker.join()
+    """)
+    assert "move claim_dir() under" in result.stderr
+
+
 @pytest.mark.skipif("fork" not in METHODS, reason="needs fork")
 def test_a_forked_child_neither_keeps_a_claim_alive_nor_ends_it(run):
     source = """if 1:

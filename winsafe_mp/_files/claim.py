@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import time
 from pathlib import Path
@@ -72,9 +73,9 @@ def _taken(folder: str, pid: int | None) -> FileBusyError:
     owner = f"pid {pid}" if pid else "pid unknown"
     if pid == os.getpid():
         fix = "That is this process: claim the folder once, or release the first claim."
-    elif pid == os.getppid():
+    elif multiprocessing.current_process().name != "MainProcess":
         fix = (
-            "That is this process's parent. If this is a worker, "
+            "This is a worker process. If that run is its own, "
             'move claim_dir() under `if __name__ == "__main__":`; if not, choose another folder.'
         )
     else:
