@@ -64,7 +64,7 @@ def hold(folder, link):
 
 def test_a_claim_names_its_owner_and_a_crash_frees_claims_and_locks(tmp_path):
     folder, (near, far) = tmp_path / "runs" / "1", winsafe_mp.Pipe()
-    owner = winsafe_mp.Process(target=hold, args=(folder, far))
+    owner = winsafe_mp.Process(target=hold, args=(folder, far), daemon=True)
     owner.start()
     near.recv()
     with pytest.raises(FileBusyError, match=f"pid {owner.pid}"):
