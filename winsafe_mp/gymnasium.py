@@ -54,7 +54,7 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
     Args:
         shared_memory: By default, on for every space that allows it.
         copy: Makes no difference: returned arrays are never overwritten.
-        context: The start method. The default is "spawn" on every platform.
+        context: The start method. By default, workers behave as spawned ones on every platform.
         daemon: Makes no difference: envs may start processes, and workers end with this process.
         worker: A custom worker speaks the stock protocol, so with one this behaves as the stock class.
     """

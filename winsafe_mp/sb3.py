@@ -38,7 +38,7 @@ class SubprocVecEnv(subproc_vec_env.SubprocVecEnv):
 
     Args:
         env_fns: One function per env, which builds it.
-        start_method: As in multiprocessing. The default is "spawn" on every platform.
+        start_method: As in multiprocessing. By default, workers behave as spawned ones on every platform.
         workers: How many processes share the envs. The default is one per env.
         start_timeout: Seconds that a worker may take to start, and each factory to return.
         step_timeout: Seconds that one env may take for a step, a reset or a call. The default is no limit.

@@ -14,6 +14,7 @@ import numpy as np
 from .. import _log
 from .._errors import WorkerDied, WorkerTimeout
 from .._processes import announce
+from .._processes.cpython.nursery import Nursery
 from .._processes.cpython.popen import worker_of
 from .._processes.links import TICK
 from .._processes.shutdown import stop
@@ -53,7 +54,7 @@ class Member:
 
 class Crew:
     def __init__(self, groups: Sequence[range]) -> None:
-        self.memory = Memory()
+        self.memory, self.nursery = Memory(), Nursery()
         self.region = self.memory.add(Board.size(len(groups)))
         board = self._board = Board(self.memory, self.region, len(groups))
         self.members = [Member(number, envs, board) for number, envs in enumerate(groups)]
@@ -212,6 +213,7 @@ class Crew:
                 member.process.join(max(deadline - time.monotonic(), 0))
         finally:
             stop([member.process for member in started])
+            self.nursery.close()
             for member in self.members:
                 member.go.close()
                 member.done.close()

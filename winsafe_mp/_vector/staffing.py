@@ -47,6 +47,7 @@ class Staffing:
         self._shared: list[object] = []
         self._pickles = dict.fromkeys(named, b"") if method == "fork" else self._pickle(named)
         specs = {} if method == "fork" else pack_specs(self._shared)
+        self._from_nursery = method is None
         if method is None:
             # Linux's plain `multiprocessing.Queue()` can be inherited only by a fork.
             method = "fork" if fork_only_locks(self._shared) else "spawn"
@@ -86,8 +87,11 @@ class Staffing:
             inherited=self._live if self._method == "fork" else None,
         )
         name = name_envs(member.envs)
+        options = self._options
+        if self._from_nursery and self._method == "spawn" and crew.nursery.ready(self._backend):
+            options = options._replace(nursery=crew.nursery)
         return make_process(
-            self._backend, self._method, self._options, target=serve, args=(post,), name=name, daemon=True
+            self._backend, self._method, options, target=serve, args=(post,), name=name, daemon=True
         )
 
     def building(self, envs: Sequence[int]) -> bytes:

@@ -29,21 +29,26 @@ class Backend:
     def module(self, name: str) -> Any:
         return importlib.import_module(f"{self.name}.{name}")
 
-    def has(self, part: str, *names: str) -> bool:
-        """Check that the dotted `names` exist. If not, warn that `part` stays as it is."""
+    def missing(self, *names: str) -> str | None:
+        """Return the first of the dotted `names` that does not exist."""
         for name in names:
             first, *rest = name.split(".")
             try:
                 functools.reduce(getattr, rest, self.module(first))
             except (AttributeError, ImportError):
-                warnings.warn(
-                    f"winsafe_mp does not know this version of {self.name} (it has no {name}), "
-                    f"so it leaves {part} unprotected. Upgrade winsafe_mp.",
-                    RuntimeWarning,
-                    stacklevel=2,
-                )
-                return False
-        return True
+                return name
+        return None
+
+    def has(self, part: str, *names: str) -> bool:
+        """Check that the dotted `names` exist. If not, warn that `part` stays as it is."""
+        if name := self.missing(*names):
+            warnings.warn(
+                f"winsafe_mp does not know this version of {self.name} (it has no {name}), "
+                f"so it leaves {part} unprotected. Upgrade winsafe_mp.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return name is None
 
     def reducers(self) -> dict[type, Callable[[Any], Any]]:
         """Return the backend's own ways to pickle pipes, sockets, shared memory and the like."""

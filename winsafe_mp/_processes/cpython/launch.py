@@ -12,7 +12,7 @@ import pickle
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._errors import raise_in_place
 from ..._settings import settings
@@ -22,6 +22,10 @@ from ..links import End
 from ..workers import Worker
 from . import delivery, popen
 from .backend import Backend
+from .bootstrap import FIND_PACKAGE, HOME
+
+if TYPE_CHECKING:
+    from .nursery import Nursery
 
 __all__ = [
     "Inherited",
@@ -35,19 +39,7 @@ __all__ = [
     "take_over_fork",
 ]
 
-# Runs in the child before `sys.path` is restored, so it must find this package by its location.
-_BOOTSTRAP = """\
-import sys
-if "winsafe_mp" not in sys.modules and not getattr(sys, "frozen", False):
-    from importlib.machinery import PathFinder
-    from importlib.util import module_from_spec
-    spec = PathFinder.find_spec("winsafe_mp", [home])
-    sys.modules["winsafe_mp"] = module_from_spec(spec)
-    spec.loader.exec_module(sys.modules["winsafe_mp"])
-from winsafe_mp._processes.cpython.child import spawned
-spawned(plan, place)
-"""
-_HOME = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
+_BOOTSTRAP = f"{FIND_PACKAGE}from {__package__}.child import spawned\nspawned(plan, place)"
 
 in_every_child: list[Callable[[], None]] = []  # Called in each spawned child, before it imports the script.
 tie_all_children = False  # In a vector-env worker, whatever the env starts must end with it.
@@ -64,6 +56,7 @@ class Options(NamedTuple):
     threads: int | None = None
     awaited: bool = False  # The caller will raise its failure, though it holds no pipe.
     stacks: bool = False  # Answer `Worker.stack`.
+    nursery: Nursery | None = None  # It starts the process, in place of a spawn.
 
 
 class Plan:
@@ -119,6 +112,8 @@ class Launch:
         self.options = options or Options()
         vars(process).pop("_winsafe_options", None)  # They are for this side, and need not pickle.
         self.tied = process.daemon or tie_all_children
+        if nursery := self.options.nursery:
+            process._Popen, self.tied = nursery.popen, False  # It ties its children itself.
         self.worker = Worker(process.name, daemon=process.daemon, explicit=options is not None)
         self.worker.awaited = self.options.awaited
         self.ends: list[End] = find_ends(process) if method == "fork" else []
@@ -139,7 +134,8 @@ class Launch:
             raise
         finally:
             _thread.launch = outer
-        known = self.plan is not None and popen.is_stock(self.backend, self.process._popen)
+        familiar = self.options.nursery or popen.is_stock(self.backend, self.process._popen)
+        known = self.plan is not None and familiar
         if not known:  # Another library's kind of process, such as loky's.
             worker.report.close()
         else:
@@ -198,7 +194,7 @@ class Launch:
         place: object = report.path
         if sys.platform != "win32" and report.descriptor is not None:
             place = _Call(operator.methodcaller("detach"), self.backend.reduction.DupFd(report.descriptor))
-        scope = {"home": _HOME, "plan": pickle.dumps(self.plan), "place": place}
+        scope = {"home": HOME, "plan": pickle.dumps(self.plan), "place": place}
         head = io.BytesIO()
         stock({**preparation, "winsafe_mp": _Call(exec, _BOOTSTRAP, scope)}, head)
         if len(payload) > delivery.SURELY_BUFFERED:
