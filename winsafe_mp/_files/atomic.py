@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -52,6 +53,7 @@ def atomic_write(
     if "b" not in mode and open_kwargs.get("encoding") is None:
         open_kwargs["encoding"] = "utf-8"
     open_kwargs.setdefault("opener", target.create)
+    open_kwargs.setdefault("buffering", io.DEFAULT_BUFFER_SIZE)  # Or `open` asks whether it is a terminal.
     temp = target.folder + temps.new_name(".tmp")  # OneDrive does not sync *.tmp.
     try:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import sys
@@ -19,8 +20,6 @@ _LONGEST_NAME = 255
 _LONG_PATH = 190  # The limit is 259, and 247 for a folder; a temporary name adds up to about 50.
 _BAD_CHARACTER = re.compile(r'[<>:"/\\|?*\x00-\x1f]')
 _DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[1-9\xb9\xb2\xb3]) *(\.|$)", re.IGNORECASE)
-# A quick look at a whole POSIX path, so that the usual one costs no `stat`.
-_SUSPECT = re.compile(r"""[<>:"\\|?*\x00-\x1f]|[. ](/|$)|(^|/)(con|prn|aux|nul|com|lpt)""", re.IGNORECASE)
 _WRAPPERS = {".gz", ".bz2", ".xz", ".zst", ".zip", ".lz4"}
 
 
@@ -81,6 +80,7 @@ def _length(name: str) -> int:
         return len(os.fsencode(name))
 
 
+@functools.lru_cache(maxsize=256)  # A run uses the same few names over and over.
 def _objection(name: str) -> str | None:
     if bad := _BAD_CHARACTER.search(name):
         if bad.group() == ":":
@@ -113,10 +113,18 @@ def checked(path: AnyPath) -> str:
     else:
         folder, _, name = text.rpartition("/")
         _refuse(name, text)
-        while _SUSPECT.search(folder) and not os.path.isdir(folder):
+        while _suspect(folder) and not os.path.isdir(folder):
             folder, _, name = folder.rpartition("/")
             _refuse(name, text)
+        if text[0] == "/":
+            return text
     return reachable(text)
+
+
+@functools.lru_cache(maxsize=256)
+def _suspect(folder: str) -> bool:
+    """Look at the names alone, so that the usual POSIX path costs no `stat`."""
+    return any(map(_objection, folder.split("/")))
 
 
 def _refuse(name: str, path: str) -> None:

@@ -97,9 +97,8 @@ class Target:
     def commit(self, temp: str, timeout: float | None, best_effort: bool) -> None:
         """Put the finished file `temp` in the target's place. Afterwards `temp` is gone, or is kept data."""
         self._pass_on_permissions(temp, best_effort)
-        swap = partial(_swap, temp, self.path)
         try:
-            swap()
+            _swap(temp, self.path)
         except OSError as error:
             first = error
         else:
@@ -108,6 +107,7 @@ class Target:
             if not best_effort:
                 self._sync_folder()
             return
+        swap = partial(_swap, temp, self.path)
         if best_effort:
             retry.try_or_drop(swap, first, self.path, timeout, partial(temps.discard, temp))
             return
