@@ -12,7 +12,7 @@ import pytest
 
 from winsafe_mp import WorkerDied
 
-from ..support import DEADLINE, succeeded
+from ..support import succeeded
 
 pytest.importorskip("gymnasium", minversion="1.0")
 
@@ -36,6 +36,12 @@ def look_around():
 def server_of(envs):
     (server,) = {psutil.Process(each.pid).parent() for each in envs.processes}
     return server
+
+
+def kill_the_server(envs):
+    server = server_of(envs)
+    server.kill()
+    os.waitid(os.P_PID, server.pid, os.WEXITED | os.WNOWAIT)  # By then its children have their signal.
 
 
 def test_workers_share_their_addresses_and_nothing_else(monkeypatch):
@@ -66,12 +72,10 @@ def test_more_descriptors_than_one_message_carries():
 def test_a_killed_server_takes_its_workers_along_and_a_restart_replaces_it():
     with closing(AsyncVectorEnv([Faulty], restarts=1)) as envs:
         envs.reset()
-        server_of(envs).kill()
-        envs.processes[0].join(DEADLINE)
+        kill_the_server(envs)
         with pytest.warns(RuntimeWarning, match="restart 1 of 1"):
             assert envs.step([0])[3].tolist() == [True]
-        server_of(envs).kill()
-        envs.processes[0].join(DEADLINE)
+        kill_the_server(envs)
         with pytest.raises(WorkerDied, match="env 0"):
             envs.step([0])
 
