@@ -1,8 +1,10 @@
 """On Linux, workers are forks of one fresh interpreter, and must still behave as spawned ones do."""
 
+import gc
 import multiprocessing
 import os
 import random
+import signal
 import sys
 from contextlib import closing
 
@@ -44,6 +46,11 @@ def kill_the_server(envs):
     os.waitid(os.P_PID, server.pid, os.WEXITED | os.WNOWAIT)  # By then its children have their signal.
 
 
+def assert_reported_once(capfd):
+    gc.collect()  # A caught error leaves its report when it is dropped.
+    assert capfd.readouterr().err.count("winsafe_mp: Worker") == 1
+
+
 def test_workers_share_their_addresses_and_nothing_else(monkeypatch):
     class Looking(Faulty):
         look = staticmethod(look_around)
@@ -69,7 +76,7 @@ def test_more_descriptors_than_one_message_carries():
     assert [end.recv() for end in near] == list(range(300))
 
 
-def test_a_killed_server_takes_its_workers_along_and_a_restart_replaces_it():
+def test_a_killed_server_takes_its_workers_along_and_a_restart_replaces_it(capfd):
     with closing(AsyncVectorEnv([Faulty], restarts=1)) as envs:
         envs.reset()
         kill_the_server(envs)
@@ -78,6 +85,7 @@ def test_a_killed_server_takes_its_workers_along_and_a_restart_replaces_it():
         kill_the_server(envs)
         with pytest.raises(WorkerDied, match="env 0"):
             envs.step([0])
+    assert_reported_once(capfd)
 
 
 UNCLOSED_FILE = """
@@ -125,3 +133,14 @@ envs.step([0])
     assert parent.stdout.readline() == "hogging\n"
     parent.kill()
     assert (run.finish(parent).stderr, run.leftovers()) == ("", [])
+
+
+def test_a_death_is_seen_with_sigchld_blocked(capfd):
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+    try:
+        envs = AsyncVectorEnv([lambda: Faulty(fault="os._exit")])
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    with closing(envs), pytest.raises(WorkerDied, match="exit code 9"):
+        envs.step([0])
+    assert_reported_once(capfd)

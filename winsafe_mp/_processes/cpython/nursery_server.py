@@ -56,9 +56,9 @@ class _Server:
                 for descriptor, _ in poller.poll(500):
                     if descriptor == woken:
                         os.read(woken, 4096)
-                        self._collect()
                     elif given := self._answer():
                         return given
+                self._collect()  # Also when not woken: the program may have had SIGCHLD blocked.
         except (EOFError, ConnectionError):
             return []
         finally:
