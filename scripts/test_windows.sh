@@ -25,6 +25,7 @@ overrides=(
 )
 WINEDLLOVERRIDES=$(IFS=';' && echo "${overrides[*]}")
 export WINEDLLOVERRIDES
+export LC_ALL=C.UTF-8        # Or Wine cannot store a file name that is not ASCII.
 export KMP_AFFINITY=disabled # Wine reports no CPU topology to torch's OpenMP.
 export WINEPATH="Z:$python_home/Library/bin"
 unset PYTHONDONTWRITEBYTECODE # Every worker would compile its imports again.
