@@ -31,9 +31,10 @@ export WINEPATH="Z:$python_home/Library/bin"
 unset PYTHONDONTWRITEBYTECODE # Every worker would compile its imports again.
 
 set_up() {
-  if [[ ! -x $wine ]]; then
+  # Without the preloader, about one process in 10,000 finds its heap on an address that Wine needs (WinError 1359).
+  if [[ ! -x $wine || ! -x $wine-preloader ]]; then
     apt-get update -qq
-    apt-get install -qq -y --no-install-recommends wine64 wine >/dev/null
+    apt-get install -qq -y --no-install-recommends wine64 wine64-preloader wine >/dev/null
   fi
   if [[ ! -e $WINEPREFIX/ready ]]; then
     "$wine" wineboot --init
