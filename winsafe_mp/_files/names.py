@@ -116,8 +116,6 @@ def checked(path: AnyPath) -> str:
         while _suspect(folder) and not os.path.isdir(folder):
             folder, _, name = folder.rpartition("/")
             _refuse(name, text)
-        if text[0] == "/":
-            return text
     return reachable(text)
 
 

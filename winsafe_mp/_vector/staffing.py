@@ -47,10 +47,11 @@ class Staffing:
         self._shared: list[object] = []
         self._pickles = dict.fromkeys(named, b"") if method == "fork" else self._pickle(named)
         specs = {} if method == "fork" else pack_specs(self._shared)
-        self._from_nursery = method is None
+        self._from_nursery = False
         if method is None:
             # Linux's plain `multiprocessing.Queue()` can be inherited only by a fork.
             method = "fork" if fork_only_locks(self._shared) else "spawn"
+            self._from_nursery = method == "spawn"
         self._method, self._backend = method, backend_for(self._shared)
         script = None if import_main or method == "fork" else describe_script()
         self.preparation = pickle.dumps(("prepare", script, specs, self._pickles.get(NO_ENV), flavor))
@@ -88,7 +89,7 @@ class Staffing:
         )
         name = name_envs(member.envs)
         options = self._options
-        if self._from_nursery and self._method == "spawn" and crew.nursery.ready(self._backend):
+        if self._from_nursery and crew.nursery.ready(self._backend):
             options = options._replace(nursery=crew.nursery)
         return make_process(
             self._backend, self._method, options, target=serve, args=(post,), name=name, daemon=True
