@@ -107,7 +107,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace) -> int:
-    from . import _install, _log, _run
+    from . import _install, _log
+    from ._commands import run
 
     program = options.program[1:] if options.program[:1] == ["--"] else options.program
     if not program:
@@ -128,24 +129,24 @@ def _run(options: argparse.Namespace) -> int:
             settings.file_timeout, settings.timeout_pinned = options.file_timeout, True
         settings.worker_threads = options.worker_threads
         _install.install(droppable=options.droppable)
-    (_run.run_module if options.module else _run.run_script)(program[0], program[1:])
+    (run.run_module if options.module else run.run_script)(program[0], program[1:])
     return 0
 
 
 def _check(options: argparse.Namespace) -> int:
-    from ._check.command import check_target
+    from ._commands.check import check_target
 
     return check_target(options.target, options.pickler, options.timeout, options.json)
 
 
 def _patch(options: argparse.Namespace) -> int:
-    from ._patch.command import patch_folder
+    from ._commands.patch.command import patch_folder
 
     return patch_folder(options.folder, write=options.write)
 
 
 def _doctor(options: argparse.Namespace) -> int:
-    from ._doctor import examine
+    from ._commands.doctor import examine
 
     return examine(options.folder, options.workers, as_json=options.json)
 

@@ -33,7 +33,7 @@ def install(*, file_timeout: float = _Default(DEFAULT_FILE_TIMEOUT), droppable: 
     patterns = _check_patterns(droppable)
     if disabled():
         return
-    from ._processes.cpython import child
+    from ._processes.patches import child
 
     # A worker that imports the script again must not undo what its parent set later on.
     inherited = settings.installed and child.importing_main()
@@ -58,7 +58,7 @@ def _check_patterns(droppable: Iterable[str]) -> list[str]:
 
 
 def _activate() -> None:
-    from ._processes.cpython import hooks, launch
+    from ._processes.patches import hooks, launch
 
     settings.installed = True
     hooks.attach_everywhere()

@@ -29,9 +29,9 @@ from gymnasium.vector import async_vector_env, utils
 from gymnasium.vector.async_vector_env import AsyncState
 
 from ._vector.buffers import FIRST, FLAGS, SECOND
-from ._vector.crew import NotYet
-from ._vector.flavors import GymnasiumFlavor
-from ._vector.pool import START_TIMEOUT, Answers, Pool
+from ._vector.env_pool import START_TIMEOUT, Answers, Pool
+from ._vector.env_runners import GymnasiumFlavor
+from ._vector.group import NotYet
 
 __all__ = ["AsyncVectorEnv"]
 

@@ -21,8 +21,8 @@ except ModuleNotFoundError as error:
 
 from ._files.writers import atomic
 from ._vector.buffers import FINAL, FIRST, FLAGS
-from ._vector.flavors import SB3Flavor, qualified
-from ._vector.pool import START_TIMEOUT, Answers, Pool
+from ._vector.env_pool import START_TIMEOUT, Answers, Pool
+from ._vector.env_runners import SB3Flavor, qualified
 
 __all__ = ["CheckpointCallback", "SubprocVecEnv"]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import multiprocessing
 from typing import TYPE_CHECKING, Any
 
-from .cpython.backend import BACKENDS
-from .cpython.classes import context_for
+from .classes import context_for
+from .patches.backend import BACKENDS
 
 if TYPE_CHECKING:
     from multiprocessing.context import SpawnContext

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._settings import check_seconds
-from .cpython.drain import Drain
+from .drain import Drain
 
 __all__ = ["shutdown", "stop"]
 

@@ -14,17 +14,17 @@ import numpy as np
 
 from .. import _log
 from .._pickling import publish
-from .._processes import recorder
-from .._processes.cpython.child import allow_children, own_children
-from .._processes.cpython.script import Script, import_on_demand
+from .._processes.crash import recorder
+from .._processes.patches.child import allow_children, own_children
+from .._processes.script.on_demand import Script, import_on_demand
 from .._settings import settings
-from .bells import Bell
 from .buffers import CODES, FINAL, FIRST, SECOND, Buffers, Layout, assemble
-from .channel import CALL, CLOSE, MAILBOX_BYTES, MORE, NO_ENV, PART, STEP, Board
-from .flavors import Flavor, Result
+from .control import CALL, CLOSE, MAILBOX_BYTES, MORE, NO_ENV, PART, STEP, Board
+from .env_runners import Flavor, Result
 from .memory import Memory, Region
 from .registry import register_specs
 from .remote_errors import capture, dumps_reply
+from .wakeup import Bell
 
 __all__ = ["Post", "Reply", "serve"]
 

@@ -1,0 +1,1 @@
+"""The commands of `winsafe-mp`, one module each."""

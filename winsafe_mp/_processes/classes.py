@@ -1,0 +1,90 @@
+"""Build a backend's context and its classes from our mixins."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .patches.backend import BACKENDS, Backend, get_backend
+from .patches.hooks import attach
+from .patches.launch import Options
+
+__all__ = ["context_for", "make_process"]
+
+
+def _pickle_process(process: Any) -> bytes:
+    from .._pickling.picklers import dumps_by_value, importable_from_main
+
+    return dumps_by_value(process, get_backend("multiprocessing").reducers(), importable_from_main())
+
+
+@functools.cache
+def _safe_class(name: str, kind: str) -> Any:
+    """Return our "Queue", "JoinableQueue" or "Pool" for a backend, or its process for a start method."""
+    backend = attach(name)
+    body: dict[str, object] = {"__module__": __name__, "__qualname__": f"{name}_{kind}"}
+    if kind == "Pool":
+        from .pool import SafePool
+
+        bases: tuple[type, ...] = SafePool, backend.module("pool").Pool
+    elif kind in ("Queue", "JoinableQueue"):
+        from .queue import SafeJoinableQueue, SafeQueue
+
+        bases = SafeQueue if kind == "Queue" else SafeJoinableQueue, getattr(backend.module("queues"), kind)
+    else:
+        options = Options(pickler=_pickle_process if name == "multiprocessing" else None)
+        stock = backend.context._default_context.get_context(kind).Process
+        return type(stock.__name__, (stock,), {**body, "_winsafe_options": options})
+    return type(kind, bases, {**body, "_backend": backend})
+
+
+def __getattr__(qualified: str) -> Any:
+    """Let pickle find the classes made above by their names."""
+    name, _, kind = qualified.partition("_")
+    if name not in BACKENDS:
+        raise AttributeError(qualified)
+    return _safe_class(name, kind)
+
+
+def make_process(name: str, method: str, options: Options, /, **arguments: Any) -> Any:
+    """Return a process for our own use, to be started with `options`."""
+    process = _safe_class(name, method)(**arguments)
+    process._winsafe_options = options
+    return process
+
+
+class _SafeContext:
+    _backend: Backend
+    _name: str
+
+    def get_context(self, method: str | None = None) -> Any:
+        return self if method is None else context_for(self._backend.name, method)
+
+    def Queue(self, maxsize: int = 0) -> Any:
+        return _safe_class(self._backend.name, "Queue")(maxsize, ctx=self)
+
+    def JoinableQueue(self, maxsize: int = 0) -> Any:
+        return _safe_class(self._backend.name, "JoinableQueue")(maxsize, ctx=self)
+
+    def Pool(
+        self,
+        processes: int | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        maxtasksperchild: int | None = None,
+    ) -> Any:
+        return _safe_class(self._backend.name, "Pool")(
+            processes, initializer, initargs, maxtasksperchild, self
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return context_for, (self._backend.name, self._name)
+
+
+@functools.cache
+def context_for(name: str, method: str) -> Any:
+    backend = attach(name)
+    stock = type(backend.context._default_context.get_context(method))
+    body = {"__module__": "winsafe_mp", "_backend": backend, "Process": _safe_class(name, method)}
+    return type(stock.__name__, (_SafeContext, stock), body)()

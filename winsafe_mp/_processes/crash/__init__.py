@@ -1,0 +1,1 @@
+"""How a child records its failure, and how its parent reads and prints it."""

@@ -1,0 +1,32 @@
+"""Cap the threads of BLAS and OpenMP in a worker. Each idle one commits tens of megabytes on Windows."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ... import _log
+
+__all__ = ["VARIABLES", "cap_threads"]
+
+VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+)
+
+
+def cap_threads(count: int) -> None:
+    os.environ.update(dict.fromkeys(VARIABLES, str(count)))
+    # The variables are read when a library loads, which in a forked child was long ago.
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(count)
+    if "numpy" in sys.modules:
+        try:
+            import threadpoolctl
+        except ImportError:
+            _log.warning("NumPy was loaded before the fork; install threadpoolctl to cap its threads too")
+        else:
+            threadpoolctl.threadpool_limits(count)

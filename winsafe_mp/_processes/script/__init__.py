@@ -1,0 +1,1 @@
+"""How `__main__` reaches a worker."""

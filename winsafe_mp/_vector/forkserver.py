@@ -1,0 +1,131 @@
+"""Start spawn-like workers on Linux as forks of one fresh interpreter, so that they share an address layout.
+
+Spawned workers each have their code at other addresses, so on a shared core each finds the processor's
+predictors cold. That doubles the time of a light env's step. The stock fork server would mend this too, but
+it serves the whole program: it keeps the environment of its first use, may import the script, leaves a
+socket behind a killed parent, and ends its children without flushing their files.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+import os
+import signal
+import socket
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from .. import _log
+from .._processes.patches.backend import Backend, get_backend
+from .._processes.patches.bootstrap import FIND_PACKAGE, HOME
+
+__all__ = ["BATCH", "LAST", "Nursery"]
+
+BATCH = 200  # Descriptors in one message. The kernel allows 253.
+LAST, _MORE = b".", b"+"
+_START_SECONDS = 60.0
+_NEEDED = ("popen_forkserver.Popen", "forkserver._forkserver._inherited_fds", "spawn._main")
+
+
+class Nursery:
+    """The parent's end. Closing it kills the workers that are left."""
+
+    def __init__(self) -> None:
+        self.pid = 0
+        self._link: socket.socket | None = None
+        self._backend = get_backend("multiprocessing")
+        self._usable = sys.platform == "linux" and not getattr(sys, "frozen", False)
+
+    def ready(self, backend: str) -> bool:
+        """Start the server if it is not running. Return False if workers must be spawned instead."""
+        if self._usable and not self._running():
+            self.close()
+            self._backend = get_backend(backend)
+            self._usable = not self._backend.missing(*_NEEDED) and self._start()
+        return self._usable
+
+    def _start(self) -> bool:
+        util, python = self._backend.util, self._backend.module("spawn").get_executable()
+        self._link, far = socket.socketpair()
+        code = (
+            f"home = {HOME!r}\n{FIND_PACKAGE}from {__package__}.forkserver_main import serve\n"
+            f"serve({self._backend.name!r}, {far.fileno()}, {os.getpid()})"
+        )
+        with far:
+            command = [python, *util._args_from_interpreter_flags(), "-c", code]
+            self.pid = util.spawnv_passfds(python, command, [far.fileno()])
+        self._link.settimeout(_START_SECONDS)
+        with contextlib.suppress(TimeoutError):
+            if self._link.recv(1):
+                return True
+        _log.info("the workers' fork server did not start, so they are spawned")
+        self.close()
+        return False
+
+    def _running(self) -> bool:
+        if sys.platform != "win32" and self.pid:
+            with contextlib.suppress(ChildProcessError):  # The program has collected it itself.
+                if not os.waitpid(self.pid, os.WNOHANG)[0]:
+                    return True
+        self.pid = 0
+        return False
+
+    def close(self) -> None:
+        if sys.platform != "win32" and self._running():
+            os.kill(self.pid, signal.SIGKILL)
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(self.pid, 0)
+            self.pid = 0
+        if self._link:
+            self._link.close()
+
+    def popen(self, process: Any) -> Any:
+        """Stand in for `process._Popen`."""
+        del process._Popen  # It is for this side, and does not pickle.
+        return _popen_class(self._backend)(self, process)
+
+    def ask_for_child(self, descriptors: Sequence[int]) -> None:
+        if sys.platform != "win32":
+            assert self._link is not None
+            for start in range(0, len(descriptors), BATCH):
+                mark = _MORE if start + BATCH < len(descriptors) else LAST
+                socket.send_fds(self._link, [mark], descriptors[start : start + BATCH])
+
+
+@functools.cache
+def _popen_class(backend: Backend) -> type:
+    """The stock fork server's handle on a child can watch and stop ours too. Only the start differs."""
+    stock: Any = backend.module("popen_forkserver").Popen
+
+    class Popen(stock):  # type: ignore[misc]
+        def __init__(self, nursery: Nursery, process: Any) -> None:
+            self._nursery = nursery
+            super().__init__(process)
+
+        def _launch(self, process: Any) -> None:
+            payload = io.BytesIO()
+            backend.context.set_spawning_popen(self)
+            try:
+                for part in (backend.module("spawn").get_preparation_data(process.name), process):
+                    backend.reduction.dump(part, payload)
+            finally:
+                backend.context.set_spawning_popen(None)
+            tracker = backend.module("resource_tracker").getfd()
+            (self.sentinel, status), (inbox, outbox) = os.pipe(), os.pipe()
+            # `outbox` stays open: its end tells the child that its parent has gone.
+            self.finalizer = backend.util.Finalize(self, backend.util.close_fds, (self.sentinel, outbox))
+            try:
+                self._nursery.ask_for_child([status, inbox, tracker, *self._fds])
+            finally:
+                backend.util.close_fds(status, inbox)
+            answer = backend.module("forkserver").read_signed(self.sentinel)
+            if answer < 0:
+                raise OSError(-answer, f"Cannot start a worker: {os.strerror(-answer)}")
+            self.pid = answer
+            with open(outbox, "wb", closefd=False) as file:
+                file.write(payload.getbuffer())
+
+    return Popen

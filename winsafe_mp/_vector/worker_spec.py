@@ -1,0 +1,105 @@
+"""How a pool's workers are started, and what each is given to build its envs from."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._errors import FactoryError
+from .._pickling.factories import require_factories
+from .._pickling.locate import locate
+from .._pickling.picklers import dumps_by_value
+from .._processes.classes import make_process
+from .._processes.context import get_context
+from .._processes.patches.launch import Options
+from .._processes.patches.thread_cap import VARIABLES
+from .._processes.script.on_demand import describe_script
+from .._processes.sharing import backend_for, fork_only_locks
+from .control import NO_ENV
+from .group import Crew, Member, name_envs
+from .registry import pack_specs
+from .worker import Post, serve
+
+__all__ = ["Staffing"]
+
+
+class Staffing:
+    """Refuses what cannot reach a worker before any process starts."""
+
+    def __init__(
+        self,
+        factories: Sequence[Any],
+        flavor: Callable[[Any], object],
+        method: str | None,
+        initializer: Callable[[], object] | None,
+        import_main: bool,
+        concurrency: int | None,
+    ) -> None:
+        get_context(method)
+        self._live: dict[int, Any] = {**dict(enumerate(factories)), NO_ENV: initializer}
+        named = {index: (f"env_fns[{index}]", each) for index, each in enumerate(factories)}
+        if initializer is not None:
+            named[NO_ENV] = "initializer", initializer
+        require_factories(list(named.values()))
+        self._shared: list[object] = []
+        self._pickles = dict.fromkeys(named, b"") if method == "fork" else self._pickle(named)
+        specs = {} if method == "fork" else pack_specs(self._shared)
+        self._from_nursery = False
+        if method is None:
+            # Linux's plain `multiprocessing.Queue()` can be inherited only by a fork.
+            method = "fork" if fork_only_locks(self._shared) else "spawn"
+            self._from_nursery = method == "spawn"
+        self._method, self._backend = method, backend_for(self._shared)
+        script = None if import_main or method == "fork" else describe_script()
+        self.preparation = pickle.dumps(("prepare", script, specs, self._pickles.get(NO_ENV), flavor))
+        capped = not any(name in os.environ for name in VARIABLES)
+        self._options = Options(
+            import_main=import_main, threads=1 if capped else None, awaited=True, stacks=True
+        )
+        self._permits = concurrency and get_context(method, backend=self._backend).BoundedSemaphore(
+            concurrency
+        )
+
+    def _pickle(self, named: dict[int, tuple[str, Any]]) -> dict[int, bytes]:
+        pickles: dict[int, bytes] = {}  # By id: `[make_env] * 64` is pickled once.
+        for _, value in named.values():
+            if id(value) not in pickles:
+                try:
+                    pickles[id(value)] = dumps_by_value(value, shared=self._shared)
+                except Exception as error:
+                    faults = locate(named.values(), "cloudpickle", at_start=True).or_else(error)
+                    raise FactoryError("pickle", faults) from None
+        return {index: pickles[id(value)] for index, (_, value) in named.items()}
+
+    def process_for(self, crew: Crew, member: Member) -> Any:
+        post = Post(
+            number=member.number,
+            workers=len(crew.members),
+            envs=member.envs,
+            memory=crew.memory,
+            board=crew.region,
+            go=member.go,
+            done=member.done,
+            shared=self._shared,
+            permits=self._permits,
+            inherited=self._live if self._method == "fork" else None,
+        )
+        name = name_envs(member.envs)
+        options = self._options
+        if self._from_nursery and crew.nursery.ready(self._backend):
+            options = options._replace(nursery=crew.nursery)
+        return make_process(
+            self._backend, self._method, options, target=serve, args=(post,), name=name, daemon=True
+        )
+
+    def building(self, envs: Sequence[int]) -> bytes:
+        return pickle.dumps(("build", {index: self._pickles[index] for index in envs}))
+
+    def return_permit(self) -> None:
+        """Give back the permit of a worker that died in mid-step. Everyone else must be idle."""
+        if self._permits:
+            with contextlib.suppress(ValueError):  # It held none.
+                self._permits.release()
