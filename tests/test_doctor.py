@@ -3,8 +3,8 @@ import os
 
 import pytest
 
-from winsafe_mp import _doctor
 from winsafe_mp.__main__ import main
+from winsafe_mp._commands import doctor as _doctor
 from winsafe_mp._files.holders import sync_service
 
 from .support import WINDOWS, succeeded

@@ -33,10 +33,10 @@ def install(*, file_timeout: float = _Default(DEFAULT_FILE_TIMEOUT), droppable: 
     patterns = _check_patterns(droppable)
     if disabled():
         return
-    from ._processes.patches import child
+    from ._processes import importing_main
 
     # A worker that imports the script again must not undo what its parent set later on.
-    inherited = settings.installed and child.importing_main()
+    inherited = settings.installed and importing_main()
     if not isinstance(file_timeout, _Default) and not settings.timeout_pinned and not inherited:
         settings.file_timeout = seconds
     settings.droppable = tuple(dict.fromkeys([*settings.droppable, *patterns]))
@@ -58,12 +58,12 @@ def _check_patterns(droppable: Iterable[str]) -> list[str]:
 
 
 def _activate() -> None:
-    from ._processes.patches import hooks, launch
+    from ._processes import attach_everywhere, in_every_child
 
     settings.installed = True
-    hooks.attach_everywhere()
-    if _activate not in launch.in_every_child:
-        launch.in_every_child.append(_activate)
+    attach_everywhere()
+    if _activate not in in_every_child:
+        in_every_child.append(_activate)
     if sys.platform == "win32":
         from ._files import stock
 

@@ -152,7 +152,7 @@ def test_a_forgotten_vector_env_closes_its_envs_and_its_arrays_stay_valid(tmp_pa
 
 @pytest.mark.parametrize("method", METHODS)
 def test_workers_are_light_and_a_captured_queue_works(monkeypatch, method):
-    for name in winsafe_mp._processes.patches.thread_cap.VARIABLES:
+    for name in winsafe_mp._processes.THREAD_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     queue = winsafe_mp.get_context(method).Queue()
     factories = [lambda index=index: (queue.put(index), Faulty())[1] for index in range(2)]

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from .._errors import Fault
-from .._processes.crash import exit_codes
+from .._processes import advise
 
 __all__ = ["diagnose"]
 
@@ -35,7 +35,7 @@ def diagnose(name: str, stage: str, kinds: Sequence[str], message: str, tracebac
     )
     if stage == "unpickle":
         general = "Something that it captures pickles but does not load. Create that inside the factory."
-    return Fault(name, problem, exit_codes.advise(1, traceback, native=False) or general)
+    return Fault(name, problem, advise(1, traceback, native=False) or general)
 
 
 def _registration_fix(message: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._pickling.parts import is_shared
 from .._pickling.publish import set_aside
-from .._processes.patches.backend import get_backend
+from .._processes import get_backend
 
 __all__ = ["PICKLERS", "pack"]
 

@@ -12,14 +12,18 @@ from typing import Any, overload
 from .._errors import FactoryError, Fault, WorkerDied
 from .._pickling.factories import require_factories
 from .._pickling.locate import Findings, locate, name_of
-from .._processes.classes import make_process
-from .._processes.context import get_context
-from .._processes.crash import printing
-from .._processes.patches.backend import get_backend
-from .._processes.patches.launch import Options
-from .._processes.patches.popen import worker_of
-from .._processes.sharing import StandIns, backend_for, fork_only_locks
-from .._processes.shutdown import stop
+from .._processes import (
+    Options,
+    StandIns,
+    backend_for,
+    fork_only_locks,
+    get_backend,
+    get_context,
+    make_process,
+    settle,
+    stop,
+    worker_of,
+)
 from .._settings import check_seconds
 from .diagnosis import diagnose
 from .packing import PICKLERS, pack
@@ -198,7 +202,7 @@ class _Trial:
     def _died(self, error: BaseException) -> FactoryError:
         worker = worker_of(self._process)
         worker.wait(3)
-        printing.settle(worker)  # The FactoryError is its report.
+        settle(worker)  # The FactoryError is its report.
         death = error if isinstance(error, WorkerDied) else worker.error()
         fault = Fault(self.name, f"ended its process. {death.summary}", death.advice)
         return FactoryError(self._stages[-1], [fault], death.traceback)
@@ -231,7 +235,7 @@ class _Trial:
             self._link.close()
         if process := self._process:
             self._process = None
-            printing.settle(worker_of(process))
+            settle(worker_of(process))
             process.join(5)
             stop([process])
             if process.exitcode is not None:

@@ -14,8 +14,7 @@ from typing import Any
 from .. import _log
 from .._errors import Fault
 from .._pickling import publish
-from .._processes.crash.recorder import format_error
-from .._processes.patches.child import allow_children
+from .._processes import allow_children, format_error
 from .memory import own_memory
 from .packing import pack
 
@@ -118,7 +117,7 @@ def _play(link: Any, env: Any, facts: dict[str, object]) -> dict[str, object]:
 def _pickled(results: dict[str, object], pickler: str) -> bytes:
     """Pickle as a stock worker would: plain pickle, even where cloudpickle carried the factory."""
     from .._pickling.locate import locate
-    from .._processes.patches.backend import get_backend
+    from .._processes import get_backend
 
     backend = get_backend("multiprocess" if pickler == "dill" else "multiprocessing")
     findings = locate(results.items(), backend.pickler, at_start=False, carried=backend.reducers())

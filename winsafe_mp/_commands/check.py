@@ -18,7 +18,7 @@ from .. import _log
 from .._check.probe import check_named
 from .._check.report import FactoryReport
 from .._errors import FactoryError, Fault
-from .._processes.crash.recorder import format_error
+from .._processes import format_error
 
 __all__ = ["check_target"]
 

@@ -13,15 +13,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import __version__, _log
+from .. import Pipe, Process, __version__, _log, shutdown
 from .._check.memory import free_memory, own_memory
 from .._check.report import human_size
 from .._files import operations, temps
 from .._files.atomic import atomic_write
 from .._files.holders import sync_service
-from .._processes.context import Pipe, Process
-from .._processes.patches.thread_cap import cap_threads
-from .._processes.shutdown import shutdown
+from .._processes import cap_threads
 
 __all__ = ["examine"]
 

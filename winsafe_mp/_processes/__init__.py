@@ -20,3 +20,56 @@ The order at exit
 4. Reports that nobody has seen are printed.
 5. `__del__` methods run. Their messages to workers that step 3 ended are logged, not raised.
 """
+
+from . import script
+from .classes import get_context, make_process
+from .crash.exit_codes import advise, last_line
+from .crash.printing import raised, settle
+from .crash.record import Worker
+from .crash.recorder import each_tick, format_error
+from .patches.backend import Backend, get_backend
+from .patches.bootstrap import FIND_PACKAGE, HOME
+from .patches.child import allow_children, importing_main, own_children
+from .patches.hooks import attach, attach_everywhere
+from .patches.launch import Inherited, in_every_child
+from .patches.options import Options
+from .patches.popen import worker_of
+from .patches.thread_cap import THREAD_VARIABLES, cap_threads
+from .sharing import StandIns, backend_for, fork_only_locks
+from .shutdown import stop
+from .watch.parent_death import follow_parent
+from .watch.peers import TICK
+
+__all__ = [
+    "FIND_PACKAGE",
+    "HOME",
+    "THREAD_VARIABLES",
+    "TICK",
+    "Backend",
+    "Inherited",
+    "Options",
+    "StandIns",
+    "Worker",
+    "advise",
+    "allow_children",
+    "attach",
+    "attach_everywhere",
+    "backend_for",
+    "cap_threads",
+    "each_tick",
+    "follow_parent",
+    "fork_only_locks",
+    "format_error",
+    "get_backend",
+    "get_context",
+    "importing_main",
+    "in_every_child",
+    "last_line",
+    "make_process",
+    "own_children",
+    "raised",
+    "script",
+    "settle",
+    "stop",
+    "worker_of",
+]

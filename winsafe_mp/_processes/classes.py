@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
+import multiprocessing
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .patches.backend import BACKENDS, Backend, get_backend
 from .patches.hooks import attach
-from .patches.launch import Options
+from .patches.options import Options
 
-__all__ = ["context_for", "make_process"]
+if TYPE_CHECKING:
+    from multiprocessing.context import SpawnContext
+
+__all__ = ["get_context", "make_process"]
 
 
 def _pickle_process(process: Any) -> bytes:
@@ -88,3 +92,25 @@ def context_for(name: str, method: str) -> Any:
     stock = type(backend.context._default_context.get_context(method))
     body = {"__module__": "winsafe_mp", "_backend": backend, "Process": _safe_class(name, method)}
     return type(stock.__name__, (_SafeContext, stock), body)()
+
+
+def get_context(method: str | None = "spawn", *, backend: str = "multiprocessing") -> SpawnContext:
+    """Return a whole `multiprocessing` context whose processes, pipes, queues and pools end cleanly.
+
+    It needs no `install()`. Pass it as `mp_context=` to a `ProcessPoolExecutor`, or as
+    `multiprocessing_context=` to a torch `DataLoader`.
+
+    Args:
+        method: "spawn", which works everywhere, or "fork" or "forkserver" where they exist.
+        backend: "multiprocess" pickles with dill, so lambdas can go through queues and pools too.
+    """
+    if backend not in BACKENDS:
+        raise ValueError(f"backend must be 'multiprocessing' or 'multiprocess', not {backend!r}.")
+    method = "spawn" if method is None else method
+    try:
+        multiprocessing.get_context(method)
+    except ValueError as error:
+        methods = ", ".join(multiprocessing.get_all_start_methods())
+        raise ValueError(f"{error}. This platform's start methods are: {methods}.") from None
+    context: Any = context_for(backend, method)
+    return context  # type: ignore[no-any-return]

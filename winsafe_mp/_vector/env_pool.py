@@ -13,7 +13,7 @@ from typing import Any
 from .. import _log
 from .._pickling.explain import explain
 from .._pickling.picklers import dumps_by_value
-from .._processes.crash import printing
+from .._processes import settle
 from .._settings import check_count, check_seconds
 from .buffers import FIRST, FLAGS, REWARD_TYPES, tree_of
 from .control import NO_ENV
@@ -275,7 +275,7 @@ class Pool:
         envs = member.envs if index == NO_ENV or member.lost else [index]
         error = make_error()
         if member.lost and member.record:
-            printing.settle(member.record)  # The warning is its report.
+            settle(member.record)  # The warning is its report.
         note = (
             f"Restarting {name_envs(envs)} (restart {self._restarted} of {self._restarts}); "
             f"the episode counts as truncated. The cause:\n{error.__cause__ or error}"

@@ -19,8 +19,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _log
-from .._processes.patches.backend import Backend, get_backend
-from .._processes.patches.bootstrap import FIND_PACKAGE, HOME
+from .._processes import FIND_PACKAGE, HOME, Backend, get_backend
 
 __all__ = ["BATCH", "LAST", "Nursery"]
 

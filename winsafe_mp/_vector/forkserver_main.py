@@ -11,8 +11,7 @@ import socket
 import sys
 from typing import Any
 
-from .._processes.patches.backend import get_backend
-from .._processes.watch import parent_death
+from .._processes import follow_parent, get_backend
 from .forkserver import BATCH, LAST
 
 assert sys.platform == "linux"
@@ -29,7 +28,7 @@ def serve(name: str, link: int, parent_pid: int) -> None:
     with socket.socket(fileno=link) as requests:
         given = _Server(requests, parent_pid, forkserver.write_signed).run()
     if given:  # This is a child. It leaves through the interpreter's own exit, as a spawned one does.
-        parent_death.follow_parent(server_pid, from_main_thread=True)
+        follow_parent(server_pid, from_main_thread=True)
         inbox, tracker, *forkserver._forkserver._inherited_fds = given
         backend.module("resource_tracker")._resource_tracker._fd = tracker
         sys.exit(spawn._main(inbox, os.dup(inbox)))

@@ -13,11 +13,7 @@ import numpy as np
 
 from .. import _log
 from .._errors import WorkerDied, WorkerTimeout
-from .._processes.crash import printing
-from .._processes.crash.record import Worker
-from .._processes.patches.popen import worker_of
-from .._processes.shutdown import stop
-from .._processes.watch.peers import TICK
+from .._processes import TICK, Worker, raised, settle, stop, worker_of
 from .control import CALL, CLOSE, MAILBOX_BYTES, MORE, NO_ENV, PART, STEP, Board, order
 from .forkserver import Nursery
 from .memory import Memory
@@ -166,7 +162,7 @@ class Crew:
             record.wait(3)
             if self._busy(member):
                 during = f"during {doing} of {who}"
-                member.lost = lambda: record.error(during) if self.closed else printing.raised(record, during)
+                member.lost = lambda: record.error(during) if self.closed else raised(record, during)
         elif overdue is not None:
             stack = record.stack()
             stop([member.process])
@@ -220,7 +216,7 @@ class Crew:
             self.memory.close()
         for member in started:
             if member.record and not member.lost and member.record.failed and not member.record.shown:
-                printing.settle(member.record)
+                settle(member.record)
                 troubles.append(str(member.record.error(f"after {name_envs(member.envs)} had closed")))
         for trouble in troubles:
             _log.info(trouble)
@@ -248,5 +244,5 @@ class Crew:
                 # Ctrl-C while it started, or the fault that a sibling has been blamed for, is no news.
                 if member.record.ending != "interrupt" and member.record.exitcode not in told:
                     troubles.append(f"While closing a vector env: {member.lost()}")
-                printing.settle(member.record)
+                settle(member.record)
         return troubles

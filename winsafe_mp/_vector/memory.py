@@ -8,7 +8,7 @@ import sys
 import tempfile
 from typing import Any, NamedTuple
 
-from .._processes.patches.launch import Inherited
+from .._processes import Inherited
 
 __all__ = ["Memory", "Region"]
 

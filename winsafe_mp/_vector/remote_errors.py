@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from .. import _log
 from .._errors import WorkerTraceback
-from .._processes.crash import exit_codes
-from .._processes.crash.recorder import format_error
+from .._processes import advise, format_error, last_line
 
 __all__ = ["RemoteError", "capture", "dumps_reply"]
 
@@ -18,14 +17,14 @@ class RemoteError(NamedTuple):
     traceback: str
 
     def rebuild(self, who: str, doing: str) -> BaseException:
-        error: BaseException = RuntimeError(exit_codes.last_line(self.traceback))
+        error: BaseException = RuntimeError(last_line(self.traceback))
         for data in self.candidates:
             try:
                 error = pickle.loads(data)
                 break
             except Exception as trouble:
                 _log.debug(f"an env's exception does not unpickle here: {trouble!r}")
-        origin, advice = f"raised by {who} during {doing}", exit_codes.advise(1, self.traceback, native=False)
+        origin, advice = f"raised by {who} during {doing}", advise(1, self.traceback, native=False)
         note = f"[{origin}]{advice and chr(10) + advice}"
         if not error.args or (len(error.args) == 1 and str(error) == error.args[0]):
             error.args = (f"{error} {note}".lstrip(),)
@@ -53,7 +52,7 @@ class _Bare:
 
 def capture(error: Exception) -> RemoteError:
     text, candidates = format_error(error), []
-    line = exit_codes.last_line(text)
+    line = last_line(text)
     message = line.partition(": ")[2]
     builtin = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
     for candidate in (error, _Bare(type(error), message), _Bare(builtin, line)):

@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from .._processes.patches.launch import Inherited
+from .._processes import Inherited
 
 __all__ = ["BELL_BYTES", "Bell", "Bells", "new_bell"]
 

@@ -14,9 +14,9 @@ import numpy as np
 
 from .. import _log
 from .._pickling import publish
+from .._processes import allow_children, own_children
 from .._processes.crash import recorder
-from .._processes.patches.child import allow_children, own_children
-from .._processes.script.on_demand import Script, import_on_demand
+from .._processes.script import Script, import_on_demand
 from .._settings import settings
 from .buffers import CODES, FINAL, FIRST, SECOND, Buffers, Layout, assemble
 from .control import CALL, CLOSE, MAILBOX_BYTES, MORE, NO_ENV, PART, STEP, Board
@@ -67,7 +67,7 @@ def serve(post: Post) -> None:
         for index in list(worker.envs):  # After `sys.exit()` in one env, all still get their `close()`.
             worker.close_env(index, quietly=True)
         if children := own_children():
-            from .._processes.shutdown import shutdown
+            from .. import shutdown
 
             shutdown(children, timeout=1)
 

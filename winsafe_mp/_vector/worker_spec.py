@@ -12,12 +12,8 @@ from .._errors import FactoryError
 from .._pickling.factories import require_factories
 from .._pickling.locate import locate
 from .._pickling.picklers import dumps_by_value
-from .._processes.classes import make_process
-from .._processes.context import get_context
-from .._processes.patches.launch import Options
-from .._processes.patches.thread_cap import VARIABLES
-from .._processes.script.on_demand import describe_script
-from .._processes.sharing import backend_for, fork_only_locks
+from .._processes import THREAD_VARIABLES, Options, backend_for, fork_only_locks, get_context, make_process
+from .._processes.script import describe_script
 from .control import NO_ENV
 from .group import Crew, Member, name_envs
 from .registry import pack_specs
@@ -55,7 +51,7 @@ class Staffing:
         self._method, self._backend = method, backend_for(self._shared)
         script = None if import_main or method == "fork" else describe_script()
         self.preparation = pickle.dumps(("prepare", script, specs, self._pickles.get(NO_ENV), flavor))
-        capped = not any(name in os.environ for name in VARIABLES)
+        capped = not any(name in os.environ for name in THREAD_VARIABLES)
         self._options = Options(
             import_main=import_main, threads=1 if capped else None, awaited=True, stacks=True
         )
@@ -90,7 +86,7 @@ class Staffing:
         name = name_envs(member.envs)
         options = self._options
         if self._from_nursery and crew.nursery.ready(self._backend):
-            options = options._replace(nursery=crew.nursery)
+            options = options._replace(popen=crew.nursery.popen)
         return make_process(
             self._backend, self._method, options, target=serve, args=(post,), name=name, daemon=True
         )

@@ -15,7 +15,7 @@ from ... import _log
 from . import exit_codes, printing
 from .report import BLOCKED, HUNG_UP, LEASE, REQUEST, STACK, TAKEN, Report
 
-__all__ = ["Recorder", "current", "format_error"]
+__all__ = ["Recorder", "current", "each_tick", "format_error"]
 
 _LEASE_SECONDS = 1.0
 _LONGEST_HOLD = 10.0
@@ -131,6 +131,17 @@ class Recorder:
         except KeyboardInterrupt:
             return False
         return True
+
+
+def each_tick(action: Callable[[], object]) -> None:
+    """In a child: call `action` twice a second, from a thread that `threading` does not know."""
+
+    def repeat() -> None:
+        while True:
+            time.sleep(0.5)
+            action()
+
+    _thread.start_new_thread(repeat, ())
 
 
 def format_error(error: BaseException) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 from ... import _log
 from ..crash import printing
 from ..watch.peers import End, Wait
-from . import launch
+from . import launch, pickling
 from .backend import Backend, redirect
 from .wire import Wire, wire_state
 
@@ -182,23 +182,8 @@ def _watchful_wait(stock: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
     return wait
 
 
-def _explaining_dumps(backend: Backend) -> None:
-    pickler = backend.reduction.ForkingPickler
-    stock = pickler.dumps.__func__
-
-    @functools.wraps(stock)
-    def dumps(cls: type, obj: object, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return stock(cls, obj, *args, **kwargs)
-        except Exception as error:
-            backend.explain(error, [("obj", obj)], backend.pickler, at_start=False)
-            raise
-
-    pickler.dumps = classmethod(dumps)
-
-
 def hook(backend: Backend) -> None:
-    _explaining_dumps(backend)
+    pickling.hook(backend)
     if sys.platform == "win32":
         if hasattr(backend.connection, "_exhaustive_wait") and sys.version_info < (3, 13):
             from .many_handles import lift_limit

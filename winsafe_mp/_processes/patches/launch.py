@@ -12,7 +12,7 @@ import pickle
 import sys
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from ..._errors import raise_in_place
 from ..._settings import settings
@@ -24,14 +24,12 @@ from ..watch.peers import End
 from . import delivery, popen
 from .backend import Backend
 from .bootstrap import FIND_PACKAGE, HOME
-
-if TYPE_CHECKING:
-    from ..._vector.forkserver import Nursery
+from .options import Options
+from .payload import build_payload
 
 __all__ = [
     "Inherited",
     "Launch",
-    "Options",
     "current",
     "hand_over",
     "hook",
@@ -47,17 +45,6 @@ tie_all_children = False  # In a vector-env worker, whatever the env starts must
 _thread = threading.local()
 _spawned = itertools.count()
 _exit_hooked: set[tuple[int, str]] = set()
-
-
-class Options(NamedTuple):
-    """How to start a process. Our own classes carry one as `_winsafe_options`."""
-
-    pickler: Callable[[Any], bytes] | None = None
-    import_main: bool = True
-    threads: int | None = None
-    awaited: bool = False  # The caller will raise its failure, though it holds no pipe.
-    stacks: bool = False  # Answer `Worker.stack`.
-    nursery: Nursery | None = None  # It starts the process, in place of a spawn.
 
 
 class Plan:
@@ -113,8 +100,8 @@ class Launch:
         self.options = options or Options()
         vars(process).pop("_winsafe_options", None)  # They are for this side, and need not pickle.
         self.tied = process.daemon or tie_all_children
-        if nursery := self.options.nursery:
-            process._Popen, self.tied = nursery.popen, False  # It ties its children itself.
+        if self.options.popen:
+            process._Popen, self.tied = self.options.popen, False
         self.worker = Worker(process.name, daemon=process.daemon, explicit=options is not None)
         self.worker.awaited = self.options.awaited
         self.ends: list[End] = find_ends(process) if method == "fork" else []
@@ -135,7 +122,7 @@ class Launch:
             raise
         finally:
             _thread.launch = outer
-        familiar = self.options.nursery or popen.is_stock(self.backend, self.process._popen)
+        familiar = self.options.popen or popen.is_stock(self.backend, self.process._popen)
         known = self.plan is not None and familiar
         if not known:  # Another library's kind of process, such as loky's.
             worker.report.close()
@@ -185,11 +172,9 @@ class Launch:
         if value is not self.process or self._preparation is None:
             return False
         preparation, self._preparation = self._preparation, None
-        payload = self._pickle_process(stock)
+        _share_reducers(self.backend)
+        payload = build_payload(self.backend, self.process, self.method, self.options, preparation, stock)
         self.plan = Plan(self)
-        if not self.options.import_main:
-            preparation.pop("init_main_from_name", None)
-            preparation.pop("init_main_from_path", None)
         report = self.worker.report
         # The child cannot import this package yet, so `Inherited` is of no use here.
         place: object = report.path
@@ -203,37 +188,6 @@ class Launch:
             self.worker.take()  # While `start()` is blocked, a failure of the child is ours to raise.
         delivery.deliver(self._popen, file, head.getvalue(), payload)
         return True
-
-    def _pickle_process(self, stock: Callable[..., None]) -> bytes:
-        _share_reducers(self.backend)
-        try:
-            if self.options.pickler:
-                return self.options.pickler(self.process)
-            payload = io.BytesIO()
-            stock(self.process, payload)
-            return payload.getvalue()
-        except Exception as error:
-            pickler = "cloudpickle" if self.options.pickler else self.backend.pickler
-            self.backend.explain(error, _named_parts(self.process), pickler, at_start=True)
-            raise
-
-
-def _named_parts(process: Any) -> list[tuple[str, object]]:
-    """Name what a process carries as its creator would."""
-    from ..._pickling.locate import name_of
-
-    state, kind = dict(vars(process)), type(process)
-    target = state.pop("_target", None)
-    parts = [
-        (name_of(target), target),
-        ("args", state.pop("_args", ())),
-        ("kwargs", state.pop("_kwargs", {})),
-    ]
-    return [
-        *parts,
-        (kind.__name__, kind),
-        *((f"{kind.__name__}.{name}", each) for name, each in state.items()),
-    ]
 
 
 def current() -> Launch | None:

@@ -7,9 +7,9 @@ import sys
 
 from ... import _log
 
-__all__ = ["VARIABLES", "cap_threads"]
+__all__ = ["THREAD_VARIABLES", "cap_threads"]
 
-VARIABLES = (
+THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -19,7 +19,7 @@ VARIABLES = (
 
 
 def cap_threads(count: int) -> None:
-    os.environ.update(dict.fromkeys(VARIABLES, str(count)))
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(count)))
     # The variables are read when a library loads, which in a forked child was long ago.
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(count)

@@ -1,0 +1,19 @@
+"""How to start a process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+__all__ = ["Options"]
+
+
+class Options(NamedTuple):
+    """Our own classes carry one as `_winsafe_options`."""
+
+    pickler: Callable[[Any], bytes] | None = None
+    import_main: bool = True
+    threads: int | None = None
+    awaited: bool = False  # The caller will raise its failure, though it holds no pipe.
+    stacks: bool = False  # Answer `Worker.stack`.
+    popen: Callable[[Any], Any] | None = None  # Starts the process in place of a spawn, and ends it with us.
