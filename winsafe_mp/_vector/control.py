@@ -22,7 +22,7 @@ CLOSE = 5
 NO_ENV = -1
 MAILBOX_BYTES = 1 << 17
 
-_WORDS = 5
+_WORDS = 6
 
 
 def order(serial: int, slot: int, command: int) -> int:
@@ -41,6 +41,7 @@ class Board:
         self.asked, self.answered = columns[:2]
         self.request_size, self.reply_size = columns[2:4]  # A reply's size is that of all its parts.
         self.at_env = columns[4]  # The env being run, to name it if the worker dies or hangs.
+        self.closing = columns[5]  # The parent no longer wants the result of the running call.
         boxes = view[8 * _WORDS * workers :]
         self.mailboxes = [boxes[each * MAILBOX_BYTES : (each + 1) * MAILBOX_BYTES] for each in range(workers)]
 

@@ -17,6 +17,7 @@ from .._processes import TICK, Worker, raised, settle, stop, worker_of
 from .control import CALL, CLOSE, MAILBOX_BYTES, MORE, NO_ENV, PART, STEP, Board, order
 from .forkserver import Nursery
 from .memory import Memory
+from .signals import interrupt
 from .wakeup import BELL_BYTES, Bells, new_bell
 from .worker import Reply
 
@@ -228,8 +229,9 @@ class Crew:
         with contextlib.suppress(NotYet):  # Calls that nobody waits for get a moment to end by themselves.
             list(self.finishing(members, "an unfinished call", None, time.monotonic() + min(timeout or 1, 1)))
         for member in members:
-            if self._busy(member) and member.record:
-                member.record.interrupt()
+            if self._busy(member) and member.process.is_alive():
+                self._board.closing[member.number] = True
+                interrupt(member.process.pid)
         for member in self.finishing(
             members, "an unfinished call", _BUSY_AT_CLOSE if timeout is None else timeout
         ):

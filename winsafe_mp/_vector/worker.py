@@ -15,7 +15,6 @@ import numpy as np
 from .. import _log
 from .._pickling import publish
 from .._processes import allow_children, own_children
-from .._processes.crash import recorder
 from .._processes.script import Script, import_on_demand
 from .._settings import settings
 from .buffers import CODES, FINAL, FIRST, SECOND, Buffers, Layout, assemble
@@ -24,6 +23,7 @@ from .env_runners import Flavor, Result
 from .memory import Memory, Region
 from .registry import register_specs
 from .remote_errors import capture, dumps_reply
+from .signals import accept_signals
 from .wakeup import Bell
 
 __all__ = ["Post", "Reply", "serve"]
@@ -59,8 +59,7 @@ def serve(post: Post) -> None:
     publish.shared[:] = post.shared
     worker = _Worker(post)
     # Ctrl-C is the parent's to handle: it may want to save, and will then close every env in good order.
-    assert recorder.current is not None
-    recorder.current.accept_interrupts(worker.abandon_call)
+    accept_signals(lambda: worker.in_call and bool(worker.board.closing[post.number]), worker.abandon_call)
     try:
         worker.loop()
     finally:
@@ -87,7 +86,7 @@ class _Worker:
         self.reply: Reply = []
         self.in_call = False
 
-    def abandon_call(self, *signal_and_frame: object) -> None:
+    def abandon_call(self) -> None:
         if self.in_call:
             self.in_call = False
             raise _Abandoned
