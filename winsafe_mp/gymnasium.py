@@ -29,8 +29,8 @@ from gymnasium.vector import async_vector_env, utils
 from gymnasium.vector.async_vector_env import AsyncState
 
 from ._vector.buffers import FIRST, FLAGS, SECOND
-from ._vector.env_pool import START_TIMEOUT, Answers, Pool
-from ._vector.env_runners import GymnasiumFlavor
+from ._vector.env_pool import START_TIMEOUT, Answers, EnvPool
+from ._vector.env_runners import GymnasiumRunner
 from ._vector.group import NotYet
 
 __all__ = ["AsyncVectorEnv"]
@@ -100,10 +100,10 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
         _check_arguments(observation_mode, autoreset_mode, max_concurrency)
         mode = self.autoreset_mode.name if _MODES else "NEXT_STEP"
         # Without shared memory, the stock worker's `reset()` leaves a pending autoreset in place.
-        flavor = partial(GymnasiumFlavor, mode=mode, reset_clears=self.shared_memory)
+        runner = partial(GymnasiumRunner, mode=mode, reset_clears=self.shared_memory)
         with utils.clear_mpi_env_vars():
-            self._pool = Pool(
-                *(self, env_fns, flavor, context),
+            self._pool = EnvPool(
+                *(self, env_fns, runner, context),
                 workers=workers,
                 start_timeout=start_timeout,
                 step_timeout=step_timeout,

@@ -21,8 +21,8 @@ except ModuleNotFoundError as error:
 
 from ._files.writers import atomic
 from ._vector.buffers import FINAL, FIRST, FLAGS
-from ._vector.env_pool import START_TIMEOUT, Answers, Pool
-from ._vector.env_runners import SB3Flavor, qualified
+from ._vector.env_pool import START_TIMEOUT, Answers, EnvPool
+from ._vector.env_runners import SB3Runner, qualified
 
 __all__ = ["CheckpointCallback", "SubprocVecEnv"]
 
@@ -60,8 +60,8 @@ class SubprocVecEnv(subproc_vec_env.SubprocVecEnv):
         import_main: bool = False,
     ) -> None:
         self.waiting = self.closed = False
-        pool = self._pool = Pool(
-            *(self, env_fns, SB3Flavor, start_method),
+        pool = self._pool = EnvPool(
+            *(self, env_fns, SB3Runner, start_method),
             workers=workers,
             start_timeout=start_timeout,
             step_timeout=step_timeout,

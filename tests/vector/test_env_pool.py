@@ -180,7 +180,7 @@ def test_an_envs_own_child_ends_with_its_worker():
 
 
 @posix_only
-def test_the_bells_of_macos(monkeypatch):
+def test_the_wakeups_of_macos(monkeypatch):
     monkeypatch.setattr(winsafe_mp._vector.wakeup, "USE_SEMAPHORES", False)
     with closing(three(workers=2)) as envs:
         assert [envs.step(ACTIONS)[0].sum() for _ in range(3)] == [3, 6, 9]

@@ -1,7 +1,7 @@
 """The words and mailboxes that the parent shares with its workers.
 
-To give an order, the parent writes a new value to a worker's `asked` word and rings. The worker copies
-that value to `answered` when it is done, and rings back. So after Ctrl-C, at whatever moment, the two
+To give an order, the parent writes a new value to a worker's `asked` word and wakes it. The worker copies
+that value to `answered` when it is done, and wakes the parent. So after Ctrl-C, at whatever moment, the two
 words still tell who is busy. A message longer than the mailbox goes in parts, one order each.
 """
 
@@ -10,9 +10,9 @@ from __future__ import annotations
 import mmap
 
 from .memory import Memory, Region
-from .wakeup import BELL_BYTES
+from .wakeup import WAKEUP_BYTES
 
-__all__ = ["CALL", "CLOSE", "MAILBOX_BYTES", "MORE", "NO_ENV", "PART", "STEP", "Board", "order"]
+__all__ = ["CALL", "CLOSE", "MAILBOX_BYTES", "MORE", "NO_ENV", "PART", "STEP", "Control", "order"]
 
 STEP = 1  # Step every env, with the actions in shared memory.
 CALL = 2  # The mailbox holds a message, or its last part.
@@ -30,12 +30,12 @@ def order(serial: int, slot: int, command: int) -> int:
     return serial << 8 | slot << 4 | command
 
 
-class Board:
+class Control:
     """Each attribute has one entry per worker."""
 
     def __init__(self, memory: Memory, region: Region, workers: int) -> None:
         self.mapping: mmap.mmap = memory.map(region)
-        view = memoryview(self.mapping)[2 * BELL_BYTES * workers :]
+        view = memoryview(self.mapping)[2 * WAKEUP_BYTES * workers :]
         words = view[: 8 * _WORDS * workers].cast("q")
         columns = [words[each * workers : (each + 1) * workers] for each in range(_WORDS)]
         self.asked, self.answered = columns[:2]
@@ -47,4 +47,4 @@ class Board:
 
     @staticmethod
     def size(workers: int) -> int:
-        return workers * (2 * BELL_BYTES + 8 * _WORDS + MAILBOX_BYTES)
+        return workers * (2 * WAKEUP_BYTES + 8 * _WORDS + MAILBOX_BYTES)

@@ -18,16 +18,16 @@ from .._settings import check_count, check_seconds
 from .buffers import FIRST, FLAGS, REWARD_TYPES, tree_of
 from .control import NO_ENV
 from .exchange import Exchange
-from .group import Crew, Member, name_envs
-from .worker_spec import Staffing
+from .group import EnvWorker, WorkerGroup, name_envs
+from .worker_spec import WorkerSpec
 
-__all__ = ["START_TIMEOUT", "Answers", "Pool"]
+__all__ = ["START_TIMEOUT", "Answers", "EnvPool"]
 
 START_TIMEOUT = 600.0
 _SEED_STRIDE = 1_000_003  # A rebuilt env must not replay its predecessor's episodes, or a neighbour's.
 
 Calls = Mapping[int, tuple[str, dict[str, Any]]]
-_Failure = tuple[Member, int, Callable[[], BaseException]]  # With NO_ENV, the whole worker failed.
+_Failure = tuple[EnvWorker, int, Callable[[], BaseException]]  # With NO_ENV, the whole worker failed.
 
 
 class Answers:
@@ -42,12 +42,12 @@ class Answers:
 _NOTHING = Answers()
 
 
-class Pool:
+class EnvPool:
     def __init__(
         self,
         owner: object,
         env_fns: Iterable[Any],
-        flavor: Callable[[Any], object],
+        runner: Callable[[Any], object],
         method: str | None,
         *,
         workers: int | None,
@@ -69,67 +69,69 @@ class Pool:
         self._start_timeout = None if start_timeout is None else check_seconds(start_timeout, "start_timeout")
         self._step_timeout = None if step_timeout is None else check_seconds(step_timeout, "step_timeout")
         self._restarts, self._restarted = check_count(restarts, "restarts", 0), 0
-        self._staffing = Staffing(factories, flavor, method, initializer, import_main, concurrency)
-        self._crew = Crew([range(count * each // size, count * (each + 1) // size) for each in range(size)])
-        self._member_of = [member for member in self._crew.members for _ in member.envs]
+        self._spec = WorkerSpec(factories, runner, method, initializer, import_main, concurrency)
+        self._group = WorkerGroup(
+            [range(count * each // size, count * (each + 1) // size) for each in range(size)]
+        )
+        self._worker_of = [worker for worker in self._group.workers for _ in worker.envs]
         self.processes: list[Any] = [None] * size
         self._seeds: dict[int, int] = {}
         self._last: dict[int, Any] = {}
         self._calls: Calls | None = None  # None while stepping.
         self._called: tuple[str, list[int]] = "", []
         # Ahead of multiprocessing's own exit, which would terminate the workers with their envs unclosed.
-        multiprocessing.util.Finalize(owner, self._crew.close, exitpriority=200)
+        multiprocessing.util.Finalize(owner, self._group.close, exitpriority=200)
         try:
-            self.spaces = self._start(self._crew.members)
+            self.spaces = self._start(self._group.workers)
         except BaseException:
-            self._crew.close(quietly=True)  # Workers that are cut off while they start are no news.
+            self._group.close(quietly=True)  # Workers that are cut off while they start are no news.
             raise
 
     def close(self, timeout: float | None = None) -> None:
-        self._crew.close(timeout)
+        self._group.close(timeout)
 
     # Starting
 
-    def _start(self, members: Sequence[Member]) -> list[tuple[Any, Any]]:
-        for member in members:
-            self._crew.start(member, self._staffing.process_for(self._crew, member))
-            self.processes[member.number] = member.process
-        self._ask(dict.fromkeys(members, self._staffing.preparation), "the start", self._start_timeout)
-        return self._build({member: member.envs for member in members})
+    def _start(self, workers: Sequence[EnvWorker]) -> list[tuple[Any, Any]]:
+        for worker in workers:
+            self._group.start(worker, self._spec.process_for(self._group, worker))
+            self.processes[worker.number] = worker.process
+        self._ask(dict.fromkeys(workers, self._spec.preparation), "the start", self._start_timeout)
+        return self._build({worker: worker.envs for worker in workers})
 
-    def _build(self, envs: Mapping[Member, Sequence[int]]) -> list[tuple[Any, Any]]:
-        messages = {member: self._staffing.building(indices) for member, indices in envs.items()}
+    def _build(self, envs: Mapping[EnvWorker, Sequence[int]]) -> list[tuple[Any, Any]]:
+        messages = {worker: self._spec.building(indices) for worker, indices in envs.items()}
         built = self._ask(messages, "the factory call", self._start_timeout)
         return [pickle.loads(data) for _, data in sorted(built)]
 
     def share(self, observation_space: Any, action_space: Any, *, depth: float, cast: bool) -> None:
         """Lay out the shared arrays. Spaces that nest deeper than `depth` are pickled."""
         trees = tree_of(observation_space, depth), tree_of(action_space, depth if depth > 1 else 0)
-        self.exchange = Exchange(self._crew.memory, self.count, *trees, cast=cast)
-        self._send_layout(self._crew.members)
+        self.exchange = Exchange(self._group.memory, self.count, *trees, cast=cast)
+        self._send_layout(self._group.workers)
 
-    def _send_layout(self, members: Sequence[Member]) -> None:
+    def _send_layout(self, workers: Sequence[EnvWorker]) -> None:
         self._layout_sent = False
         message = pickle.dumps(("layout", self.exchange.layout))
-        self._ask(dict.fromkeys(members, message), "the set-up of shared memory", self._start_timeout)
+        self._ask(dict.fromkeys(workers, message), "the set-up of shared memory", self._start_timeout)
         self._layout_sent = True
 
     # Talking
 
     def _require_open(self) -> None:
-        if self._crew.closed:
+        if self._group.closed:
             raise ValueError("This vector env is closed. Make a new one.")
 
     def _send(
-        self, messages: Mapping[Member, bytes], doing: str, timeout: float | None, slot: int = 0
+        self, messages: Mapping[EnvWorker, bytes], doing: str, timeout: float | None, slot: int = 0
     ) -> None:
         self._require_open()
-        for member, message in messages.items():
-            self._crew.send(member, message, doing, timeout, slot)
+        for worker, message in messages.items():
+            self._group.send(worker, message, doing, timeout, slot)
 
     def _gather(
         self,
-        members: Iterable[Member],
+        workers: Iterable[EnvWorker],
         doing: str,
         timeout: float | None,
         until: float | None = None,
@@ -137,16 +139,16 @@ class Pool:
     ) -> list[tuple[int, bytes]]:
         """Return the replies by env. The first failure is raised at once, unless `failures` takes it."""
         results = []
-        for member in self._crew.finishing(members, doing, timeout, until):
+        for worker in self._group.finishing(workers, doing, timeout, until):
             found: list[_Failure] = []
-            for index, succeeded, body in self._crew.reply(member, doing, timeout):
+            for index, succeeded, body in self._group.reply(worker, doing, timeout):
                 if succeeded:
                     results.append((index, body))
                 else:
-                    who = name_envs(member.envs if index == NO_ENV else [index])
-                    found.append((member, index, partial(body.rebuild, who, doing)))
-            if member.lost:
-                found.append((member, NO_ENV, member.lost))
+                    who = name_envs(worker.envs if index == NO_ENV else [index])
+                    found.append((worker, index, partial(body.rebuild, who, doing)))
+            if worker.lost:
+                found.append((worker, NO_ENV, worker.lost))
             for failure in found:
                 if failures is None or self._restarted + len(failures) >= self._restarts:
                     raise failure[2]()
@@ -154,7 +156,7 @@ class Pool:
         return results
 
     def _ask(
-        self, messages: Mapping[Member, bytes], doing: str, timeout: float | None
+        self, messages: Mapping[EnvWorker, bytes], doing: str, timeout: float | None
     ) -> list[tuple[int, bytes]]:
         self._send(messages, doing, timeout)
         return self._gather(messages, doing, timeout)
@@ -163,24 +165,24 @@ class Pool:
 
     def _get_ready(self) -> None:
         """Wait out a call that nobody waited for, then bring the layout up to date."""
-        members = self._crew.members
+        workers = self._group.workers
         self._require_open()
-        for _ in self._crew.finishing(members, "an earlier call", self._step_timeout):
+        for _ in self._group.finishing(workers, "an earlier call", self._step_timeout):
             pass
         if self.exchange.wanted:
             self._layout_sent = False
             self.exchange.switch(self.exchange.wanted)
         if not self._layout_sent:
-            self._send_layout([member for member in members if not member.lost])
+            self._send_layout([worker for worker in workers if not worker.lost])
 
     def step_async(self, actions: Any, split: Callable[[Any], Iterable[Any]]) -> None:
         """`split` turns the batch into one action per env, if it cannot go through shared memory."""
-        crew, exchange = self._crew, self.exchange
-        if exchange.wanted or crew.closed or not self._layout_sent or not crew.idle():
+        group, exchange = self._group, self.exchange
+        if exchange.wanted or group.closed or not self._layout_sent or not group.idle():
             self._get_ready()
         self._calls = None
         if exchange.put_actions(actions):
-            crew.order_step(exchange.choose_slot())
+            group.order_step(exchange.choose_slot())
             return
         each = list(split(actions))
         if len(each) != self.count:
@@ -188,7 +190,7 @@ class Pool:
                 f"step() needs one action for each of the {self.count} envs, and got {len(each)}."
             )
         messages = {
-            member: _dumps("step", each[member.envs.start : member.envs.stop]) for member in crew.members
+            worker: _dumps("step", each[worker.envs.start : worker.envs.stop]) for worker in group.workers
         }
         self._send(messages, "step()", self._step_timeout, exchange.choose_slot())
 
@@ -201,25 +203,25 @@ class Pool:
         )
         self._observe(calls, self.exchange.choose_slot())
 
-    def _observe(self, calls: Calls, slot: int) -> list[Member]:
-        members = list(dict.fromkeys(self._member_of[index] for index in calls))
+    def _observe(self, calls: Calls, slot: int) -> list[EnvWorker]:
+        workers = list(dict.fromkeys(self._worker_of[index] for index in calls))
         messages = {
-            member: _dumps("observe", {index: calls[index] for index in member.envs if index in calls})
-            for member in members
+            worker: _dumps("observe", {index: calls[index] for index in worker.envs if index in calls})
+            for worker in workers
         }
         self._send(messages, "reset()", self._step_timeout, slot)
-        return members
+        return workers
 
     def wait(self, timeout: float | None = None) -> Answers:
         """Finish a step or a reset. Raises `NotYet` after `timeout` seconds."""
-        if timeout is None and self._crew.all_quiet() and not self._restarts:
+        if timeout is None and self._group.done_without_replies() and not self._restarts:
             return _NOTHING
         until = None if timeout is None else time.monotonic() + timeout
         doing, answers = "step()" if self._calls is None else "reset()", Answers()
-        members: Sequence[Member] = self._crew.unfinished_or_with_replies()
-        while members:
+        workers: Sequence[EnvWorker] = self._group.unfinished_or_with_replies()
+        while workers:
             failures: list[_Failure] = []
-            for index, data in self._gather(members, doing, self._step_timeout, until, failures):
+            for index, data in self._gather(workers, doing, self._step_timeout, until, failures):
                 self._unpack(index, data, answers)
             if not failures:
                 break
@@ -229,7 +231,7 @@ class Pool:
             for index in again:
                 for kept in (answers.observations, answers.scalars, answers.extras):
                     kept.pop(index, None)
-            members = self._observe(again, self.exchange.slot)
+            workers = self._observe(again, self.exchange.slot)
         if self._restarts:
             self._last = copy.deepcopy(dict(enumerate(self.rows(answers))))
         return answers
@@ -269,25 +271,27 @@ class Pool:
 
     # Restarts
 
-    def _restart(self, member: Member, index: int, make_error: Callable[[], BaseException]) -> Sequence[int]:
+    def _restart(
+        self, worker: EnvWorker, index: int, make_error: Callable[[], BaseException]
+    ) -> Sequence[int]:
         """Rebuild one env, or a whole worker. Return the envs that are new."""
         self._restarted += 1
-        envs = member.envs if index == NO_ENV or member.lost else [index]
+        envs = worker.envs if index == NO_ENV or worker.lost else [index]
         error = make_error()
-        if member.lost and member.record:
-            settle(member.record)  # The warning is its report.
+        if worker.lost and worker.record:
+            settle(worker.record)  # The warning is its report.
         note = (
             f"Restarting {name_envs(envs)} (restart {self._restarted} of {self._restarts}); "
             f"the episode counts as truncated. The cause:\n{error.__cause__ or error}"
         )
         _log.info(note)
         _log.warn(note, RuntimeWarning)
-        if index == NO_ENV or member.lost:
-            self._staffing.return_permit()
-            self._start([member])
-            self._send_layout([member])
+        if index == NO_ENV or worker.lost:
+            self._spec.return_permit()
+            self._start([worker])
+            self._send_layout([worker])
         else:
-            self._build({member: envs})
+            self._build({worker: envs})
         return envs
 
     def _second_try(self, index: int) -> tuple[str, dict[str, Any]]:
@@ -302,8 +306,8 @@ class Pool:
     # Attributes and methods
 
     def call_async(self, method: str, calls: Iterable[tuple[int, tuple[Any, ...]]], doing: str) -> None:
-        """Call a method of the flavor with the given arguments for each given env."""
-        by_member: dict[Member, list[tuple[int, bytes]]] = {}
+        """Call a method of the runner with the given arguments for each given env."""
+        by_worker: dict[EnvWorker, list[tuple[int, bytes]]] = {}
         indices, pickles = [], {}
         for index, arguments in calls:
             if not -self.count <= index < self.count:
@@ -311,17 +315,17 @@ class Pool:
             if id(arguments) not in pickles:
                 pickles[id(arguments)] = arguments, _dumps(*arguments)
             indices.append(int(index) % self.count)
-            by_member.setdefault(self._member_of[index], []).append((indices[-1], pickles[id(arguments)][1]))
+            by_worker.setdefault(self._worker_of[index], []).append((indices[-1], pickles[id(arguments)][1]))
         self._called = doing, indices
-        messages = {member: pickle.dumps(("call", method, each)) for member, each in by_member.items()}
+        messages = {worker: pickle.dumps(("call", method, each)) for worker, each in by_worker.items()}
         self._send(messages, doing, self._step_timeout)
 
     def call_wait(self, timeout: float | None = None) -> list[Any]:
         doing, indices = self._called
-        members = dict.fromkeys(self._member_of[index] for index in indices)
+        workers = dict.fromkeys(self._worker_of[index] for index in indices)
         until = None if timeout is None else time.monotonic() + timeout
         replies: dict[int, list[bytes]] = {}
-        for index, data in self._gather(members, doing, self._step_timeout, until):
+        for index, data in self._gather(workers, doing, self._step_timeout, until):
             replies.setdefault(index, []).append(data)
         return [pickle.loads(replies[index].pop(0)) for index in indices]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-__all__ = ["Flavor", "GymnasiumFlavor", "Result", "SB3Flavor", "qualified"]
+__all__ = ["EnvRunner", "GymnasiumRunner", "Result", "SB3Runner", "qualified"]
 
 # Observation, reward, two flags, and whatever else there is to send, or None.
 Result = tuple[Any, Any, Any, Any, Any]
@@ -16,7 +16,7 @@ def qualified(kind: type) -> str:
     return f"{kind.__module__.replace('__mp_main__', '__main__')}.{kind.__qualname__}"
 
 
-class Flavor:
+class EnvRunner:
     """One env in a worker. The pool calls these methods by name."""
 
     def __init__(self, env: Any) -> None:
@@ -41,7 +41,7 @@ class Flavor:
         return env.get_wrapper_attr(name) if hasattr(type(env), "get_wrapper_attr") else getattr(env, name)
 
 
-class SB3Flavor(Flavor):
+class SB3Runner(EnvRunner):
     def __init__(self, env: Any) -> None:
         import gymnasium
 
@@ -97,7 +97,7 @@ class SB3Flavor(Flavor):
         return self.env.render()
 
 
-class GymnasiumFlavor(Flavor):
+class GymnasiumRunner(EnvRunner):
     def __init__(self, env: Any, mode: str, reset_clears: bool) -> None:
         """`mode` is the name of an `AutoresetMode`."""
         super().__init__(env)

@@ -21,7 +21,7 @@ from typing import Any
 from .. import _log
 from .._processes import FIND_PACKAGE, HOME, Backend, get_backend
 
-__all__ = ["BATCH", "LAST", "Nursery"]
+__all__ = ["BATCH", "LAST", "ForkServer"]
 
 BATCH = 200  # Descriptors in one message. The kernel allows 253.
 LAST, _MORE = b".", b"+"
@@ -29,7 +29,7 @@ _START_SECONDS = 60.0
 _NEEDED = ("popen_forkserver.Popen", "forkserver._forkserver._inherited_fds", "spawn._main")
 
 
-class Nursery:
+class ForkServer:
     """The parent's end. Closing it kills the workers that are left."""
 
     def __init__(self) -> None:
@@ -100,8 +100,8 @@ def _popen_class(backend: Backend) -> type:
     stock: Any = backend.module("popen_forkserver").Popen
 
     class Popen(stock):  # type: ignore[misc]
-        def __init__(self, nursery: Nursery, process: Any) -> None:
-            self._nursery = nursery
+        def __init__(self, fork_server: ForkServer, process: Any) -> None:
+            self._fork_server = fork_server
             super().__init__(process)
 
         def _launch(self, process: Any) -> None:
@@ -117,7 +117,7 @@ def _popen_class(backend: Backend) -> type:
             # `outbox` stays open: its end tells the child that its parent has gone.
             self.finalizer = backend.util.Finalize(self, backend.util.close_fds, (self.sentinel, outbox))
             try:
-                self._nursery.ask_for_child([status, inbox, tracker, *self._fds])
+                self._fork_server.ask_for_child([status, inbox, tracker, *self._fds])
             finally:
                 backend.util.close_fds(status, inbox)
             answer = backend.module("forkserver").read_signed(self.sentinel)

@@ -1,4 +1,4 @@
-"""The process behind a `Nursery`: it forks a child per request, and tells the parent its id and exit code."""
+"""The fork server itself: it forks a child per request, and tells the parent its id and exit code."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The cheapest wake-up that each system has. A bell is a hint only: the channel's words hold the truth.
+"""The cheapest wake-up that each system has. A wakeup is a hint only: the control words hold the truth.
 
 Linux uses unnamed semaphores in shared memory, and Windows uses events; both cost about half of what
 a pipe does. macOS has no timed wait on a semaphore, so it uses pipes.
@@ -18,18 +18,18 @@ from typing import Any, Protocol
 
 from .._processes import Inherited
 
-__all__ = ["BELL_BYTES", "Bell", "Bells", "new_bell"]
+__all__ = ["WAKEUP_BYTES", "Wakeup", "Wakeups", "new_wakeup"]
 
-BELL_BYTES = 64  # Room for a `sem_t`, on a cache line of its own.
+WAKEUP_BYTES = 64  # Room for a `sem_t`, on a cache line of its own.
 
 
-class Bell(Protocol):
-    ring: Callable[[], object]
+class Wakeup(Protocol):
+    wake: Callable[[], object]
 
     def attach(self, memory: mmap.mmap, *, first: bool) -> None: ...
     def wait(self, seconds: float) -> bool: ...
     def waiter(self, done: Any) -> Callable[[], object]:
-        """Return a function that rings `done`, then waits for this bell with no timeout."""
+        """Return a function that sets `done`, then waits for this wakeup with no timeout."""
 
     def close(self) -> None: ...
 
@@ -47,7 +47,7 @@ if sys.platform == "win32":
             return {"handle": Inherited(self.handle)}
 
         def attach(self, memory: mmap.mmap, *, first: bool) -> None:
-            self.ring: Callable[[], object] = functools.partial(_win32.set_event, self.handle)
+            self.wake: Callable[[], object] = functools.partial(_win32.set_event, self.handle)
 
         def wait(self, seconds: float) -> bool:
             return _winapi.WaitForSingleObject(self.handle, int(seconds * 1000)) != _win32.WAIT_TIMEOUT
@@ -58,18 +58,18 @@ if sys.platform == "win32":
         def close(self) -> None:
             _winapi.CloseHandle(self.handle)
 
-    class Bells:
-        def __init__(self, bells: Sequence[Any]) -> None:
-            handles, size = [bell.handle for bell in bells], _win32.MAX_WAIT
+    class Wakeups:
+        def __init__(self, wakeups: Sequence[Any]) -> None:
+            handles, size = [wakeup.handle for wakeup in wakeups], _win32.MAX_WAIT
             self._groups = [handles[start : start + size] for start in range(0, len(handles), size)]
 
         def wait_all(self, seconds: float) -> None:
-            """Wait until each has rung, or one has taken `seconds`."""
+            """Wait until each has been set, or one has taken `seconds`."""
             for group in self._groups:
                 if _winapi.WaitForMultipleObjects(group, True, int(seconds * 1000)) == _win32.WAIT_TIMEOUT:
                     return
 
-    def new_bell(offset: int) -> Bell:
+    def new_wakeup(offset: int) -> Wakeup:
         return _Event(offset)
 
 else:
@@ -90,15 +90,15 @@ else:
             self._pointer = ctypes.byref(ctypes.c_char.from_buffer(memory, self._offset))
             if first and libc.sem_init(self._pointer, 1, 0):
                 raise OSError(ctypes.get_errno(), "cannot create a semaphore in shared memory")
-            self.ring: Callable[[], object] = functools.partial(libc.sem_post, self._pointer)
+            self.wake: Callable[[], object] = functools.partial(libc.sem_post, self._pointer)
             self.timed_wait = functools.partial(libc.sem_timedwait, self._pointer)
 
         def wait(self, seconds: float) -> bool:
             return not self.timed_wait(_deadline(seconds))
 
         def waiter(self, done: Any) -> Callable[[], object]:
-            ring, wait, pointer = done.ring, _libc().sem_wait, self._pointer
-            return lambda: (ring(), wait(pointer))
+            wake, wait, pointer = done.wake, _libc().sem_wait, self._pointer
+            return lambda: (wake(), wait(pointer))
 
         def close(self) -> None:
             """It goes with its memory."""
@@ -119,41 +119,43 @@ else:
         def attach(self, memory: mmap.mmap, *, first: bool) -> None:
             self._poller = select.poll()
             self._poller.register(self._ends[0], select.POLLIN)
-            self.ring: Callable[[], object] = self._ring
+            self.wake: Callable[[], object] = self._wake
 
-        def _ring(self) -> None:
+        def _wake(self) -> None:
             try:
                 os.write(self._ends[1], b"!")
             except BlockingIOError:
-                return  # It is ringing already.
+                return  # It is set already.
 
         def wait(self, seconds: float) -> bool:
             return bool(self._poller.poll(seconds * 1000) and os.read(self._ends[0], 4096))
 
         def waiter(self, done: Any) -> Callable[[], object]:
-            return lambda: (done.ring(), os.read(self._ends[0], 4096))
+            return lambda: (done.wake(), os.read(self._ends[0], 4096))
 
         def close(self) -> None:
             for end in self._ends:
                 os.close(end)
 
-    class Bells:
-        def __init__(self, bells: Sequence[Any]) -> None:
+    class Wakeups:
+        def __init__(self, wakeups: Sequence[Any]) -> None:
             # The last to be woken is likely the last to finish, and then the others need no system call.
-            self._bells = bells[::-1]
-            self._timed_waits = [bell.timed_wait for bell in self._bells if isinstance(bell, _Semaphore)]
+            self._wakeups = wakeups[::-1]
+            self._timed_waits = [
+                wakeup.timed_wait for wakeup in self._wakeups if isinstance(wakeup, _Semaphore)
+            ]
 
         def wait_all(self, seconds: float) -> None:
-            """Wait until each has rung, or about `seconds` have passed."""
+            """Wait until each has been set, or about `seconds` have passed."""
             if self._timed_waits:
                 deadline = _deadline(seconds)
                 for wait in self._timed_waits:
                     if wait(deadline):
                         return
             else:
-                all(bell.wait(seconds) for bell in self._bells)
+                all(wakeup.wait(seconds) for wakeup in self._wakeups)
 
     USE_SEMAPHORES = sys.platform == "linux"
 
-    def new_bell(offset: int) -> Bell:
+    def new_wakeup(offset: int) -> Wakeup:
         return _Semaphore(offset) if USE_SEMAPHORES else _Pipe(offset)

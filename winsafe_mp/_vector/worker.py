@@ -18,48 +18,48 @@ from .._processes import allow_children, own_children
 from .._processes.script import Script, import_on_demand
 from .._settings import settings
 from .buffers import CODES, FINAL, FIRST, SECOND, Buffers, Layout, assemble
-from .control import CALL, CLOSE, MAILBOX_BYTES, MORE, NO_ENV, PART, STEP, Board
-from .env_runners import Flavor, Result
+from .control import CALL, CLOSE, MAILBOX_BYTES, MORE, NO_ENV, PART, STEP, Control
+from .env_runners import EnvRunner, Result
 from .memory import Memory, Region
 from .registry import register_specs
 from .remote_errors import capture, dumps_reply
 from .signals import accept_signals
-from .wakeup import Bell
+from .wakeup import Wakeup
 
-__all__ = ["Post", "Reply", "serve"]
+__all__ = ["Reply", "WorkerArguments", "serve"]
 
 # Per env: its index, whether it succeeded, and a pickle or a RemoteError.
 Reply = list[tuple[int, bool, Any]]
 
 _EXACT_INTEGERS = 2**53
-_LINGER_SECONDS = 0.0004
+_SPIN_SECONDS = 0.0004
 
 
-class Post(NamedTuple):
+class WorkerArguments(NamedTuple):
     """What a worker is started with."""
 
     number: int
     workers: int
     envs: range
     memory: Memory
-    board: Region
-    go: Bell
-    done: Bell
+    control: Region
+    go: Wakeup
+    done: Wakeup
     shared: list[object]
     permits: Any  # A semaphore that limits how many workers step at once, or None.
     inherited: dict[int, Any] | None  # After a fork: the factories by index, and the initializer as NO_ENV.
 
 
-def serve(post: Post) -> None:
+def serve(given: WorkerArguments) -> None:
     allow_children()
     if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
         with suppress(OSError):  # A sandbox may refuse, which costs only speed.
             # Or each worker that is woken takes the parent's core before the next can be woken.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    publish.shared[:] = post.shared
-    worker = _Worker(post)
+    publish.shared[:] = given.shared
+    worker = _Worker(given)
     # Ctrl-C is the parent's to handle: it may want to save, and will then close every env in good order.
-    accept_signals(lambda: worker.in_call and bool(worker.board.closing[post.number]), worker.abandon_call)
+    accept_signals(lambda: worker.in_call and bool(worker.control.closing[given.number]), worker.abandon_call)
     try:
         worker.loop()
     finally:
@@ -76,13 +76,13 @@ class _Abandoned(BaseException):
 
 
 class _Worker:
-    def __init__(self, post: Post) -> None:
-        self.post, self.number, self.packed = post, post.number, len(post.envs) > 1
-        self.board = Board(post.memory, post.board, post.workers)
-        for bell in (post.go, post.done):
-            bell.attach(self.board.mapping, first=False)
-        self.permit = post.permits or nullcontext()
-        self.envs: dict[int, Flavor] = {}
+    def __init__(self, given: WorkerArguments) -> None:
+        self.given, self.number, self.packed = given, given.number, len(given.envs) > 1
+        self.control = Control(given.memory, given.control, given.workers)
+        for wakeup in (given.go, given.done):
+            wakeup.attach(self.control.mapping, first=False)
+        self.permit = given.permits or nullcontext()
+        self.envs: dict[int, EnvRunner] = {}
         self.reply: Reply = []
         self.in_call = False
 
@@ -92,15 +92,15 @@ class _Worker:
             raise _Abandoned
 
     def loop(self) -> None:
-        board, me, mailbox = self.board, self.number, self.board.mailboxes[self.number]
-        asked, answered, reply_size = board.asked, board.answered, board.reply_size
-        ring_and_wait = self.post.go.waiter(self.post.done)
-        if sys.platform == "linux" and self.post.workers <= len(os.sched_getaffinity(0)):
-            ring_and_wait = self.lingering()
+        control, me, mailbox = self.control, self.number, self.control.mailboxes[self.number]
+        asked, answered, reply_size = control.asked, control.answered, control.reply_size
+        wake_and_wait = self.given.go.waiter(self.given.done)
+        if sys.platform == "linux" and self.given.workers <= len(os.sched_getaffinity(0)):
+            wake_and_wait = self.spinning_wait()
         parts, unsent, order = bytearray(), memoryview(b""), 0
         while True:
             while asked[me] == order:
-                self.post.go.wait(3600)
+                self.given.go.wait(3600)
             order = asked[me]
             command = order & 15
             try:
@@ -108,7 +108,7 @@ class _Worker:
                 if command == STEP:
                     self.step(order >> 4 & 15, self.shared_actions())
                 elif command in (CALL, PART):
-                    size = board.request_size[me]
+                    size = control.request_size[me]
                     if size < 0:  # The first part. Whatever came before it was cut short by Ctrl-C.
                         parts.clear()
                     parts += mailbox[: abs(size)]
@@ -128,36 +128,36 @@ class _Worker:
             if unsent:
                 part, unsent = unsent[:MAILBOX_BYTES], unsent[MAILBOX_BYTES:]
                 mailbox[: len(part)] = part
-            board.at_env[me] = NO_ENV
+            control.at_env[me] = NO_ENV
             answered[me] = order
             if command == CLOSE:
-                self.post.done.ring()
+                self.given.done.wake()
                 return
-            ring_and_wait()
+            wake_and_wait()
 
-    def lingering(self) -> Callable[[], object]:
+    def spinning_wait(self) -> Callable[[], object]:
         """Return a wait that stays awake for a moment, for as long as orders follow each other closely.
 
         Waking an idle core can take longer than a light env's step. One slower answer, as when the
         learner trains or runs a network, and the wait sleeps at once again.
         """
-        asked, answered, me = self.board.asked, self.board.answered, self.number
-        ring, wait, clock = self.post.done.ring, self.post.go.wait, time.perf_counter
-        brisk = False
+        asked, answered, me = self.control.asked, self.control.answered, self.number
+        wake, wait, clock = self.given.done.wake, self.given.go.wait, time.perf_counter
+        in_quick_succession = False
 
-        def ring_and_wait() -> None:
-            nonlocal brisk
-            ring()
-            until = clock() + _LINGER_SECONDS
-            while brisk and asked[me] == answered[me] and clock() < until:
+        def wake_and_wait() -> None:
+            nonlocal in_quick_succession
+            wake()
+            until = clock() + _SPIN_SECONDS
+            while in_quick_succession and asked[me] == answered[me] and clock() < until:
                 os.sched_yield()  # type: ignore[attr-defined, unused-ignore]
             wait(3600)
-            brisk = clock() < until
+            in_quick_succession = clock() < until
 
-        return ring_and_wait
+        return wake_and_wait
 
     def turn_to(self, index: int) -> None:
-        self.board.at_env[self.number] = index
+        self.control.at_env[self.number] = index
         if self.packed:
             settings.env_index = index
 
@@ -177,14 +177,14 @@ class _Worker:
         script: Script | None,
         specs: dict[str, bytes],
         initializer: bytes | None,
-        flavor: Any,
+        runner: Any,
     ) -> None:
-        self.flavor: Callable[[Any], Flavor] = flavor
+        self.runner: Callable[[Any], EnvRunner] = runner
         if script:
             import_on_demand(script)
         register_specs(specs)
-        if self.post.inherited is not None:
-            set_up = self.post.inherited[NO_ENV]
+        if self.given.inherited is not None:
+            set_up = self.given.inherited[NO_ENV]
         else:
             set_up = initializer and pickle.loads(initializer)
         if set_up:
@@ -197,18 +197,18 @@ class _Worker:
             if index in self.envs:
                 self.close_env(index, quietly=True)
             try:
-                env = (pickle.loads(data) if self.post.inherited is None else self.post.inherited[index])()
+                env = (pickle.loads(data) if self.given.inherited is None else self.given.inherited[index])()
                 if any(each.env is env for each in self.envs.values()):
                     raise ValueError("Two factories returned the same env. Build a new one in each call.")
-                self.envs[index] = self.flavor(env)
+                self.envs[index] = self.runner(env)
                 self.reply.append((index, True, dumps_reply(self.envs[index].describe())))
             except Exception as error:
                 self.fail(index, error)
                 return
 
     def do_layout(self, slot: int, layout: Layout) -> None:
-        buffers = self.buffers = Buffers(layout, self.post.memory.map(layout.region))
-        envs = self.post.envs
+        buffers = self.buffers = Buffers(layout, self.given.memory.map(layout.region))
+        envs = self.given.envs
         self.actions = [array[envs.start : envs.stop] for array in buffers.actions]
         self.writers = [
             {index: buffers.writer(each, index) for index in envs} for each in range(layout.slots)
@@ -251,7 +251,7 @@ class _Worker:
         ]
 
     def step(self, slot: int, actions: Iterable[Any]) -> None:
-        at_env, me, envs, store, packed = self.board.at_env, self.number, self.envs, self.store, self.packed
+        at_env, me, envs, store, packed = self.control.at_env, self.number, self.envs, self.store, self.packed
         with self.permit:
             for (index, write), action in zip(self.writers[slot].items(), actions):  # noqa: B905
                 at_env[me] = index

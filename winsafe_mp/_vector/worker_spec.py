@@ -15,20 +15,20 @@ from .._pickling.picklers import dumps_by_value
 from .._processes import THREAD_VARIABLES, Options, backend_for, fork_only_locks, get_context, make_process
 from .._processes.script import describe_script
 from .control import NO_ENV
-from .group import Crew, Member, name_envs
+from .group import EnvWorker, WorkerGroup, name_envs
 from .registry import pack_specs
-from .worker import Post, serve
+from .worker import WorkerArguments, serve
 
-__all__ = ["Staffing"]
+__all__ = ["WorkerSpec"]
 
 
-class Staffing:
+class WorkerSpec:
     """Refuses what cannot reach a worker before any process starts."""
 
     def __init__(
         self,
         factories: Sequence[Any],
-        flavor: Callable[[Any], object],
+        runner: Callable[[Any], object],
         method: str | None,
         initializer: Callable[[], object] | None,
         import_main: bool,
@@ -43,14 +43,14 @@ class Staffing:
         self._shared: list[object] = []
         self._pickles = dict.fromkeys(named, b"") if method == "fork" else self._pickle(named)
         specs = {} if method == "fork" else pack_specs(self._shared)
-        self._from_nursery = False
+        self._from_fork_server = False
         if method is None:
             # Linux's plain `multiprocessing.Queue()` can be inherited only by a fork.
             method = "fork" if fork_only_locks(self._shared) else "spawn"
-            self._from_nursery = method == "spawn"
+            self._from_fork_server = method == "spawn"
         self._method, self._backend = method, backend_for(self._shared)
         script = None if import_main or method == "fork" else describe_script()
-        self.preparation = pickle.dumps(("prepare", script, specs, self._pickles.get(NO_ENV), flavor))
+        self.preparation = pickle.dumps(("prepare", script, specs, self._pickles.get(NO_ENV), runner))
         capped = not any(name in os.environ for name in THREAD_VARIABLES)
         self._options = Options(
             import_main=import_main, threads=1 if capped else None, awaited=True, stacks=True
@@ -70,25 +70,25 @@ class Staffing:
                     raise FactoryError("pickle", faults) from None
         return {index: pickles[id(value)] for index, (_, value) in named.items()}
 
-    def process_for(self, crew: Crew, member: Member) -> Any:
-        post = Post(
-            number=member.number,
-            workers=len(crew.members),
-            envs=member.envs,
-            memory=crew.memory,
-            board=crew.region,
-            go=member.go,
-            done=member.done,
+    def process_for(self, group: WorkerGroup, worker: EnvWorker) -> Any:
+        given = WorkerArguments(
+            number=worker.number,
+            workers=len(group.workers),
+            envs=worker.envs,
+            memory=group.memory,
+            control=group.region,
+            go=worker.go,
+            done=worker.done,
             shared=self._shared,
             permits=self._permits,
             inherited=self._live if self._method == "fork" else None,
         )
-        name = name_envs(member.envs)
+        name = name_envs(worker.envs)
         options = self._options
-        if self._from_nursery and crew.nursery.ready(self._backend):
-            options = options._replace(popen=crew.nursery.popen)
+        if self._from_fork_server and group.fork_server.ready(self._backend):
+            options = options._replace(popen=group.fork_server.popen)
         return make_process(
-            self._backend, self._method, options, target=serve, args=(post,), name=name, daemon=True
+            self._backend, self._method, options, target=serve, args=(given,), name=name, daemon=True
         )
 
     def building(self, envs: Sequence[int]) -> bytes:
