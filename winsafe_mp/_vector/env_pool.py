@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import multiprocessing.util
 import pickle
@@ -19,6 +20,7 @@ from .buffers import FIRST, FLAGS, REWARD_TYPES, tree_of
 from .control import NO_ENV
 from .exchange import Exchange
 from .group import EnvWorker, WorkerGroup, name_envs
+from .worker import WorkerArguments, serve
 from .worker_spec import WorkerSpec
 
 __all__ = ["START_TIMEOUT", "Answers", "EnvPool"]
@@ -69,7 +71,9 @@ class EnvPool:
         self._start_timeout = None if start_timeout is None else check_seconds(start_timeout, "start_timeout")
         self._step_timeout = None if step_timeout is None else check_seconds(step_timeout, "step_timeout")
         self._restarts, self._restarted = check_count(restarts, "restarts", 0), 0
-        self._spec = WorkerSpec(factories, runner, method, initializer, import_main, concurrency)
+        self._spec = WorkerSpec(factories, method, initializer, import_main)
+        self._preparation = pickle.dumps(("prepare", self._spec.preparation, runner))
+        self._permits = concurrency and self._spec.context.BoundedSemaphore(concurrency)
         self._group = WorkerGroup(
             [range(count * each // size, count * (each + 1) // size) for each in range(size)]
         )
@@ -94,13 +98,30 @@ class EnvPool:
 
     def _start(self, workers: Sequence[EnvWorker]) -> list[tuple[Any, Any]]:
         for worker in workers:
-            self._group.start(worker, self._spec.process_for(self._group, worker))
+            group = self._group
+            arguments = WorkerArguments(
+                worker.number,
+                len(group.workers),
+                worker.envs,
+                group.memory,
+                group.region,
+                worker.go,
+                worker.done,
+                self._permits,
+                self._spec.inheritance,
+            )
+            group.start(
+                worker, self._spec.process(serve, arguments, name_envs(worker.envs), group.fork_server)
+            )
             self.processes[worker.number] = worker.process
-        self._ask(dict.fromkeys(workers, self._spec.preparation), "the start", self._start_timeout)
+        self._ask(dict.fromkeys(workers, self._preparation), "the start", self._start_timeout)
         return self._build({worker: worker.envs for worker in workers})
 
     def _build(self, envs: Mapping[EnvWorker, Sequence[int]]) -> list[tuple[Any, Any]]:
-        messages = {worker: self._spec.building(indices) for worker, indices in envs.items()}
+        messages = {
+            worker: pickle.dumps(("build", {index: self._spec.factory(index) for index in indices}))
+            for worker, indices in envs.items()
+        }
         built = self._ask(messages, "the factory call", self._start_timeout)
         return [pickle.loads(data) for _, data in sorted(built)]
 
@@ -287,7 +308,9 @@ class EnvPool:
         _log.info(note)
         _log.warn(note, RuntimeWarning)
         if index == NO_ENV or worker.lost:
-            self._spec.return_permit()
+            if self._permits:
+                with contextlib.suppress(ValueError):  # It held none.
+                    self._permits.release()
             self._start([worker])
             self._send_layout([worker])
         else:

@@ -13,16 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _log
-from .._pickling import publish
 from .._processes import allow_children, own_children
-from .._processes.script import Script, import_on_demand
 from .._settings import settings
 from .buffers import CODES, FINAL, FIRST, SECOND, Buffers, Layout, assemble
 from .control import CALL, CLOSE, MAILBOX_BYTES, MORE, NO_ENV, PART, STEP, Control
 from .env_runners import EnvRunner, Result
 from .memory import Memory, Region
-from .registry import register_specs
 from .remote_errors import capture, dumps_reply
+from .set_up import Inheritance, load_factory, prepare
 from .signals import accept_signals
 from .wakeup import Wakeup
 
@@ -45,9 +43,8 @@ class WorkerArguments(NamedTuple):
     control: Region
     go: Wakeup
     done: Wakeup
-    shared: list[object]
     permits: Any  # A semaphore that limits how many workers step at once, or None.
-    inherited: dict[int, Any] | None  # After a fork: the factories by index, and the initializer as NO_ENV.
+    inheritance: Inheritance
 
 
 def serve(given: WorkerArguments) -> None:
@@ -56,7 +53,6 @@ def serve(given: WorkerArguments) -> None:
         with suppress(OSError):  # A sandbox may refuse, which costs only speed.
             # Or each worker that is woken takes the parent's core before the next can be woken.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    publish.shared[:] = given.shared
     worker = _Worker(given)
     # Ctrl-C is the parent's to handle: it may want to save, and will then close every env in good order.
     accept_signals(lambda: worker.in_call and bool(worker.control.closing[given.number]), worker.abandon_call)
@@ -171,24 +167,9 @@ class _Worker:
         except Exception as error:
             self.fail(NO_ENV, error)
 
-    def do_prepare(
-        self,
-        slot: int,
-        script: Script | None,
-        specs: dict[str, bytes],
-        initializer: bytes | None,
-        runner: Any,
-    ) -> None:
+    def do_prepare(self, slot: int, preparation: bytes, runner: Any) -> None:
         self.runner: Callable[[Any], EnvRunner] = runner
-        if script:
-            import_on_demand(script)
-        register_specs(specs)
-        if self.given.inherited is not None:
-            set_up = self.given.inherited[NO_ENV]
-        else:
-            set_up = initializer and pickle.loads(initializer)
-        if set_up:
-            set_up()
+        prepare(self.given.inheritance, preparation)
 
     def do_build(self, slot: int, factories: dict[int, bytes]) -> None:
         """Build the envs, in place of any that have failed, and reply with their spaces."""
@@ -197,7 +178,7 @@ class _Worker:
             if index in self.envs:
                 self.close_env(index, quietly=True)
             try:
-                env = (pickle.loads(data) if self.given.inherited is None else self.given.inherited[index])()
+                env = load_factory(self.given.inheritance, index, data)()
                 if any(each.env is env for each in self.envs.values()):
                     raise ValueError("Two factories returned the same env. Build a new one in each call.")
                 self.envs[index] = self.runner(env)
