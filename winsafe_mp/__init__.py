@@ -65,7 +65,7 @@ else:
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        if name in ("gymnasium", "sb3"):
+        if name in ("gymnasium", "sb3", "testing"):
             return import_module(f"{__name__}.{name}")
         for home, names in _HOMES.items():
             if name in names:
