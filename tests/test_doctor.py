@@ -31,13 +31,20 @@ def test_each_finding_comes_with_its_fix(run):
 
 
 def test_a_probe_that_fails_is_a_finding(tmp_path, capsys):
-    assert _doctor.examine(str(tmp_path / "vanished"), None, as_json=False) == 1
+    (tmp_path / "file").touch()
+    assert main(["doctor", str(tmp_path / "file" / "runs")]) == 1
     assert "FAIL  write" in capsys.readouterr().out
 
 
-def test_a_missing_folder_is_refused(tmp_path, capsys):
+def test_a_folder_that_does_not_exist_yet_is_examined_and_not_made(tmp_path, capsys):
+    assert main(["doctor", str(tmp_path / "Dropbox" / "runs")]) == 0
+    assert "does not exist yet" in capsys.readouterr().out
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_file_is_refused(capsys):
     with pytest.raises(SystemExit, match="2"):
-        main(["doctor", str(tmp_path / "typo")])
+        main(["doctor", __file__])
     assert "is not a folder" in capsys.readouterr().err
 
 

@@ -3,35 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 
 from . import __version__
-from ._settings import settings
+from ._commands import run
+from ._commands.arguments import count, existing_path, folder, seconds
 
 __all__ = ["main"]
-
-
-def _seconds(text: str) -> float:
-    if not (value := float(text)) >= 0:
-        raise argparse.ArgumentTypeError(f"must be zero or more seconds, not {text}")
-    return value
-
-
-def _count(text: str) -> int:
-    if (value := int(text)) < 1:
-        raise argparse.ArgumentTypeError(f"must be 1 or more, not {text}")
-    return value
-
-
-def _folder(text: str) -> str:
-    if not os.path.isdir(text):
-        raise argparse.ArgumentTypeError(f"{os.path.abspath(text)} is not a folder")
-    return text
-
-
-_seconds.__name__, _count.__name__ = "seconds", "count"  # For argparse's "invalid ... value".
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -42,31 +21,15 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"winsafe-mp {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    run = commands.add_parser(
-        "run",
-        help="run a script with protection, without editing it",
-        usage="winsafe-mp run [options] (SCRIPT | -m MODULE) [ARGS ...]",
-        description="Run a script as `python` would, under install(). Options go before the script.",
-        allow_abbrev=False,
+    run.add_arguments(
+        commands.add_parser(
+            "run",
+            help="run a script with protection, without editing it",
+            usage="winsafe-mp run [options] (SCRIPT | -m MODULE) [ARGS ...]",
+            description="Run a script as `python` would, under install(). Options go before the script.",
+            allow_abbrev=False,
+        )
     )
-    run.add_argument(
-        "--file-timeout",
-        type=_seconds,
-        metavar="SECONDS",
-        help="how long to wait for a held file (default: 30)",
-    )
-    run.add_argument(
-        "--droppable",
-        action="append",
-        default=[],
-        metavar="PATTERN",
-        help='files whose writes may be dropped while held, such as "preview_*"; may be repeated',
-    )
-    run.add_argument("--log", metavar="FILE", help="append retries, drops and crash reports to FILE")
-    run.add_argument("--worker-threads", type=_count, metavar="N", help="cap BLAS threads in each worker")
-    run.add_argument("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
-    run.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    run.set_defaults(handler=_run, parser=run)
 
     check = commands.add_parser(
         "check",
@@ -77,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("target", metavar="TARGET", help="pkg.module:factory or file.py:factory")
     check.add_argument("--pickler", choices=("cloudpickle", "pickle", "dill"), default="cloudpickle")
     check.add_argument(
-        "--timeout", type=_seconds, default=60.0, metavar="SECONDS", help="per stage (default: 60)"
+        "--timeout", type=seconds, default=60.0, metavar="SECONDS", help="per stage (default: 60)"
     )
     check.add_argument("--json", action="store_true", help="print the outcome as JSON")
     check.set_defaults(handler=_check)
@@ -87,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
         help="make a checkout of PokemonRedExperiments, or a fork of it, safe",
         description="Print the edits that make the checkout safe. Nothing is changed without --write.",
     )
-    patch.add_argument("folder", type=_folder, metavar="DIR")
+    patch.add_argument("path", type=existing_path, metavar="PATH", help="a folder, or one Python file")
     patch.add_argument("--write", action="store_true", help="apply the edits")
     patch.set_defaults(handler=_patch)
 
@@ -98,39 +61,12 @@ def _parser() -> argparse.ArgumentParser:
         "The exit code is 1 if a probe fails, else 0.",
     )
     doctor.add_argument(
-        "folder", type=_folder, nargs="?", default=".", metavar="DIR", help="default: this one"
+        "folder", type=folder, nargs="?", default=".", metavar="DIR", help="default: this one"
     )
-    doctor.add_argument("--workers", type=_count, metavar="N", help="check that N workers fit in memory")
+    doctor.add_argument("--workers", type=count, metavar="N", help="check that N workers fit in memory")
     doctor.add_argument("--json", action="store_true", help="print the findings as JSON, for a bug report")
     doctor.set_defaults(handler=_doctor)
     return parser
-
-
-def _run(options: argparse.Namespace) -> int:
-    from . import _install, _log
-    from ._commands import run
-
-    program = options.program[1:] if options.program[:1] == ["--"] else options.program
-    if not program:
-        options.parser.error("give the script to run, as in: winsafe-mp run train.py")
-    if not options.module and not os.path.exists(program[0]):
-        hint = " Leave out the word `python`." if program[0].lower().startswith("python") else ""
-        options.parser.error(f"can't open file {os.path.abspath(program[0])!r}: it does not exist.{hint}")
-    if "" in options.droppable:
-        options.parser.error('--droppable needs a pattern, such as "preview_*"')
-    if not _install.disabled():
-        if options.log:
-            try:
-                _log.open_log(os.path.abspath(options.log))
-            except OSError as error:
-                options.parser.error(f"cannot open the log {options.log!r}: {error.strerror}")
-            settings.log_file = os.path.abspath(options.log)
-        if options.file_timeout is not None:
-            settings.file_timeout, settings.timeout_pinned = options.file_timeout, True
-        settings.worker_threads = options.worker_threads
-        _install.install(droppable=options.droppable)
-    (run.run_module if options.module else run.run_script)(program[0], program[1:])
-    return 0
 
 
 def _check(options: argparse.Namespace) -> int:
@@ -142,7 +78,7 @@ def _check(options: argparse.Namespace) -> int:
 def _patch(options: argparse.Namespace) -> int:
     from ._commands.patch.command import patch_folder
 
-    return patch_folder(options.folder, write=options.write)
+    return patch_folder(options.path, write=options.write)
 
 
 def _doctor(options: argparse.Namespace) -> int:

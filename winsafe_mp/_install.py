@@ -6,45 +6,99 @@ import os
 import sys
 from collections.abc import Iterable
 
-from ._settings import DEFAULT_FILE_TIMEOUT, check_seconds, settings
+from ._settings import DEFAULT_FILE_TIMEOUT, DEFAULT_STALL_REPORT, check_seconds, disabled, settings
 
-__all__ = ["disabled", "install"]
+__all__ = ["activate", "install"]
 
 
 class _Default(float):
     """Tells a second `install()` without arguments from one that asks for the default value."""
 
 
-def install(*, file_timeout: float = _Default(DEFAULT_FILE_TIMEOUT), droppable: Iterable[str] = ()) -> None:
+def install(
+    *,
+    file_timeout: float = _Default(DEFAULT_FILE_TIMEOUT),
+    droppable: Iterable[str] = (),
+    like_fork: bool | None = None,
+    stall_report: float | None = _Default(DEFAULT_STALL_REPORT),
+    rescue: str | os.PathLike[str] | None = None,
+    fast_envs: bool | None = None,
+) -> None:
     """Protect this process and every worker that it starts. Call it once, at the top of your script.
 
     A worker's failure then arrives as `WorkerDied`, with the worker's traceback; the exit is quiet;
-    and on Windows, `open()` and its kin wait while another program holds a file.
+    a script written for Linux starts its workers; and on Windows, `open()` and other libraries'
+    saves wait while another program holds a file.
 
-    Calling it again is harmless: patterns add up, and a `file_timeout` that is given replaces the
-    last. Setting the environment variable `WINSAFE_MP_DISABLE=1` turns it off.
+    Calling it again is harmless: patterns add up, an option that is given replaces the last, and
+    one that is left out stays as it was. A flag of `winsafe-mp run` outranks the same option here.
+    Setting the environment variable `WINSAFE_MP_DISABLE=1` turns it off.
 
     Args:
         file_timeout: Seconds to wait for a held file before raising `FileBusyError`.
         droppable: Name patterns, such as "curframe_*", of files whose writes may be dropped while
             another program holds them.
+        like_fork: If true, every worker starts with the script's current globals, as after a fork.
+        stall_report: Seconds of waiting for a silent worker, after which its stack is printed.
+            None or 0 turns the report off.
+        rescue: A folder in which to save a Stable-Baselines3 model whose `learn()` ends badly.
+        fast_envs: If true, SB3's `SubprocVecEnv` and Gymnasium's `AsyncVectorEnv` become ours.
     """
-    seconds = check_seconds(file_timeout, "file_timeout")
+    given: dict[str, object] = {}
+    if not isinstance(file_timeout, _Default):
+        given["file_timeout"] = check_seconds(file_timeout, "file_timeout")
+    if not isinstance(stall_report, _Default):
+        given["stall_report"] = 0.0 if stall_report is None else check_seconds(stall_report, "stall_report")
+    if like_fork is not None:
+        given["like_fork"] = _check_switch(like_fork, "like_fork")
+    if fast_envs is not None:
+        given["fast_envs"] = _check_switch(fast_envs, "fast_envs")
+    if rescue is not None:
+        given["rescue"] = _check_folder(rescue, "rescue")
     patterns = _check_patterns(droppable)
     if disabled():
         return
     from ._processes import importing_main
 
     # A worker that imports the script again must not undo what its parent set later on.
-    inherited = settings.installed and importing_main()
-    if not isinstance(file_timeout, _Default) and not settings.timeout_pinned and not inherited:
-        settings.file_timeout = seconds
+    if not (settings.installed and importing_main()):
+        vars(settings).update({name: value for name, value in given.items() if name not in settings.pinned})
     settings.droppable = tuple(dict.fromkeys([*settings.droppable, *patterns]))
-    _activate()
+    activate()
 
 
-def disabled() -> bool:
-    return os.environ.get("WINSAFE_MP_DISABLE", "").strip().lower() not in ("", "0", "false", "no")
+def activate() -> None:
+    """Apply the patches that the settings ask for. Each worker calls this before it imports the script."""
+    from . import _libraries
+    from ._processes import attach, in_every_child
+
+    settings.installed = True
+    attach("multiprocessing")
+    if activate not in in_every_child:
+        in_every_child.append(activate)
+    if sys.platform == "win32":
+        from ._files import stock
+
+        stock.protect()
+        # Or Intel's Fortran runtime (in MKL) aborts on Ctrl-C, before any `finally` block can run.
+        os.environ.setdefault("FOR_DISABLE_CONSOLE_CTRL_HANDLER", "1")
+    _libraries.protect()
+
+
+def _check_switch(value: object, name: str) -> bool:
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def _check_folder(value: object, name: str) -> str:
+    """Return an absolute path, which stays right if the script changes its working folder."""
+    if not isinstance(value, (str, os.PathLike)) or not os.fspath(value):
+        raise TypeError(f'{name} must be the path of a folder, such as "rescued", not {value!r}.')
+    path = os.path.abspath(os.fsdecode(value))
+    if os.path.lexists(path) and not os.path.isdir(path):
+        raise ValueError(f"{name} must be a folder, but {path} is a file.")
+    return path
 
 
 def _check_patterns(droppable: Iterable[str]) -> list[str]:
@@ -55,18 +109,3 @@ def _check_patterns(droppable: Iterable[str]) -> list[str]:
         if not isinstance(pattern, str) or not pattern:
             raise TypeError(f'droppable takes name patterns, such as ["curframe_*"], not {pattern!r}.')
     return patterns
-
-
-def _activate() -> None:
-    from ._processes import attach_everywhere, in_every_child
-
-    settings.installed = True
-    attach_everywhere()
-    if _activate not in in_every_child:
-        in_every_child.append(_activate)
-    if sys.platform == "win32":
-        from ._files import stock
-
-        stock.protect()
-        # Or Intel's Fortran runtime (in MKL) aborts on Ctrl-C, before any `finally` block can run.
-        os.environ.setdefault("FOR_DISABLE_CONSOLE_CTRL_HANDLER", "1")

@@ -3,24 +3,43 @@
 from __future__ import annotations
 
 import numbers
+import os
 
-__all__ = ["DEFAULT_FILE_TIMEOUT", "Settings", "check_count", "check_seconds", "settings"]
+__all__ = [
+    "DEFAULT_FILE_TIMEOUT",
+    "DEFAULT_STALL_REPORT",
+    "Settings",
+    "check_count",
+    "check_seconds",
+    "disabled",
+    "settings",
+]
 
 DEFAULT_FILE_TIMEOUT = 30.0
+DEFAULT_STALL_REPORT = 60.0
 
 
 class Settings:
     def __init__(self) -> None:
         self.installed = False
+        self.pinned: frozenset[str] = frozenset()  # Set on the command line, which outranks the script.
         self.file_timeout = DEFAULT_FILE_TIMEOUT
-        self.timeout_pinned = False  # The command line outranks the script that it runs.
         self.droppable: tuple[str, ...] = ()
+        self.like_fork = False
+        self.stall_report = DEFAULT_STALL_REPORT  # 0 is off.
+        self.rescue: str | None = None
+        self.fast_envs = False
+        self.fast_env_options: dict[str, object] = {}  # Keyword arguments for our vector envs.
         self.log_file: str | None = None
         self.worker_threads: int | None = None
         self.env_index: int | None = None  # Set while a worker with several envs runs one of them.
 
 
 settings = Settings()
+
+
+def disabled() -> bool:
+    return os.environ.get("WINSAFE_MP_DISABLE", "").strip().lower() not in ("", "0", "false", "no")
 
 
 def check_seconds(value: object, name: str) -> float:

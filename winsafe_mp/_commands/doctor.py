@@ -38,10 +38,14 @@ class Finding(NamedTuple):
 def examine(folder: str, workers: int | None, *, as_json: bool) -> int:
     """Print the findings. Return the exit code: 1 if a probe failed, else 0."""
     folder, worker_memory = os.path.abspath(folder), list[int]()
+    # A folder that does not exist yet will have the disk and the rights of the nearest one that does.
+    nearest = next(
+        (str(each) for each in (Path(folder), *Path(folder).parents) if os.path.lexists(each)), folder
+    )
     checks: dict[str, Callable[[], Finding]] = {
         "sync": lambda: _sync(folder),
-        "network": lambda: _network(folder),
-        "write": lambda: _write(folder),
+        "network": lambda: _network(nearest),
+        "write": lambda: _write(nearest),
         "long paths": lambda: _long_paths(folder),
         "encoding": _encoding,
         "spawn": lambda: _spawn(worker_memory),
@@ -66,7 +70,9 @@ def examine(folder: str, workers: int | None, *, as_json: bool) -> int:
         listed = [{"check": name, **finding._asdict()} for name, finding in findings.items()]
         print(json.dumps({**about, "ok": ok, "workers": workers, "findings": listed}, indent=2))
     else:
-        lines = ["winsafe_mp {version}, Python {python}, {platform}\nFolder: {folder}\n".format(**about)]
+        lines = ["winsafe_mp {version}, Python {python}, {platform}".format(**about)]
+        later = "" if nearest == folder else f" (it does not exist yet, so {nearest} was tried)"
+        lines.append(f"Folder: {folder}{later}\n")
         for name, (status, detail, fix) in findings.items():
             lines.append(_wrapped(f"{status.upper():5} {name:11}", detail))
             lines += [_wrapped("", f"Fix: {fix}")] if fix else []

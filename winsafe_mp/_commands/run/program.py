@@ -29,7 +29,9 @@ def run_script(path: str, arguments: Sequence[str]) -> None:
     _put_first_on_path(os.path.dirname(absolute if os.name == "nt" else os.path.realpath(absolute)))
     compiled = path.endswith(".pyc")
     loader = (SourcelessFileLoader if compiled else SourceFileLoader)("__main__", absolute)
-    vars(main).update(__file__=absolute, __cached__=None, __loader__=loader)
+    vars(main).update(__file__=absolute, __loader__=loader)
+    if sys.version_info < (3, 15):
+        vars(main)["__cached__"] = None
 
     def execute() -> None:
         if compiled:

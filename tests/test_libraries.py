@@ -1,0 +1,143 @@
+"""The table of other libraries and its import hook, on a small library of the test's own."""
+
+import importlib.util
+
+import pytest
+
+from winsafe_mp._libraries import TABLE
+
+from .support import succeeded
+
+LIBRARY = """
+    from math import hypot
+    def save(obj, f="out", *, fast=False):
+        "Save it."
+        return [obj, f, fast]
+    class Model:
+        def save(self, path): return [path]
+"""
+
+ROWS = """
+    import sys, types, winsafe_mp
+    from winsafe_mp import _libraries
+    from winsafe_mp._libraries._rows import Row
+    from winsafe_mp._settings import settings
+
+    changes = sys.modules["winsafe_mp._libraries.changes"] = types.ModuleType("changes")
+    changes.mark = lambda stock: lambda *args, **kwargs: ["ours", stock(*args, **kwargs)]
+    changes.again = changes.mark
+    _libraries.TABLE += (
+        Row("shop.disk", "save", "changes.mark", takes=("obj", "f")),
+        Row("shop.disk", "hypot", "changes.mark"),
+        Row("shop.disk", "Model.save", "changes.mark", takes=("self", "path")),
+        Row("shop.disk", "Model.save", "changes.again", when=lambda: settings.fast_envs),
+        Row("shop.disk", "gone", "changes.mark"),
+        Row("shop.disk", "save", "changes.again", takes=("f", "obj")),
+    )
+"""
+
+
+@pytest.fixture
+def shop(run):
+    run.write("shop/__init__.py", "from .disk import Model, hypot, save")
+    run.write("shop/disk.py", LIBRARY)
+    run.write("rows.py", ROWS)
+    return run
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "winsafe_mp.install(); assert 'shop' not in sys.modules; from shop import *; kept = [save]",
+        "from shop import *; kept = [save]; winsafe_mp.install()",
+    ],
+    ids=["install first", "import first"],
+)
+def test_a_row_covers_every_name_of_its_target_once(shop, start):
+    source = f"""
+        import importlib, inspect, logging, pickle, sys, rows, winsafe_mp
+        logging.basicConfig(stream=sys.stdout, format="%(message)s")
+        {start}
+        logging.disable()
+        import shop
+        winsafe_mp.install()
+        for each in (save, kept[0], shop.save, shop.disk.save):
+            assert each(1, fast=True) == ["ours", [1, "out", True]]
+        assert hypot(3, 4) == shop.hypot(3, 4) == type("T", (), dict(f=hypot))().f(3, 4) == ["ours", 5]
+        assert all(pickle.loads(pickle.dumps(each)) is each for each in (save, hypot, Model.save))
+        assert (str(inspect.signature(save)), save.__doc__) == ("(obj, f='out', *, fast=False)", "Save it.")
+        assert str(inspect.signature(Model().save)) == "(path)"
+        assert type(shop.disk.__loader__) is type(shop.disk.__spec__.loader) is type(shop.__loader__)
+
+        assert Model().save("a") == ["ours", ["a"]]
+        winsafe_mp.install(fast_envs=True)
+        winsafe_mp.install()
+        assert Model().save("a") == ["ours", ["ours", ["a"]]]
+
+        disk = importlib.reload(shop.disk)
+        assert disk.save is not save and disk.save(1) == save(1) and disk.hypot(3, 4) == ["ours", 5]
+    """
+    gone, reshaped = succeeded(shop.script(source)).splitlines()
+    assert gone.startswith("skipped shop.disk.gone")
+    assert "it takes obj, f, fast, not f, obj" in reshaped
+
+
+def test_other_import_hooks_and_lazy_modules_keep_working(shop):
+    shop.write("idle.py", "raise SystemExit('a lazy module was loaded')")
+    shop.write("elsewhere/multiprocess.py", "raise ImportError('as it was')")
+    source = """
+        import importlib.util, sys, rows, winsafe_mp
+        def lazily(name):
+            spec = importlib.util.find_spec(name)
+            spec.loader = importlib.util.LazyLoader(spec.loader)
+            module = sys.modules[name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            return module
+        class AsksTheOthers:
+            def find_spec(self, name, path, target=None):
+                asked.append(name)
+                specs = (each.find_spec(name, path) for each in sys.meta_path if each is not self)
+                return next(filter(None, specs), None)
+        asked = []
+        lazily("idle")
+        sys.meta_path.insert(0, AsksTheOthers())
+        winsafe_mp.install()
+        import shop
+        assert "shop.disk" in asked and shop.hypot(3, 4) == ["ours", 5]
+        del sys.modules["shop.disk"], sys.modules["idle"]
+        assert lazily("shop.disk").save(1) == ["ours", [1, "out", False]]
+        sys.path.insert(0, "elsewhere")
+        try:
+            import multiprocess
+        except ImportError as error:
+            print(error)
+    """
+    assert succeeded(shop.script(source)) == "as it was\n"
+
+
+def test_install_loads_no_library_and_no_row(run):
+    source = """
+        import sys, winsafe_mp
+        winsafe_mp.install(fast_envs=True, rescue="rescued")
+        from winsafe_mp._libraries import TABLE
+        for row in TABLE:
+            library, ours = row.module.split(".")[0], "winsafe_mp._libraries." + row.change.split(".")[0]
+            if library not in sys.stdlib_module_names:
+                print(*{library, ours} & set(sys.modules), end="")
+    """
+    assert succeeded(run.script(source)) == ""
+
+
+def test_every_row_fits_the_installed_version_of_its_library(run):
+    modules = sorted({row.module for row in TABLE if importlib.util.find_spec(row.module.split(".")[0])})
+    source = """
+        import importlib, logging, sys, winsafe_mp
+        logging.getLogger("winsafe_mp").addHandler(logging.StreamHandler(sys.stdout))
+        winsafe_mp.install(fast_envs=True, rescue="rescued")
+        from winsafe_mp._libraries import TABLE, _rows
+        for name in sys.argv[1:]:
+            importlib.import_module(name)
+        print([row for row in TABLE if row.module in sys.argv and row.when() and not _rows._changed.get(row)])
+    """
+    result = run.script(source, *modules)
+    assert result.stdout == "[]\n", result.stderr
