@@ -70,7 +70,7 @@ def atomic_write(
             _flush(temp, timeout)
         target.commit(temp, timeout, best_effort)
     except BaseException as error:
-        _abandon([temp], error)
+        _discard_unless_kept([temp], error)
         raise
 
 
@@ -113,7 +113,7 @@ def staged(path: AnyPath, timeout: float | None, best_effort: bool, *, own_folde
     except BaseException as error:
         if isinstance(error, OSError) and error.filename in (temp, stage):
             error.filename = plain(given)
-        _abandon([stage] if own_folder else list(found or _outputs(stage, given, False)), error)
+        _discard_unless_kept([stage] if own_folder else list(found or _outputs(stage, given, False)), error)
         raise
     if own_folder:
         temps.discard(stage)
@@ -173,7 +173,7 @@ def _flush(temp: str, timeout: float | None) -> None:
     else:
         flags = os.O_RDONLY
     try:
-        descriptor = retry.patiently(partial(os.open, temp, flags), retry.resolve(timeout))
+        descriptor = retry.with_retries(partial(os.open, temp, flags), retry.resolve(timeout))
     except FileBusyError:
         return  # A scanner has the new file. The commit meets the same hold, and keeps the data.
     try:
@@ -182,7 +182,7 @@ def _flush(temp: str, timeout: float | None) -> None:
         os.close(descriptor)
 
 
-def _abandon(paths: list[str], error: BaseException) -> None:
+def _discard_unless_kept(paths: list[str], error: BaseException) -> None:
     kept = error.saved_as if isinstance(error, FileBusyError) else None
     for path in paths:
         if not (kept and kept.startswith(plain(path))):

@@ -15,7 +15,7 @@ from .names import AnyPath, checked, plain
 __all__ = ["Claim", "claim_dir"]
 
 _PID_FILE = ".winsafe_mp.pid"
-_PATIENCE = 1.0  # Windows can take a moment to free the lock of a process that has just died.
+_WAIT_FOR_LOCK = 1.0  # Windows can take a moment to free the lock of a process that has just died.
 _claims: set[Claim] = set()  # A claim lasts even if its caller keeps no reference.
 
 
@@ -54,11 +54,11 @@ def claim_dir(path: AnyPath) -> Claim:
     folder = checked(path)
     os.makedirs(folder, exist_ok=True)
     lock = portalocker.PidFileLock(os.path.join(folder, _PID_FILE))
-    deadline = time.perf_counter() + _PATIENCE
+    deadline = time.perf_counter() + _WAIT_FOR_LOCK
     while True:
         try:
             with retry.bypass():
-                lock_file = retry.patiently(lock.acquire, retry.resolve(None))
+                lock_file = retry.with_retries(lock.acquire, retry.resolve(None))
         except portalocker.AlreadyLocked:
             if time.perf_counter() > deadline:
                 raise _taken(plain(folder), lock.read_pid()) from None
@@ -83,11 +83,11 @@ def _taken(folder: str, pid: int | None) -> FileBusyError:
     return FileBusyError(f"{folder} is in use by a live run ({owner}). {fix}", folder, [owner])
 
 
-def _let_go_after_fork() -> None:
+def _close_after_fork() -> None:
     # A forked worker shares the lock, and would keep the folder claimed after its parent's crash.
     for claim in _claims:
         claim._lock_file.close()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_let_go_after_fork)
+    os.register_at_fork(after_in_child=_close_after_fork)

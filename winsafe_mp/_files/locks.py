@@ -14,7 +14,7 @@ from .._errors import FileBusyError, LockTimeout
 from . import retry
 from .atomic import atomic_write
 from .names import AnyPath, checked, plain, reachable, tagged
-from .target import Target, refusal, rescue_path
+from .target import Target, refusal, unsaved_path
 
 __all__ = ["append", "locked"]
 
@@ -86,9 +86,9 @@ def append(
     path = Target(checked(path)).path
     try:
         with locked(path, seconds), retry.bypass():
-            retry.patiently(partial(_add, path, record, mark), max(deadline - time.perf_counter(), 0))
+            retry.with_retries(partial(_add, path, record, mark), max(deadline - time.perf_counter(), 0))
     except FileBusyError as busy:
-        saved = rescue_path(path)
+        saved = unsaved_path(path)
         with atomic_write(saved, "wb") as file:
             file.write(record)
         message = f"{busy}\nThe record was not appended. It is in {plain(saved)}"

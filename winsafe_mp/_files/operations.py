@@ -54,7 +54,7 @@ def _run(
     action: Callable[[], T], timeout: float | None, judge: Callable[[OSError], Diagnosis] = diagnose
 ) -> T:
     with retry.bypass():  # One deadline holds: this one, not that of `install()` inside it.
-        return retry.patiently(action, retry.resolve(timeout), judge)
+        return retry.with_retries(action, retry.resolve(timeout), judge)
 
 
 def replace(src: AnyPath, dst: AnyPath, *, timeout: float | None = None) -> None:
@@ -84,9 +84,11 @@ def rmtree(path: AnyPath, *, timeout: float | None = None, missing_ok: bool = Fa
 
     def attempt() -> None:
         if sys.version_info >= (3, 12):
-            shutil.rmtree(root, onexc=_mend)
+            shutil.rmtree(root, onexc=_on_rmtree_error)
         else:
-            shutil.rmtree(root, onerror=lambda function, name, info: _mend(function, name, info[1]))
+            shutil.rmtree(
+                root, onerror=lambda function, name, info: _on_rmtree_error(function, name, info[1])
+            )
 
     _run(attempt, timeout, _diagnose_in_tree)
 
@@ -97,7 +99,7 @@ def _existing(path: AnyPath, *, always: bool = False) -> str:
     return reachable(path, always=always)
 
 
-def _mend(function: Callable[..., Any], path: str, error: BaseException) -> None:
+def _on_rmtree_error(function: Callable[..., Any], path: str, error: BaseException) -> None:
     if isinstance(error, FileNotFoundError):
         return  # A deletion that was pending has gone through.
     if os.name == "nt" and isinstance(error, PermissionError) and function in (os.unlink, os.rmdir):

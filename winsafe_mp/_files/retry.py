@@ -23,10 +23,10 @@ __all__ = [
     "bypass",
     "bypassed",
     "is_droppable",
-    "patiently",
-    "persist",
+    "keep_trying",
     "resolve",
     "try_or_drop",
+    "with_retries",
 ]
 
 T = TypeVar("T")
@@ -86,7 +86,7 @@ def bypassed() -> bool:
     return getattr(_thread, "bypass", False)
 
 
-def persist(
+def keep_trying(
     action: Callable[[], T],
     error: OSError,
     timeout: float,
@@ -127,14 +127,16 @@ def persist(
             return result
 
 
-def patiently(action: Callable[[], T], timeout: float, judge: Callable[[OSError], Diagnosis] = diagnose) -> T:
+def with_retries(
+    action: Callable[[], T], timeout: float, judge: Callable[[OSError], Diagnosis] = diagnose
+) -> T:
     """Run `action`, waiting out holds. Raises `FileBusyError` when the time is up."""
     try:
         return action()
     except OSError as error:
         first = error
     try:
-        return persist(action, first, timeout, judge)
+        return keep_trying(action, first, timeout, judge)
     except StillHeld as held:
         held.give_up()
 
@@ -142,12 +144,12 @@ def patiently(action: Callable[[], T], timeout: float, judge: Callable[[OSError]
 def try_or_drop(
     action: Callable[[], T], error: OSError, path: str, timeout: float | None, dropped: Callable[[], T]
 ) -> T:
-    """Like `persist`, for droppable data: when the time is up, warn once and return `dropped()`."""
+    """Like `keep_trying`, for droppable data: when the time is up, warn once and return `dropped()`."""
     if timeout is None:
         timeout = min(DROP_AFTER, settings.file_timeout)
     key = os.path.abspath(path)
     try:
-        result = persist(action, error, 0 if key in still_held else timeout)
+        result = keep_trying(action, error, 0 if key in still_held else timeout)
     except StillHeld:
         known = key in still_held
     else:

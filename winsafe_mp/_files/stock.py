@@ -18,7 +18,7 @@ from . import retry
 __all__ = ["protect"]
 
 
-class _Patient:
+class _Retrying:
     """Stands in for a built-in function, so it pickles by name and does not bind as a method."""
 
     __wrapped__: Callable[..., Any]
@@ -50,7 +50,7 @@ class _Patient:
         if path and retry.is_droppable(path):
             return retry.try_or_drop(again, first, path, None, lambda: self._drop(args, kwargs))
         try:
-            return retry.persist(again, first, settings.file_timeout)
+            return retry.keep_trying(again, first, settings.file_timeout)
         except retry.StillHeld as held:
             held.give_up()
 
@@ -94,21 +94,21 @@ def _scratch_file(path: object, flags: int) -> int:
 
 
 def protect() -> None:
-    if isinstance(os.replace, _Patient):
+    if isinstance(os.replace, _Retrying):
         return
     stock_open: Any = io.open
     if stock_open.__module__ == "io":
         stock_open.__module__ = "_io"  # Before 3.12. An earlier alias must still pickle.
-    patient_open = _Patient(stock_open, "io")
-    wrapped = {name: _Patient(getattr(os, name), "os") for name in ("replace", "rename", "remove", "unlink")}
+    retrying_open = _Retrying(stock_open, "io")
+    wrapped = {name: _Retrying(getattr(os, name), "os") for name in ("replace", "rename", "remove", "unlink")}
     # Another library's own `open`, such as IPython's, is wrapped and not lost.
     vars(builtins)["open"] = (
-        patient_open if builtins.open is stock_open else _Patient(builtins.open, "builtins")
+        retrying_open if builtins.open is stock_open else _Retrying(builtins.open, "builtins")
     )
-    vars(io)["open"] = patient_open
+    vars(io)["open"] = retrying_open
     vars(os).update(wrapped)
     # Python 3.10's pathlib keeps its own references to these functions.
     if accessor := getattr(sys.modules.get("pathlib"), "_NormalAccessor", None):
-        accessor.open = patient_open
+        accessor.open = retrying_open
         for name in ("replace", "rename", "unlink"):
             setattr(accessor, name, wrapped[name])

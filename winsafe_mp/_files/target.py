@@ -17,14 +17,14 @@ from .names import plain, reachable, tagged
 if sys.platform == "win32":
     from .. import _win32
 
-__all__ = ["Target", "refusal", "rescue_path"]
+__all__ = ["Target", "refusal", "unsaved_path"]
 
 
 def refusal(code: int, path: str, reason: str | None = None) -> OSError:
     return OSError(code, reason or os.strerror(code), plain(path))
 
 
-def rescue_path(path: str) -> str:
+def unsaved_path(path: str) -> str:
     """Name a new file beside `path` for data that could not go there. Sync clients do sync it."""
     folder, name = os.path.split(path)
     tag = f".unsaved-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
@@ -98,7 +98,7 @@ class Target:
         """Put the finished file `temp` in the target's place. Afterwards `temp` is gone, or is kept data."""
         self._pass_on_permissions(temp, best_effort)
         try:
-            _swap(temp, self.path)
+            _replace(temp, self.path)
         except OSError as error:
             first = error
         else:
@@ -107,22 +107,22 @@ class Target:
             if not best_effort:
                 self._sync_folder()
             return
-        swap = partial(_swap, temp, self.path)
+        swap = partial(_replace, temp, self.path)
         if best_effort:
             retry.try_or_drop(swap, first, self.path, timeout, partial(temps.discard, temp))
             return
         try:
-            retry.persist(swap, first, retry.resolve(timeout))
+            retry.keep_trying(swap, first, retry.resolve(timeout))
         except retry.StillHeld as held:
-            held.give_up(self.path, self._rescue(temp))
+            held.give_up(self.path, self._keep(temp))
         except OSError as error:
             raise refusal(error.errno or errno.EIO, self.path, error.strerror) from error
         self._sync_folder()
 
-    def _rescue(self, temp: str) -> str:
-        saved = rescue_path(self.path)
+    def _keep(self, temp: str) -> str:
+        saved = unsaved_path(self.path)
         try:
-            retry.patiently(partial(_swap, temp, saved), 1.0)
+            retry.with_retries(partial(_replace, temp, saved), 1.0)
         except PermissionError:  # A scanner holds the new file too. It can most likely still be read.
             import shutil
 
@@ -146,7 +146,7 @@ class Target:
                 _log.debug(f"cannot flush the folder {self.folder}: {error}")
 
 
-def _swap(source: str, target: str) -> None:
+def _replace(source: str, target: str) -> None:
     if not settings.installed:
         return os.replace(source, target)
     with retry.bypass():  # `install()` has wrapped this in a loop of its own.
