@@ -70,12 +70,10 @@ def install(
 def activate() -> None:
     """Apply the patches that the settings ask for. Each worker calls this before it imports the script."""
     from . import _libraries
-    from ._processes import attach, in_every_child
+    from ._processes import attach
 
     settings.installed = True
     attach("multiprocessing")
-    if activate not in in_every_child:
-        in_every_child.append(activate)
     if sys.platform == "win32":
         from ._files import stock
 

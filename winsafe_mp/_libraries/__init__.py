@@ -6,10 +6,13 @@ row's module in this package is loaded.
 
 from __future__ import annotations
 
+import functools
 import sys
+from collections.abc import Callable
+from types import ModuleType
 
+from .._on_import import when_imported
 from .._settings import settings
-from ._hook import watch_imports
 from ._rows import Row, apply_rows
 
 __all__ = ["TABLE", "protect"]
@@ -33,4 +36,10 @@ TABLE = (
 
 def protect() -> None:
     """Apply the rows of the libraries that are loaded, and the others when theirs are. Safe to repeat."""
-    watch_imports({row.module for row in TABLE}, lambda name, module: apply_rows(TABLE, name, module))
+    for name in sorted({row.module for row in TABLE}):
+        when_imported(name, _listener(name))
+
+
+@functools.cache
+def _listener(name: str) -> Callable[[ModuleType], None]:
+    return functools.partial(apply_rows, TABLE, name)

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from .._redirect import can_redirect, redirect
+
 __all__ = ["OtherShape", "Row", "apply_rows"]
 
 
@@ -62,8 +64,8 @@ def _apply(row: Row, module: ModuleType) -> None:
         _check_parameters(stock, row.takes)
     file, function = row.change.split(".")
     change = getattr(importlib.import_module(f"{__package__}.{file}"), function)
-    if owner is module and isinstance(stock, FunctionType) and not stock.__closure__:
-        _redirect(stock, change)
+    if owner is module and can_redirect(stock):
+        redirect(stock, change)
     elif (ours := change(stock)) is not None:
         if isinstance(stock, BuiltinFunctionType):
             ours = _Builtin(stock, ours, row)
@@ -88,22 +90,6 @@ def _check_parameters(target: Any, expected: tuple[str, ...]) -> None:
         raise OtherShape(error) from error
     if found[: len(expected)] != expected:
         raise OtherShape(f"it takes {', '.join(found) or 'nothing'}, not {', '.join(expected)}")
-
-
-def _redirect(function: FunctionType, change: Callable[[Any], Any]) -> None:
-    """Change what `function` does and keep the object, so that every earlier reference to it is covered."""
-    stock = FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
-    stock.__kwdefaults__ = function.__kwdefaults__
-    for name in functools.WRAPPER_ASSIGNMENTS:
-        setattr(stock, name, getattr(function, name))
-    stock.__dict__ = dict(vars(function))
-
-    def forward(*args: Any, _winsafe_mp: Any, **kwargs: Any) -> Any:
-        return _winsafe_mp(*args, **kwargs)
-
-    function.__kwdefaults__ = {"_winsafe_mp": change(stock)}
-    function.__code__, function.__defaults__ = forward.__code__, None
-    vars(function)["__wrapped__"] = stock
 
 
 def _replace_aliases(stock: object, ours: object) -> None:

@@ -27,11 +27,11 @@ from .crash.exit_codes import advise, last_line
 from .crash.printing import raised, settle
 from .crash.record import Worker
 from .crash.recorder import each_tick, format_error
+from .patches.apply import attach
 from .patches.backend import Backend, get_backend
 from .patches.bootstrap import FIND_PACKAGE, HOME
 from .patches.child import allow_children, importing_main, own_children
-from .patches.hooks import attach, attach_everywhere
-from .patches.launch import Inherited, in_every_child
+from .patches.launch import Inherited
 from .patches.options import Options
 from .patches.popen import worker_of
 from .patches.thread_cap import THREAD_VARIABLES, cap_threads
@@ -53,7 +53,6 @@ __all__ = [
     "advise",
     "allow_children",
     "attach",
-    "attach_everywhere",
     "backend_for",
     "cap_threads",
     "each_tick",
@@ -63,7 +62,6 @@ __all__ = [
     "get_backend",
     "get_context",
     "importing_main",
-    "in_every_child",
     "last_line",
     "make_process",
     "own_children",

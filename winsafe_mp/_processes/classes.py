@@ -7,8 +7,8 @@ import multiprocessing
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from .patches.apply import attach
 from .patches.backend import BACKENDS, Backend, get_backend
-from .patches.hooks import attach
 from .patches.options import Options
 
 if TYPE_CHECKING:

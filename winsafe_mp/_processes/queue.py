@@ -22,6 +22,7 @@ from typing import Any
 from .crash import printing
 from .crash.record import Worker
 from .patches import connection, launch
+from .patches.apply import attach
 from .patches.backend import Backend
 from .patches.wire import Ticker, Wire
 from .watch import peers
@@ -73,8 +74,6 @@ class SafeQueue:
         return stock, self._memory, launch.hand_over(self._winsafe_end)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        from .patches.hooks import attach
-
         attach(self._backend.name)
         super().__setstate__(state[0])  # type: ignore[misc]
         self._set_up(state[1], End(inherited=state[2]))

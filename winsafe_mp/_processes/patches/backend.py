@@ -5,12 +5,10 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
-import types
-import warnings
 from collections.abc import Callable
 from typing import Any
 
-__all__ = ["BACKENDS", "Backend", "get_backend", "loaded_backends", "redirect"]
+__all__ = ["BACKENDS", "Backend", "get_backend", "loaded_backends"]
 
 BACKENDS = ("multiprocessing", "multiprocess")
 
@@ -26,29 +24,34 @@ class Backend:
         self.util: Any = self.module("util")
         self.connection: Any = self.module("connection")
 
+    def full_name(self, module: str) -> str:
+        return "concurrent.futures.process" if module == "futures" else f"{self.name}.{module}"
+
     def module(self, name: str) -> Any:
-        return importlib.import_module(f"{self.name}.{name}")
+        return importlib.import_module(self.full_name(name))
 
-    def missing(self, *names: str) -> str | None:
-        """Return the first of the dotted `names` that does not exist."""
-        for name in names:
-            first, *rest = name.split(".")
+    def find(self, name: str) -> Any:
+        first, *rest = name.split(".")
+        return functools.reduce(getattr, rest, self.module(first))
+
+    def missing(self, *needs: str) -> str | None:
+        """Return the first of `needs` that is not met. They are spelled as in the table of patches."""
+        for need in needs:
+            name, _, attribute = need.partition(":")
+            name, _, parameters = name.rstrip(")").partition("(")
             try:
-                functools.reduce(getattr, rest, self.module(first))
+                found = self.find(name)
             except (AttributeError, ImportError):
-                return name
+                return need
+            while hasattr(found, "__wrapped__"):
+                found = found.__wrapped__
+            if attribute or parameters:
+                code = getattr(found, "__code__", None)
+                if not code or not ", ".join(code.co_varnames).startswith(parameters):
+                    return need
+                if attribute and attribute not in code.co_names:
+                    return need
         return None
-
-    def has(self, part: str, *names: str) -> bool:
-        """Check that the dotted `names` exist. If not, warn that `part` stays as it is."""
-        if name := self.missing(*names):
-            warnings.warn(
-                f"winsafe_mp does not know this version of {self.name} (it has no {name}), "
-                f"so it leaves {part} unprotected. Upgrade winsafe_mp.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
-        return name is None
 
     def reducers(self) -> dict[type, Callable[[Any], Any]]:
         """Return the backend's own ways to pickle pipes, sockets, shared memory and the like."""
@@ -73,22 +76,3 @@ def get_backend(name: str) -> Backend:
 
 def loaded_backends() -> list[Backend]:
     return [get_backend(name) for name in BACKENDS if name in sys.modules]
-
-
-def redirect(function: types.FunctionType, wrap: Callable[[Any], Callable[..., Any]]) -> None:
-    """Make `function` itself call `wrap(copy of function)`, so that every earlier alias is covered too."""
-    stock = types.FunctionType(
-        function.__code__,
-        function.__globals__,
-        function.__name__,
-        function.__defaults__,
-        function.__closure__,
-    )
-    stock.__kwdefaults__ = function.__kwdefaults__
-
-    def forward(*args: Any, _winsafe: Any, **kwargs: Any) -> Any:
-        return _winsafe(*args, **kwargs)
-
-    function.__code__ = forward.__code__
-    function.__defaults__, function.__kwdefaults__ = None, {"_winsafe": wrap(stock)}
-    vars(function)["__wrapped__"] = stock

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import atexit
 import functools
+import importlib
 import os
 import pickle
+import sys
 import threading
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -15,24 +17,25 @@ from ..._settings import settings
 from ..crash import recorder
 from ..watch import parent_death
 from . import launch
+from .apply import attach
 from .backend import Backend, loaded_backends
 from .thread_cap import cap_threads
 
-__all__ = ["allow_children", "hook", "importing_main", "own_children", "spawned"]
+__all__ = ["allow_children", "bootstrap", "importing_main", "own_children", "spawned"]
 
+# Before 3.13 a child closes its queues under the threads and exit hooks that still use them.
+_CLOSES_QUEUES_FIRST = sys.version_info < (3, 13)
 _starting: list[launch.Plan] = []  # The plan of this process, until it runs.
 
 
 def spawned(pickled_plan: bytes, place: int | str | None) -> None:
     """Called while a spawned child unpickles its preparation data: before it imports the script."""
-    from .hooks import attach
-
     plan: launch.Plan = pickle.loads(pickled_plan)
     vars(settings).update(plan.settings)
     backend = attach(plan.backend)
     _begin(backend, plan, place)
-    for set_up in plan.set_up:
-        set_up()
+    if settings.installed:
+        importlib.import_module("winsafe_mp._install").activate()  # By name: it stands above this layer.
     _record_start_up(backend)
 
 
@@ -42,7 +45,7 @@ def _begin(backend: Backend, plan: launch.Plan, place: int | str | None) -> None
     me = recorder.Recorder(plan.name, place, awaited=plan.awaited, first=plan.first)
     if plan.stacks:
         me.answer_stack_requests()
-    if plan.method != "spawn" and _runs_finalizers_first(backend):
+    if plan.method != "spawn" and _CLOSES_QUEUES_FIRST:
         atexit._clear()  # Hooks that came with the fork are the parent's to run.
     if plan.threads:
         cap_threads(plan.threads)
@@ -83,12 +86,6 @@ def _recorded(work: Callable[[], object]) -> object:
         raise SystemExit(1) from None
 
 
-def _runs_finalizers_first(backend: Backend) -> bool:
-    """Before 3.13 a child closes its queues first, under the threads and hooks that still use them."""
-    bootstrap = backend.process.BaseProcess._bootstrap
-    return "_exit_function" in getattr(bootstrap, "_winsafe_names", ())
-
-
 def _finish_threads_and_hooks(backend: Backend) -> None:
     me = threading.current_thread()
     busy = any(each is not me and not each.daemon for each in threading.enumerate())
@@ -114,15 +111,7 @@ def own_children() -> list[Any]:
     return [each for backend in loaded_backends() for each in backend.process.active_children()]
 
 
-def hook(backend: Backend) -> bool:
-    if not backend.has(
-        "workers' crash reports", "process.BaseProcess._bootstrap", "spawn.prepare", "reduction.pickle"
-    ):
-        return False
-    base = backend.process.BaseProcess
-    stock = base._bootstrap
-
-    @functools.wraps(stock)
+def bootstrap(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
     def _bootstrap(self: Any, *args: Any, **kwargs: Any) -> Any:
         forked = launch.take_over_fork()
         if forked and forked.process is self and forked.plan:
@@ -135,9 +124,7 @@ def hook(backend: Backend) -> bool:
             self.run = functools.partial(_run, backend, self, self.run, vars(self).get("run"))
         return stock(self, *args, **kwargs)
 
-    vars(_bootstrap)["_winsafe_names"] = stock.__code__.co_names
-    base._bootstrap = _bootstrap
-    return True
+    return _bootstrap
 
 
 def _run(backend: Backend, process: Any, run: Callable[[], object], own: object) -> None:
@@ -151,5 +138,5 @@ def _run(backend: Backend, process: Any, run: Callable[[], object], own: object)
     try:
         _recorded(run)
     finally:
-        if _runs_finalizers_first(backend):
+        if _CLOSES_QUEUES_FIRST:
             _finish_threads_and_hooks(backend)

@@ -12,11 +12,11 @@ from typing import Any
 from ... import _log
 from ..crash import printing
 from ..watch.peers import End, Wait
-from . import launch, pickling
-from .backend import Backend, redirect
+from . import launch
+from .backend import Backend
 from .wire import Wire, wire_state
 
-__all__ = ["borrow", "convert", "hook"]
+__all__ = ["borrow", "convert", "pipe", "reducers", "wait"]
 
 
 def stock_class(backend: Backend) -> type:
@@ -150,7 +150,7 @@ def _rebuild(backend: Backend, token: int, rebuild: Callable[..., Any], args: tu
     return connection
 
 
-def _linked_pipe(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
+def pipe(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
     def pipe(*args: Any, **kwargs: Any) -> Any:
         pair = stock(*args, **kwargs)
         # A queue has many writers and readers, and supervisors replace those that die.
@@ -162,7 +162,7 @@ def _linked_pipe(backend: Backend, stock: Callable[..., Any]) -> Callable[..., A
     return pipe
 
 
-def _watchful_wait(stock: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+def wait(backend: Backend, stock: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
     def wait(object_list: Iterable[Any], timeout: float | None = None) -> list[Any]:
         if timeout is not None:
             return stock(object_list, timeout)
@@ -182,21 +182,6 @@ def _watchful_wait(stock: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
     return wait
 
 
-def hook(backend: Backend) -> None:
-    pickling.hook(backend)
-    if sys.platform == "win32":
-        if hasattr(backend.connection, "_exhaustive_wait") and sys.version_info < (3, 13):
-            from .many_handles import lift_limit
-
-            backend.connection._exhaustive_wait = lift_limit(backend.connection._exhaustive_wait)
-        needed = [
-            "PipeConnection._get_more_data",
-            "PipeConnection._got_empty_message",
-            "reduce_pipe_connection",
-        ]
-    else:
-        needed = ["Connection._send_bytes", "Connection._recv_bytes", "reduce_connection"]
-    if backend.has("pipes", *(f"connection.{name}" for name in [*needed, "Pipe.__code__", "wait.__code__"])):
-        backend.reduction.register(stock_class(backend), functools.partial(_reduce, backend))
-        redirect(backend.connection.Pipe, functools.partial(_linked_pipe, backend))
-        redirect(backend.connection.wait, _watchful_wait)
+def reducers(backend: Backend, stock: dict[type, Any]) -> dict[type, Any]:
+    stock[stock_class(backend)] = functools.partial(_reduce, backend)
+    return stock

@@ -6,7 +6,6 @@ The parent keeps the read end of that pipe open, so the stock write blocks for e
 from __future__ import annotations
 
 import errno
-import functools
 import os
 import sys
 import threading
@@ -15,7 +14,7 @@ from typing import Any
 
 from .backend import Backend
 
-__all__ = ["SURELY_BUFFERED", "deliver", "hook"]
+__all__ = ["SURELY_BUFFERED", "deliver", "spawnv_passfds"]
 
 SURELY_BUFFERED = 4096
 
@@ -59,15 +58,10 @@ def deliver(popen: Any, file: Any, *parts: bytes) -> None:
         raise BrokenPipeError(errno.EPIPE, "The child did not read its arguments.") from errors[0]
 
 
-def hook(backend: Backend, launching: Callable[[], bool]) -> None:
-    if sys.platform == "win32" or not backend.has("the start of a dying child", "util.spawnv_passfds"):
-        return
-    stock = backend.util.spawnv_passfds
-
-    @functools.wraps(stock)
+def spawnv_passfds(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
     def spawnv_passfds(path: Any, args: Sequence[Any], passfds: Sequence[int]) -> Any:
         pid = stock(path, args, passfds)
-        if launching() and "--multiprocessing-fork" in args:
+        if "--multiprocessing-fork" in args:
             read_end = passfds[-2]
             if any(f"pipe_handle={read_end}" in os.fsdecode(arg) for arg in args):
                 # Let go of the pipe but keep the number, which the caller closes later.
@@ -76,4 +70,4 @@ def hook(backend: Backend, launching: Callable[[], bool]) -> None:
                 os.close(null)
         return pid
 
-    backend.util.spawnv_passfds = spawnv_passfds
+    return spawnv_passfds

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copyreg
-import functools
 import io
 import itertools
 import operator
@@ -18,7 +17,7 @@ from ..._errors import raise_in_place
 from ..._settings import settings
 from ..crash import printing
 from ..crash.record import Worker
-from ..watch import exit, parent_death
+from ..watch import exit, parent_death, peers
 from ..watch.fork_arguments import find_ends
 from ..watch.peers import End
 from . import delivery, popen
@@ -32,15 +31,12 @@ __all__ = [
     "Launch",
     "current",
     "hand_over",
-    "hook",
-    "in_every_child",
     "running_pids",
     "take_over_fork",
 ]
 
 _BOOTSTRAP = f"{FIND_PACKAGE}from {__package__}.child import spawned\nspawned(plan, place)"
 
-in_every_child: list[Callable[[], None]] = []  # Called in each spawned child, before it imports the script.
 tie_all_children = False  # In a vector-env worker, whatever the env starts must end with it.
 _thread = threading.local()
 _spawned = itertools.count()
@@ -59,7 +55,6 @@ class Plan:
         self.threads = settings.worker_threads or launch.options.threads
         self.stacks = launch.options.stacks
         self.settings = {**vars(settings), "env_index": None}
-        self.set_up = list(in_every_child)
 
 
 class _Call:
@@ -241,21 +236,10 @@ def _reduce_if_launching(value: Any) -> Any:
     return value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
 
 
-def hook(backend: Backend) -> bool:
-    needed = (
-        "process.BaseProcess.start",
-        "process._children",
-        "process._dangling",
-        "reduction.dump",
-        "util.Finalize",
-    )
-    more = ("context.get_spawning_popen", "reduction.ForkingPickler._extra_reducers", "util.is_exiting")
-    if not backend.has("processes", *needed, *more):
-        return False
-    base, stock_dump = backend.process.BaseProcess, backend.reduction.dump
-    stock_start = base.start
+def start(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], None]:
+    peers.exit_checks.append(backend.util.is_exiting)
+    peers.child_listers.append(lambda: running_pids(backend))
 
-    @functools.wraps(stock_start)
     def start(self: Any) -> None:
         default = backend.context._default_context
         method = (
@@ -265,18 +249,19 @@ def hook(backend: Backend) -> bool:
         )
         protected = settings.installed or tie_all_children or hasattr(self, "_winsafe_options")
         if protected and self._popen is None and not self._closed:
-            Launch(backend, self, method).run(stock_start)
+            Launch(backend, self, method).run(stock)
             return
         for end in find_ends(self) if method == "fork" else ():
             end.hand_to(None)
-        stock_start(self)
+        stock(self)
 
-    @functools.wraps(stock_dump)
+    return start
+
+
+def dump(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
     def dump(obj: object, file: Any, *args: Any, **kwargs: Any) -> None:
         launch = current()
-        if not (launch and launch.backend is backend and launch.dump(stock_dump, obj, file)):
-            stock_dump(obj, file, *args, **kwargs)
+        if not (launch and launch.backend is backend and launch.dump(stock, obj, file)):
+            stock(obj, file, *args, **kwargs)
 
-    base.start, backend.reduction.dump = start, dump
-    delivery.hook(backend, lambda: current() is not None)
-    return True
+    return dump

@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterable
 
 from ... import _win32
 
-__all__ = ["lift_limit"]
+__all__ = ["exhaustive_wait"]
 
 StockWait = Callable[[Iterable[int], int], list[int]]
 
 
-def lift_limit(stock: StockWait) -> StockWait:
+def exhaustive_wait(backend: object, stock: StockWait) -> StockWait:
     """Wrap a function that returns all signalled handles. They must stay signalled once they are."""
 
     def wait(handles: Iterable[int], milliseconds: int) -> list[int]:

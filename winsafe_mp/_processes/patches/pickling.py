@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Callable
 from typing import Any
 
 from .backend import Backend
 
-__all__ = ["hook"]
+__all__ = ["dumps"]
 
 
-def hook(backend: Backend) -> None:
-    pickler = backend.reduction.ForkingPickler
-    stock = pickler.dumps.__func__
-
-    @functools.wraps(stock)
+def dumps(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
     def dumps(cls: type, obj: object, *args: Any, **kwargs: Any) -> Any:
         try:
             return stock(cls, obj, *args, **kwargs)
@@ -22,4 +18,4 @@ def hook(backend: Backend) -> None:
             backend.explain(error, [("obj", obj)], backend.pickler, at_start=False)
             raise
 
-    pickler.dumps = classmethod(dumps)
+    return dumps

@@ -4,36 +4,38 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-__all__ = ["watch_imports"]
+__all__ = ["when_imported"]
 
-Listener = Callable[[str, ModuleType], None]
+Listener = Callable[[ModuleType], object]
+
+_listeners: dict[str, list[Listener]] = {}
 
 
-def watch_imports(names: Collection[str], listener: Listener) -> None:
-    """Call `listener` for each of `names` that is loaded, and again whenever one is imported or reloaded."""
-    others = [finder for finder in sys.meta_path if not isinstance(finder, _Finder)]
-    sys.meta_path[:] = [_Finder(names, listener), *others]
-    for name in sorted(names):
-        if (module := sys.modules.get(name)) is not None:
-            listener(name, module)
+def when_imported(name: str, listener: Listener) -> None:
+    """Call `listener` now if the module is loaded, and at each later import or reload. Safe to repeat."""
+    if listener not in (listeners := _listeners.setdefault(name, [])):
+        listeners.append(listener)
+    if sys.meta_path[:1] != [_finder]:
+        sys.meta_path[:] = [_finder, *(each for each in sys.meta_path if each is not _finder)]
+    if (module := sys.modules.get(name)) is not None:
+        listener(module)
 
 
 class _Finder:
     """Finds nothing by itself: it asks the other finders, and wraps the loader of their answer."""
 
-    def __init__(self, names: Collection[str], listener: Listener) -> None:
-        self._names, self._listener = names, listener
+    def __init__(self) -> None:
         self._asking: set[tuple[int, str]] = set()  # Another hook of this kind will ask us in turn.
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in self._names or (question := (threading.get_ident(), name)) in self._asking:
+        if name not in _listeners or (question := (threading.get_ident(), name)) in self._asking:
             return None
         self._asking.add(question)
         try:
@@ -42,13 +44,13 @@ class _Finder:
         finally:
             self._asking.discard(question)
         if spec and hasattr(spec.loader, "exec_module"):
-            spec.loader = _Loader(spec, self._listener)  # type: ignore[assignment]
+            spec.loader = _Loader(spec)  # type: ignore[assignment]
         return spec
 
 
 class _Loader:
-    def __init__(self, spec: ModuleSpec, listener: Listener) -> None:
-        self._spec, self._listener = spec, listener
+    def __init__(self, spec: ModuleSpec) -> None:
+        self._spec = spec
         self._stock: Any = spec.loader
 
     def __getattr__(self, name: str) -> Any:
@@ -57,4 +59,8 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         module.__loader__ = self._spec.loader = self._stock  # The module never sees this wrapper.
         self._stock.exec_module(module)
-        self._listener(self._spec.name, module)
+        for listener in _listeners[self._spec.name]:
+            listener(module)
+
+
+_finder = _Finder()
