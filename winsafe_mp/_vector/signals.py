@@ -29,6 +29,6 @@ def accept_signals(unwanted: Callable[[], bool], abandon: Callable[[], None]) ->
 
     signal.signal(signal.SIGINT, look)
     if sys.platform == "win32":  # SIGINT alone ends a sleep there. It does not leave this process.
-        each_tick(lambda: unwanted() and signal.raise_signal(signal.SIGINT))
+        each_tick(lambda: signal.raise_signal(signal.SIGINT) if unwanted() else None)
     else:
         signal.signal(signal.SIGURG, look)
