@@ -13,6 +13,7 @@ from typing import Any
 from .._errors import Fault
 from . import advice
 from .parts import ATOMS, Part, is_shared, parts_of
+from .views import shared_owner
 
 __all__ = ["Findings", "locate", "name_of"]
 
@@ -53,6 +54,7 @@ class Findings:
         self.faults: list[Fault] = []
         self.warnings: list[Fault] = []
         self.shared: list[Any] = []
+        self.views: list[Any] = []  # Arrays in memory that other processes see.
         self.largest: tuple[int, _Node] | None = None
         self.deepest: _Node | None = None
 
@@ -82,7 +84,7 @@ def locate(
     """Walk the named `roots` once, breadth first, without recursion.
 
     Args:
-        pickler: "pickle", "cloudpickle" or "dill".
+        pickler: "pickle", "cloudpickle", "dill", or "winsafe_mp" for the ladder.
         at_start: Whether they go to a process as it starts, when queues and locks may be shared.
         carried: Types for which the pickler has reducers of its own.
     """
@@ -115,9 +117,8 @@ def locate(
                     seen[id(part)] = part
                     pending.append(_Node(node, step, key, part, pickler))
         except Exception as error:
-            findings.faults.append(
-                _fault(node, f"which {pickler} refuses ({type(error).__name__}: {error}).")
-            )
+            who = "pickle" if pickler == "winsafe_mp" else pickler
+            findings.faults.append(_fault(node, f"which {who} refuses ({type(error).__name__}: {error})."))
     return findings
 
 
@@ -135,6 +136,8 @@ def _note_risks(node: _Node, findings: Findings) -> None:
             _note_size(node, 8 * len(value), findings)
     elif (numpy := sys.modules.get("numpy")) and kind is numpy.ndarray:
         _note_size(node, value.nbytes, findings)
+        if shared_owner(value) is not None:
+            findings.views.append(value)
     elif issubclass(kind, io.IOBase) and not issubclass(kind, (io.StringIO, io.BytesIO)):
         if any(value is each for each in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
             return

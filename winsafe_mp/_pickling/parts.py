@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copyreg
-import dis
 import functools
 import io
 import pickle
@@ -11,6 +10,8 @@ import sys
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
+
+from .names import global_names, has_name, is_definition
 
 __all__ = ["ATOMS", "Part", "is_shared", "parts_of"]
 
@@ -95,14 +96,16 @@ def _definition(value: Any, pickler: str) -> Iterable[Part]:
         return ()
     import cloudpickle
 
+    if pickler == "winsafe_mp" and has_name(value):
+        return ()
     if cloudpickle.CloudPickler(io.BytesIO()).reducer_override(value) is NotImplemented:
         return ()  # It goes by name.
     if isinstance(value, type):
         if value.__module__ == "builtins":
             return ()
-        skipped = (types.GetSetDescriptorType, types.MemberDescriptorType)
-        own = {name: each for name, each in vars(value).items() if not isinstance(each, skipped)}
-        own.pop("_abc_impl", None)
+        from .by_value import class_attributes
+
+        own = class_attributes(value)
         return [*_attributes(own), *((".__bases__[{}]", *pair) for pair in enumerate(value.__bases__))]
     return _captured(value, with_globals=pickler == "cloudpickle")
 
@@ -119,17 +122,10 @@ def _captured(function: types.FunctionType, *, with_globals: bool) -> Iterator[P
     for name, each in [*zip(names, defaults, strict=False), *(function.__kwdefaults__ or {}).items()]:
         yield ".<default {!r}>", name, each
     if with_globals:
-        for name in dict.fromkeys(_global_names(code)):
+        for name in global_names(code):
             if name in function.__globals__:
                 yield ".<global {!r}>", name, function.__globals__[name]
     yield from _attributes(vars(function))
-
-
-def _global_names(code: types.CodeType) -> Iterator[str]:
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname.endswith("_GLOBAL"))
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _global_names(constant)
 
 
 def _reduced(value: Any, pickler: str) -> Iterable[Part]:
@@ -138,6 +134,14 @@ def _reduced(value: Any, pickler: str) -> Iterable[Part]:
         import cloudpickle
 
         table = cloudpickle.CloudPickler.dispatch_table
+    elif pickler == "winsafe_mp":
+        from .by_value import RECIPES, find_singleton
+
+        if find_singleton(value) or (is_definition(value) and has_name(value)):
+            return ()
+        if is_definition(value):
+            return [(".__wrapped__", None, value.__wrapped__)]
+        table = RECIPES if type(value) in RECIPES else table
     reducer = table.get(type(value))
     recipe = reducer(value) if reducer else value.__reduce_ex__(4)
     if isinstance(recipe, str):

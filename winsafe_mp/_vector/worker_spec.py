@@ -9,7 +9,9 @@ from typing import Any
 
 from .._errors import FactoryError
 from .._pickling.factories import require_factories
+from .._pickling.ladder import dumps
 from .._pickling.locate import locate
+from .._pickling.names import MAIN, is_definition
 from .._pickling.picklers import dumps_by_value
 from .._processes import THREAD_VARIABLES, Options, backend_for, fork_only_locks, get_context, make_process
 from .._processes.script import describe_script
@@ -77,3 +79,7 @@ class WorkerSpec:
 
     def factory(self, index: int) -> bytes:
         return self._pickles[index]
+
+    def dumps(self, value: object, names: list[tuple[str, object]] | None = None) -> bytes:
+        """Pickle a message for the workers."""
+        return dumps(value, names, lambda each: is_definition(each) and each.__module__ in MAIN)

@@ -1,21 +1,25 @@
-"""Say where the fault lies when a message cannot be pickled."""
+"""Let lambdas, closures and local classes through queues and pipes, and explain what still cannot go."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
+from ..._pickling.ladder import dumps_with
 from .backend import Backend
 
 __all__ = ["dumps"]
 
 
 def dumps(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
-    def dumps(cls: type, obj: object, *args: Any, **kwargs: Any) -> Any:
+    def with_pickle(cls: type, obj: object, protocol: int | None = None) -> memoryview:
+        return dumps_with(cls, obj, protocol)
+
+    def with_dill(cls: type, obj: object, *args: Any, **kwargs: Any) -> Any:
         try:
             return stock(cls, obj, *args, **kwargs)
         except Exception as error:
-            backend.explain(error, [("obj", obj)], backend.pickler, at_start=False)
+            backend.explain(error, [("obj", obj)], "dill", at_start=False)
             raise
 
-    return dumps
+    return with_dill if backend.pickler == "dill" else with_pickle

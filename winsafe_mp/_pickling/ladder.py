@@ -1,0 +1,86 @@
+"""Pickle a message: as multiprocessing does, else with copies of what has no name, else say why not."""
+
+from __future__ import annotations
+
+import io
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterable
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+__all__ = ["REFUSALS", "dumps", "dumps_with", "explain", "pickled_by", "take_back"]
+
+Names = Iterable[tuple[str, object]]
+
+# How pickle refuses a lambda, a local class, and the things that only those hold, such as a module.
+REFUSALS = (pickle.PicklingError, AttributeError, TypeError)
+
+
+def dumps(value: object, names: Names | None = None, lacks: Callable[[Any], bool] | None = None) -> bytes:
+    """Return the pickle of `value`, which `pickle.loads` reads.
+
+    Args:
+        names: The parts of `value` as the user knows them. An error gives the path from one to the cause.
+        lacks: Tells which of the script's functions and classes the receiver does not have.
+    """
+    return bytes(dumps_with(ForkingPickler, value, None, names, lacks))
+
+
+def dumps_with(
+    kind: Any,
+    value: object,
+    protocol: int | None = None,
+    names: Names | None = None,
+    lacks: Callable[[Any], bool] | None = None,
+) -> memoryview:
+    file = io.BytesIO()
+    pickler = kind(file, protocol)
+    try:
+        pickler.dump(value)
+        if lacks is None or b"__main__" not in file.getvalue() or not any(map(lacks, pickled_by(pickler))):
+            return file.getbuffer()
+    except Exception as error:
+        if sys.is_finalizing():  # Nothing can be imported then.
+            raise
+        if not isinstance(error, REFUSALS):
+            take_back(pickler)
+            explain(error, names or [("obj", value)], at_start=False)
+            raise
+    take_back(pickler)
+
+    from .by_value import ValuePickler
+
+    file = io.BytesIO()
+    pickler = ValuePickler(file, protocol, pickler.dispatch_table, lacks)
+    try:
+        pickler.dump(value)
+    except Exception as error:
+        take_back(pickler)
+        explain(error, names or [("obj", value)], at_start=False)
+        raise
+    return file.getbuffer()
+
+
+def explain(error: Exception, names: Names, *, at_start: bool) -> None:
+    from .explain import explain
+
+    explain(error, names, "winsafe_mp", at_start=at_start, carried=ForkingPickler._extra_reducers)  # type: ignore[attr-defined]
+
+
+def pickled_by(pickler: Any) -> list[Any]:
+    return [each for _, each in pickler.memo.copy().values()]
+
+
+def take_back(pickler: Any) -> None:
+    """Close the duplicates made for a pickle that nobody will load. A pipe would never reach its end."""
+    for each in pickled_by(pickler):
+        kind = type(each)
+        if kind.__module__ in ("multiprocessing.resource_sharer", "multiprocess.resource_sharer"):
+            duplicate = each.detach()
+            os.close(duplicate) if kind.__name__ == "DupFd" else duplicate.close()
+        elif sys.platform == "win32" and kind.__name__ == "DupHandle" and each._pid == os.getpid():
+            import _winapi
+
+            _winapi.CloseHandle(each.detach())

@@ -1,0 +1,108 @@
+"""Send arrays as a fork passes them on: those in shared memory stay shared, and the others are copies."""
+
+from __future__ import annotations
+
+import gc
+import mmap
+import pickle
+import sys
+from collections.abc import Callable
+from typing import Any
+
+__all__ = ["reduce_storage", "reduce_view", "shared_owner"]
+
+_attached: list[object] = []  # A `SharedMemory` unmaps itself when it is collected, under any array.
+
+
+def _owners(array: Any) -> list[Any]:
+    """Return the array, what it is a view of, what that is a view of, and so on."""
+    chain = [array]
+    while True:
+        last = chain[-1]
+        following = last.obj if isinstance(last, memoryview) else getattr(last, "base", None)
+        if following is None:
+            following = getattr(last, "_b_base_", None)  # A part of a ctypes array or structure.
+        if following is None:
+            return chain
+        chain.append(following)
+
+
+def shared_owner(array: Any) -> Any:
+    """Return the object that holds the memory of `array`, if other processes can see that memory."""
+    *views, owner = _owners(array)
+    if isinstance(owner, mmap.mmap):
+        if hasattr(views[-1], "filename"):  # NumPy's memmap, whose mode "c" keeps changes private.
+            return views[-1] if views[-1].mode != "c" else None
+        return None if memoryview(owner).readonly else owner
+    is_tensor = type(owner).__module__.startswith("torch")
+    return owner if (owner.is_shared() if is_tensor else hasattr(owner, "_wrapper")) else None
+
+
+def reduce_view(array: Any, is_sent: Callable[[object], bool]) -> Any:
+    """Return a recipe for a view of shared memory, or of an array that has been sent. Else NotImplemented."""
+    owner = shared_owner(array)
+    if owner is None:
+        owner = array.base
+        whole = type(owner) is type(array) and owner.flags.forc and not owner.dtype.hasobject
+        if not whole or not is_sent(owner):
+            return NotImplemented
+    offset = array.ctypes.data - _bytes_of(owner).ctypes.data
+    source: object = owner
+    if isinstance(owner, mmap.mmap):
+        source = _shared_memory_of(owner)
+    elif hasattr(owner, "filename"):
+        if not owner.filename:
+            raise pickle.PicklingError("it maps a file that has no name")
+        source = owner.filename, "r" if owner.mode == "r" else "r+", owner.offset, owner.nbytes
+    return _view, (source, array.shape, array.dtype, offset, array.strides, array.flags.writeable)
+
+
+def _shared_memory_of(mapping: mmap.mmap) -> object:
+    kind = getattr(sys.modules.get("multiprocessing.shared_memory"), "SharedMemory", ())
+    holders = gc.get_referrers(mapping)
+    for each in (*holders, *gc.get_referrers(*(each for each in holders if type(each) is dict))):
+        if isinstance(each, kind):
+            return each
+    raise pickle.PicklingError("it is a view of a memory map, and a copy would not be shared")
+
+
+def _bytes_of(owner: Any) -> Any:
+    import numpy as np
+
+    if type(owner).__module__.startswith("torch"):
+        return owner.new_empty(0).byte().set_(owner.untyped_storage()).numpy()
+    if isinstance(owner, np.ndarray):
+        return owner.ravel(order="K").view(np.uint8)
+    return np.frombuffer(owner, np.uint8)
+
+
+def _view(source: Any, shape: Any, dtype: Any, offset: int, strides: Any, writeable: bool) -> Any:
+    import numpy as np
+
+    view: Any
+    if isinstance(source, tuple):
+        path, mode, start, size = source
+        view = np.ndarray.__new__(
+            np.memmap, shape, dtype, whole := np.memmap(path, np.uint8, mode, start, size), offset, strides
+        )
+        view.__array_finalize__(whole)  # So that `flush()` reaches the file.
+        return view
+    if type(source).__name__ == "SharedMemory":
+        _attached.append(source)
+        view = np.ndarray(shape, dtype, source.buf, offset, strides)
+    else:
+        view = np.ndarray(shape, dtype, _bytes_of(source), offset, strides)
+    view.flags.writeable &= writeable
+    return view
+
+
+def reduce_storage(storage: Any) -> Any:
+    """Copy a tensor's memory. torch's own recipe would move it to shared memory, under the parent too."""
+    torch = sys.modules["torch"]
+    return _storage, (torch.empty(0, dtype=torch.uint8).set_(storage).numpy(),)
+
+
+def _storage(data: Any) -> Any:
+    import importlib
+
+    return importlib.import_module("torch").from_numpy(data).clone().untyped_storage()
