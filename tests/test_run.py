@@ -52,6 +52,11 @@ def test_run_is_like_python(run, program, ending):
         (["run", "python", "train.py"], "Leave out the word"),
         (["run", "--file-timeout", "-1", "x.py"], "zero or more"),
         (["run", "--worker-threads", "0", "x.py"], "1 or more"),
+        (["run", "--stall-report", "soon", "x.py"], "invalid seconds value"),
+        (["run", "--workers", "0", "x.py"], "1 or more"),
+        (["run", "--step-timeout", "0", "x.py"], "more than zero"),
+        (["run", "--restarts", "-1", "x.py"], "0 or more"),
+        (["run", "--rescue", __file__, "x.py"], "is not a folder"),
         (["run", "--log", "no/such/folder.log", "."], "cannot open the log"),
     ],
 )
@@ -87,6 +92,35 @@ def test_options_reach_workers_and_outrank_the_script(run):
     assert log.count(", in work") == 1
 
 
+OPTIONS = """
+    import multiprocessing, os, winsafe_mp
+    from winsafe_mp._settings import settings as s
+    def show():
+        print(s.like_fork, s.stall_report, os.path.basename(s.rescue), s.fast_envs, s.fast_env_options)
+    winsafe_mp.install(stall_report=5, rescue="first", fast_envs=True, like_fork=False)
+    if __name__ == "__main__":
+        winsafe_mp.install(stall_report=None, rescue="second", fast_envs=False)
+        winsafe_mp.install()
+        show()
+        multiprocessing.get_context("spawn").Process(target=show).start()
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("", "False 0.0 second False {}"),
+        (
+            "--like-fork --stall-report 9 --rescue flag --workers auto --restarts 0",
+            "True 9.0 flag True {'workers': 'auto', 'restarts': 0}",
+        ),
+    ],
+)
+def test_the_flag_wins_then_the_last_call_and_a_worker_agrees(run, flags, expected):
+    run.write("script.py", OPTIONS)
+    assert succeeded(run.protected(*flags.split(), "script.py")).splitlines() == [expected] * 2
+
+
 @needs("threadpoolctl")
 @pytest.mark.parametrize("method", METHODS)
 def test_worker_threads_caps_the_real_blas(run, method):
@@ -104,13 +138,25 @@ def test_worker_threads_caps_the_real_blas(run, method):
 
 def test_it_can_be_switched_off(run):
     source = """
-        import builtins, multiprocessing.process as process, winsafe_mp
-        before = builtins.open, process.BaseProcess.start
-        winsafe_mp.install()
-        print(before == (builtins.open, process.BaseProcess.start))
+        import builtins, io, os, sys, winsafe_mp
+        from multiprocessing import connection, context, pool, process, queues, reduction, spawn, synchronize
+        def snapshot():
+            owners = [connection, context, pool, process, queues, reduction, spawn, synchronize]
+            owners += [each for owner in owners for each in vars(owner).values() if isinstance(each, type)]
+            found = [each for owner in (builtins, io, os, *owners) for each in vars(owner).values()]
+            found = [getattr(each, "__code__", each) for each in found if callable(each)]
+            return [*found, *sys.meta_path, sys.excepthook]
+        before = snapshot()
+        from winsafe_mp import install
+        install(like_fork=True, fast_envs=True, rescue="rescued")
+        print(before == snapshot())
     """
     assert succeeded(run.script(source, env={"WINSAFE_MP_DISABLE": "1"})) == "True\n"
     assert succeeded(run.script(source, env={"WINSAFE_MP_DISABLE": "0"})) == "False\n"
+    assert (
+        succeeded(run.protected("--log", "run.log", "script.py", env={"WINSAFE_MP_DISABLE": "1"})) == "True\n"
+    )
+    assert not (run.folder / "run.log").exists()
 
 
 def test_a_copy_that_is_not_installed_protects_workers_and_loads_no_dependency(run):
@@ -145,6 +191,13 @@ def test_a_copy_that_is_not_installed_protects_workers_and_loads_no_dependency(r
         {"file_timeout": float("nan")},
         {"droppable": [3]},
         {"droppable": None},
+        {"stall_report": -1},
+        {"stall_report": True},
+        {"like_fork": "yes"},
+        {"fast_envs": 4},
+        {"rescue": True},
+        {"rescue": ""},
+        {"rescue": __file__},
     ],
 )
 def test_install_refuses_bad_arguments(arguments):

@@ -93,7 +93,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.exit(2, parser.format_help())
     if arguments[0].lower().endswith(".py"):
         parser.error(f"to run a script, write: winsafe-mp run {' '.join(arguments)}")
-    options = parser.parse_args(arguments)
+    options = parser.parse_args(arguments, argparse.Namespace(command_line=[parser.prog, *arguments]))
     return int(options.handler(options))
 
 

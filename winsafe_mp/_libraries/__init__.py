@@ -26,9 +26,15 @@ def _fast_envs() -> bool:
     return settings.fast_envs
 
 
+def _rescue() -> bool:
+    return settings.rescue is not None
+
+
 TABLE = (
     # Processes
     Row("multiprocess", "", "multiprocess.attach"),
+    # Long runs
+    Row("stable_baselines3.common.base_class", "BaseAlgorithm", "rescue.watch_learn", when=_rescue),
     # Files
     # Vector envs
 )

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
+from ... import _log
 from ..._install import install
 from ..._settings import disabled, settings
 from ..arguments import count, count_or_auto, folder, limit, number, seconds
@@ -69,21 +72,37 @@ def _run(options: argparse.Namespace) -> int:
         options.parser.error(f"can't open file {os.path.abspath(program[0])!r}: it does not exist.{hint}")
     if "" in options.droppable:
         options.parser.error('--droppable needs a pattern, such as "preview_*"')
-    if not disabled():
-        _protect(options)
-    (run_module if options.module else run_script)(program[0], program[1:])
+    with ExitStack() as stack:
+        if not disabled():
+            if options.log:
+                stack.enter_context(_start_log(options))
+            _install(options)
+            if not options.allow_sleep:
+                _keep_awake()
+        (run_module if options.module else run_script)(program[0], program[1:])
     return 0
 
 
-def _protect(options: argparse.Namespace) -> None:
-    from ... import _log
+def _start_log(options: argparse.Namespace) -> AbstractContextManager[None]:
+    from ..._long_runs.run_log import logged
 
-    if options.log:
-        try:
-            _log.open_log(os.path.abspath(options.log))
-        except OSError as error:
-            options.parser.error(f"cannot open the log {options.log!r}: {error.strerror}")
-        settings.log_file = os.path.abspath(options.log)
+    try:
+        _log.open_log(os.path.abspath(options.log))
+    except OSError as error:
+        options.parser.error(f"cannot open the log {options.log!r}: {error.strerror}")
+    settings.log_file = os.path.abspath(options.log)
+    return logged(options.command_line)
+
+
+def _keep_awake() -> None:
+    if sys.platform == "win32":
+        from ..._long_runs import win32
+
+        if not win32.keep_awake():
+            _log.warning("Windows refused to stay awake, so it may sleep during this run")
+
+
+def _install(options: argparse.Namespace) -> None:
     settings.worker_threads = options.worker_threads
     settings.fast_env_options = _given(options, "workers", "step_timeout", "restarts")
     if settings.fast_env_options:

@@ -1,0 +1,1 @@
+"""What an unattended run needs: a record of how it ended, time to save, and a machine that stays awake."""

@@ -1,0 +1,105 @@
+"""Act just before a signal or a closed console ends this process, which runs no `finally` block.
+
+The process then ends as it would have. A signal that the program handles or ignores is left to it.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+
+__all__ = ["before_being_ended"]
+
+Action = Callable[[str], None]
+
+_actions: list[Action] = []
+_ending = threading.Event()
+
+
+def before_being_ended(action: Action) -> Callable[[], None]:
+    """Call `action` with the reason if the process is about to be ended. Return the way to cancel that.
+
+    On Windows the call comes from another thread, and after a closed console it has five seconds.
+    """
+
+    def cancel() -> None:
+        if action in _actions:  # Not so after a fork.
+            _actions.remove(action)
+        if not _actions:
+            _listen(False)
+
+    _actions.append(action)
+    _listen(True)
+    return cancel
+
+
+def _act(reason: str) -> None:
+    _ending.set()
+    for action in list(_actions):
+        action(reason)
+
+
+if sys.platform == "win32":
+    from . import win32
+
+    _REASONS = {
+        win32.CTRL_BREAK: "Ctrl-Break (the signal SIGBREAK)",
+        win32.CTRL_CLOSE: "a closed console",
+        win32.CTRL_SHUTDOWN: "a shutdown of Windows",
+    }
+
+    def _on_event(event: int) -> bool:
+        handled = event == win32.CTRL_BREAK and signal.getsignal(signal.SIGBREAK) != signal.SIG_DFL
+        if event in _REASONS and not handled:
+            _act(_REASONS[event])
+        return False  # The next handler decides, as it would have.
+
+    _handler = win32.ConsoleHandler(_on_event)
+
+    def _listen(on: bool) -> None:
+        win32.set_console_handler(_handler, False)  # Or it would be in the list twice.
+        if on:
+            win32.set_console_handler(_handler, True)
+
+else:
+    _REASONS = {
+        signal.SIGHUP: "a closed console (the signal SIGHUP)",
+        signal.SIGTERM: "the signal SIGTERM",
+        signal.SIGALRM: "a timeout (the signal SIGALRM)",
+        signal.SIGXCPU: "a limit on CPU time (the signal SIGXCPU)",
+    }
+    _forking = threading.local()
+
+    def _on_signal(number: int, frame: FrameType | None) -> None:
+        # A handler that has taken our place may call the one before it, and would skip the default.
+        if signal.getsignal(number) is _on_signal and not _ending.is_set():
+            try:
+                _act(_REASONS[signal.Signals(number)])
+            finally:
+                signal.signal(number, signal.SIG_DFL)
+                os.kill(os.getpid(), number)
+
+    def _listen(on: bool) -> None:
+        old, new = (signal.SIG_DFL, _on_signal) if on else (_on_signal, signal.SIG_DFL)
+        if threading.current_thread() is threading.main_thread():
+            for number in _REASONS:
+                if signal.getsignal(number) is old:
+                    signal.signal(number, new)
+
+    def _before_fork() -> None:
+        # Python forgets a handled signal that a new child gets, so an early `terminate()` would be lost.
+        _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _REASONS)
+
+    def _after_fork() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+    def _in_child() -> None:
+        _actions.clear()
+        _listen(False)
+        _after_fork()
+
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
