@@ -1,5 +1,7 @@
 import json
 import os
+import shutil
+import sys
 
 import pytest
 
@@ -7,14 +9,15 @@ from winsafe_mp.__main__ import main
 from winsafe_mp._commands import doctor as _doctor
 from winsafe_mp._files.holders import sync_service
 
-from .support import WINDOWS, succeeded
+from .support import WINDOWS, real_windows_only, succeeded
 
 
 def test_one_screen_and_nothing_is_changed(run):
     lines = succeeded(run("-m", "winsafe_mp", "doctor", "--workers", "1")).splitlines()
     assert len(lines) <= 24
     assert [line[6:16].strip() for line in lines[3:] if line[0] != " "] == [
-        *("sync", "network", "write", "long paths", "encoding", "spawn", "memory")
+        *("sync", "network", "write", "disk", "long paths", "encoding", "sleep", "python", "spawn"),
+        "memory",
     ]
     assert (os.listdir(run.folder), run.leftovers()) == ([], [])
 
@@ -67,3 +70,34 @@ def test_synced_folders(tmp_path, monkeypatch, folder, service):
 @pytest.mark.skipif(not WINDOWS, reason="a Windows path")
 def test_a_share_is_a_network_drive():
     assert _doctor._is_remote("\\\\localhost\\share\\runs")
+
+
+@pytest.mark.parametrize(("free", "status"), [(6e9, "ok"), (1e9, "warn"), (1e6, "fail")])
+def test_free_disk_space(tmp_path, monkeypatch, free, status):
+    usage = shutil.disk_usage(tmp_path)._replace(free=free)
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
+    assert _doctor._disk(str(tmp_path)).status == status
+
+
+def test_a_sleep_timeout_is_a_warning_only_when_plugged_in():
+    assert _doctor._judge_sleep(0, 600).status == "ok"
+    status, detail, fix = _doctor._judge_sleep(1800, 0)
+    assert (status, "after 30 min when plugged in, and never" in detail) == ("warn", True)
+    assert "winsafe-mp run" in fix
+
+
+@real_windows_only
+def test_the_sleep_timeout_is_read():
+    assert "Left alone" in _doctor._sleep().detail
+
+
+@pytest.mark.parametrize(
+    ("home", "status"),
+    [
+        (r"C:\Program Files\WindowsApps\PythonSoftwareFoundation.Python.3.12_3.12.2800.0_x64__q", "warn"),
+        (r"C:\Users\me\AppData\Local\Programs\Python\Python312", "ok"),
+    ],
+)
+def test_the_stores_python(monkeypatch, home, status):
+    monkeypatch.setattr(sys, "base_prefix", home)
+    assert _doctor._python().status == status

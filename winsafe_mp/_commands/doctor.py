@@ -6,6 +6,7 @@ import json
 import locale
 import os
 import platform
+import shutil
 import sys
 import textwrap
 import time
@@ -26,6 +27,7 @@ __all__ = ["examine"]
 _PROBE_WRITES = 30
 _SPAWN_SECONDS = 60
 _TORCH_WORKER = 500_000_000  # A rough figure for a worker that imports a CPU build; CUDA builds take GBs.
+_LITTLE_DISK, _FULL_DISK = 5_000_000_000, 100_000_000
 _NETWORK_SYSTEMS = ("nfs", "cifs", "smb", "9p", "afs", "ceph", "lustre", "fuse.sshfs", "fuse.rclone")
 
 
@@ -45,9 +47,12 @@ def examine(folder: str, workers: int | None, *, as_json: bool) -> int:
     checks: dict[str, Callable[[], Finding]] = {
         "sync": lambda: _sync(folder),
         "network": lambda: _network(nearest),
-        "write": lambda: _write(nearest),
+        "write": lambda: _write(folder) if nearest == folder else _write_below(nearest),
+        "disk": lambda: _disk(nearest),
         "long paths": lambda: _long_paths(folder),
         "encoding": _encoding,
+        "sleep": _sleep,
+        "python": _python,
         "spawn": lambda: _spawn(worker_memory),
         "memory": lambda: _memory(workers, worker_memory),
     }
@@ -161,6 +166,24 @@ def _write(folder: str) -> Finding:
     return Finding("ok", detail)
 
 
+def _write_below(parent: str) -> Finding:
+    """Probe in a new folder: `C:\\` lets anyone make one, but not a file."""
+    os.mkdir(folder := os.path.join(parent, temps.new_name("")))
+    try:
+        return _write(folder)
+    finally:
+        operations.rmtree(folder, timeout=5)
+
+
+def _disk(folder: str) -> Finding:
+    free = shutil.disk_usage(folder).free
+    detail = f"{human_size(free)} of disk space is free."
+    if free >= _LITTLE_DISK:
+        return Finding("ok", detail)
+    fix = "Free some space or choose another disk: checkpoints, replay buffers and videos add up overnight."
+    return Finding("warn" if free >= _FULL_DISK else "fail", detail, fix)
+
+
 def _long_paths(folder: str) -> Finding:
     if sys.platform == "win32":
         import winreg
@@ -187,6 +210,40 @@ def _encoding() -> Finding:
         return Finding("ok", detail)
     fix = "Set the environment variable PYTHONUTF8=1."
     return Finding("warn", f"{detail} Writing an emoji will raise UnicodeEncodeError.", fix)
+
+
+def _sleep() -> Finding:
+    if sys.platform == "win32":
+        from .._long_runs.win32 import sleep_timeouts
+
+        try:
+            return _judge_sleep(*sleep_timeouts())
+        except OSError as error:
+            return Finding("ok", f"The sleep timeout is unknown: {error.strerror}")
+    else:
+        return Finding("ok", "The sleep timeout is read on Windows only.")
+
+
+def _judge_sleep(plugged_in: int, on_battery: int) -> Finding:
+    plugged, battery = (
+        f"after {each / 60:.4g} min" if each else "never" for each in (plugged_in, on_battery)
+    )
+    detail = f"Left alone, Windows sleeps {plugged} when plugged in, and {battery} on battery."
+    if not plugged_in:
+        return Finding("ok", detail)
+    fix = "Start training with `winsafe-mp run`, which keeps it awake, or set sleep to Never in Settings."
+    return Finding("warn", detail, fix)
+
+
+def _python() -> Finding:
+    # A virtual environment has its own `prefix`, but shares this with the Python that made it.
+    if "pythonsoftwarefoundation.python" not in sys.base_prefix.lower():
+        return Finding("ok", "This is not the Microsoft Store's Python.")
+    detail = (
+        "This is the Microsoft Store's Python. Its writes to AppData go to a private copy, its paths "
+        "are long, and Windows may refuse to end its workers with it."
+    )
+    return Finding("warn", detail, "Install Python from python.org or conda, and make a new environment.")
 
 
 def _report_memory(link: Any) -> None:
