@@ -269,3 +269,15 @@ def own_memory() -> int:
     counters = _ProcessMemory(size=sizeof(_ProcessMemory))
     _checked(_GetProcessMemoryInfo(_winapi.GetCurrentProcess(), byref(counters), sizeof(counters)))
     return int(max(counters.commit, counters.working_set))
+
+
+# Cores
+
+
+def usable_cores() -> int:
+    """Count the cores that this process may run on."""
+    read = _declare(_kernel32, "GetProcessAffinityMask", BOOL, HANDLE, POINTER(c_size_t), POINTER(c_size_t))
+    own, system = c_size_t(), c_size_t()
+    _checked(read(_winapi.GetCurrentProcess(), byref(own), byref(system)))
+    # A mask covers one group of 64 cores, so it counts only where it was narrowed.
+    return own.value.bit_count() if own.value not in (0, system.value) else os.cpu_count() or 1
