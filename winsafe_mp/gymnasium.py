@@ -6,7 +6,7 @@ import multiprocessing
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import MethodType
-from typing import Any, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn, TypeVar
 
 import numpy as np
 
@@ -28,9 +28,10 @@ from gymnasium.error import CustomSpaceError
 from gymnasium.vector import async_vector_env, utils
 from gymnasium.vector.async_vector_env import AsyncState
 
-from ._vector.buffers import FIRST, FLAGS, SECOND
-from ._vector.env_pool import START_TIMEOUT, Answers, EnvPool
+from ._vector.buffers import FIRST, FLAGS, INFO, SECOND
+from ._vector.env_pool import START_TIMEOUT, EnvPool
 from ._vector.env_runners import GymnasiumRunner
+from ._vector.exchange import Answers
 from ._vector.group import NotYet
 
 __all__ = ["AsyncVectorEnv"]
@@ -40,9 +41,10 @@ T = TypeVar("T")
 _Stock: Any = async_vector_env.AsyncVectorEnv
 _MODES: Any = getattr(gymnasium.vector, "AutoresetMode", None)  # Gymnasium 1.0 has the one mode only.
 _NEXT_STEP: Any = _MODES.NEXT_STEP if _MODES else "NextStep"
-_TERMINATED, _TRUNCATED = (
-    np.array([bool(code & bit) for code in range(len(FLAGS))]) for bit in (FIRST, SECOND)
+_TERMINATED, _TRUNCATED, _HAS_INFO = (
+    np.array([bool(code & bit) for code in range(len(FLAGS))]) for bit in (FIRST, SECOND, INFO)
 )
+_ADD_INFO = gymnasium.vector.VectorEnv._add_info
 _REPLACED = ("reset_async", "reset_wait", "step_async", "step_wait", "call_async", "call_wait", "set_attr")
 
 
@@ -71,13 +73,15 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
         autoreset_mode: Any = _NEXT_STEP,
         max_concurrency: int | None = None,
         *,
-        workers: int | None = None,
+        workers: int | Literal["auto"] | None = None,
         start_timeout: float | None = START_TIMEOUT,
         step_timeout: float | None = None,
         initializer: Callable[[], object] | None = None,
         restarts: int = 0,
         import_main: bool = False,
     ) -> None:
+        if vars(self).pop("_made_by_fast_envs", False):
+            return
         if worker is not None:
             if workers or step_timeout or initializer or restarts:
                 raise ValueError(
@@ -150,14 +154,17 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
         return not self.closed and self._state is AsyncState.DEFAULT
 
     def _finish(self, state: AsyncState, wait: Callable[[float | None], T], timeout: float | None) -> T:
-        if self.closed or self._state is not state:
-            self._refuse(f"{state.value}_wait", timeout)
-        self._state = AsyncState.DEFAULT
+        kind = state._value_
+        if self.closed or not self._pool.can_wait_for(kind):
+            self._refuse(f"{kind}_wait", timeout)
         try:
+            self._state = state
             return wait(timeout)
         except NotYet:
-            message = f"{state.value}_wait() timed out after {timeout} s. The envs are still working."
+            message = f"{kind}_wait() timed out after {timeout} s. The envs are still working."
             raise multiprocessing.TimeoutError(message) from None
+        finally:
+            self._state = AsyncState.DEFAULT
 
     def reset_async(self, seed: Any = None, options: dict[str, Any] | None = None) -> None:
         if seed is None or isinstance(seed, (int, np.integer)):
@@ -168,11 +175,8 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
             self._refuse("reset_async", seed, options)
         if options:
             options.pop("reset_mask", None)  # From the caller's own dict, as the stock class does.
-        self._pool.observe_async(
-            {
-                index: ("reset", {"seed": each, "options": options}) if mask[index] else ("keep", {})
-                for index, each in enumerate(seed)
-            }
+        self._pool.reset_async(
+            [{"seed": each, "options": options} if mask[index] else None for index, each in enumerate(seed)]
         )
         self._state = AsyncState.WAITING_RESET
 
@@ -189,7 +193,9 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
     def step_wait(self, timeout: float | None = None) -> Any:
         answers = self._finish(AsyncState.WAITING_STEP, self._pool.wait, timeout)
         if answers.scalars:
-            columns: Any = zip(self._pool.scalars(answers), (np.float64, np.bool_, np.bool_), strict=True)
+            columns: Any = zip(
+                self._pool.exchange.scalars(answers), (np.float64, np.bool_, np.bool_), strict=True
+            )
             rewards, terminated, truncated = (np.array(column, dtype=dtype) for column, dtype in columns)
         else:
             buffers = self._pool.exchange.buffers
@@ -202,12 +208,48 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
             return self._pool.exchange.batch()
         space = self.single_observation_space
         batch: Any = utils.create_empty_array(space, n=self.num_envs)
-        return utils.concatenate(space, self._pool.rows(answers), batch)
+        return utils.concatenate(space, self._pool.exchange.rows(answers.observations), batch)
 
     def _infos(self, answers: Answers) -> dict[str, Any]:
+        exchange = self._pool.exchange
+        if not (answers.extras or exchange.layout.info):
+            return {}
+        if type(self)._add_info is _ADD_INFO and (infos := self._infos_by_column(answers)) is not None:
+            return infos
+        infos = {}
+        for index, info in sorted(exchange.infos(answers).items()):
+            infos = self._add_info(infos, info, index)
+        return infos
+
+    def _infos_by_column(self, answers: Answers) -> dict[str, Any] | None:
+        """Give what `_add_info` would, with one copy per key for the infos in shared memory, or else None."""
+        buffers = self._pool.exchange.buffers
+        stored = _HAS_INFO.take(buffers.flags)
+        missing = (~stored).nonzero()[0]
+        if len(missing) == len(stored) or any(each.kind is np.bool_ for each in buffers.layout.info):
+            return None  # Gymnasium keeps NumPy's bools as objects.
+        columns = {}
+        for (key, _, _), column in zip(buffers.layout.info, buffers.infos):  # noqa: B905
+            columns[key], columns[f"_{key}"] = column.copy(), stored.copy()
+            if len(missing):
+                columns[key][missing] = 0
+        if not answers.extras:
+            return columns
+        # The first env that has a key decides the key's place, and the type of its array.
+        first, pickled = stored.argmax(), sorted(answers.extras.items())
         infos: dict[str, Any] = {}
-        for index in sorted(answers.extras):
-            infos = self._add_info(infos, answers.extras[index][0], index)
+        for index, extra in pickled:
+            if index < first:
+                infos = self._add_info(infos, extra[0], index)
+        for key, column in columns.items():
+            earlier = infos.setdefault(key, column)
+            if earlier is not column:
+                if type(earlier) is dict or (earlier.dtype, earlier.shape) != (column.dtype, column.shape):
+                    return None
+                column[:first], infos[key] = earlier[:first], column
+        for index, extra in pickled:
+            if index > first:
+                infos = self._add_info(infos, extra[0], index)
         return infos
 
     def call_async(self, name: str, /, *args: Any, **kwargs: Any) -> None:

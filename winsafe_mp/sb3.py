@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
@@ -21,8 +21,9 @@ except ModuleNotFoundError as error:
 
 from ._files.writers import atomic
 from ._vector.buffers import FINAL, FIRST, FLAGS
-from ._vector.env_pool import START_TIMEOUT, Answers, EnvPool
+from ._vector.env_pool import START_TIMEOUT, EnvPool
 from ._vector.env_runners import SB3Runner, qualified
+from ._vector.exchange import Answers, Exchange
 
 __all__ = ["CheckpointCallback", "SubprocVecEnv"]
 
@@ -39,7 +40,7 @@ class SubprocVecEnv(subproc_vec_env.SubprocVecEnv):
     Args:
         env_fns: One function per env, which builds it.
         start_method: As in multiprocessing. By default, workers behave as spawned ones on every platform.
-        workers: How many processes share the envs. The default is one per env.
+        workers: How many processes share the envs. The default is one per env; "auto" is one per core.
         start_timeout: Seconds that a worker may take to start, and each factory to return.
         step_timeout: Seconds that one env may take for a step, a reset or a call. The default is no limit.
         initializer: A function to call in each worker before its envs are built.
@@ -52,13 +53,15 @@ class SubprocVecEnv(subproc_vec_env.SubprocVecEnv):
         env_fns: Sequence[Callable[[], Any]],
         start_method: str | None = None,
         *,
-        workers: int | None = None,
+        workers: int | Literal["auto"] | None = None,
         start_timeout: float | None = START_TIMEOUT,
         step_timeout: float | None = None,
         initializer: Callable[[], object] | None = None,
         restarts: int = 0,
         import_main: bool = False,
     ) -> None:
+        if vars(self).pop("_made_by_fast_envs", False):
+            return
         self.waiting = self.closed = False
         pool = self._pool = EnvPool(
             *(self, env_fns, SB3Runner, start_method),
@@ -68,6 +71,7 @@ class SubprocVecEnv(subproc_vec_env.SubprocVecEnv):
             initializer=initializer,
             restarts=restarts,
             import_main=import_main,
+            interrupt_is_death=True,  # The stock worker exits, which gives an EOFError.
         )
         self.processes = pool.processes
         try:
@@ -78,57 +82,71 @@ class SubprocVecEnv(subproc_vec_env.SubprocVecEnv):
             pool.close()
             raise
 
+    @property
+    def remotes(self) -> NoReturn:
+        raise AttributeError(
+            "winsafe_mp's SubprocVecEnv has no pipes, so no `remotes`. Use get_attr(), set_attr() or "
+            "env_method() with indices=, or use SB3's own class, without fast_envs."
+        )
+
     def step_async(self, actions: Any) -> None:
         self._pool.step_async(actions, iter)
         self.waiting = True
 
     def step_wait(self) -> Any:
-        if not self.waiting:
+        pool = self._pool
+        if not pool.can_wait_for("step"):
             raise RuntimeError("step_wait() was called without step_async() before it.")
-        pool, self.waiting = self._pool, False
-        answers, buffers = pool.wait(), pool.exchange.buffers
+        exchange = pool.exchange
+        try:
+            answers = pool.wait()
+        finally:
+            self.waiting = False
+        buffers = exchange.buffers
         codes = buffers.flags.tobytes()
         if answers.scalars:
-            each_reward, each_done, each_timed_out = pool.scalars(answers)
+            each_reward, each_done, each_timed_out = exchange.scalars(answers)
             rewards, dones = np.stack(each_reward), np.stack(each_done)
             infos = [{"TimeLimit.truncated": each} for each in each_timed_out]
         else:
-            rewards, dones = buffers.rewards.astype(pool.exchange.reward_dtype()), _DONE.take(buffers.flags)
+            rewards, dones = buffers.rewards.astype(exchange.reward_dtype()), _DONE.take(buffers.flags)
             infos = [{"TimeLimit.truncated": FLAGS[code]} for code in codes]
         if answers.extras or max(codes) >= FINAL:
+            for index, info in exchange.infos(answers).items():
+                infos[index] = info
             reset_infos = list(self.reset_infos)
             for index, code in enumerate(codes):
-                if code >= FINAL:
+                if code & FINAL:
                     infos[index]["terminal_observation"] = buffers.finals[0][index, ...].copy()
                     reset_infos[index] = {}
             for index, extra in answers.extras.items():
-                infos[index] = extra[0]
                 if len(extra) == 2:
                     reset_infos[index] = extra[1]
             self.reset_infos = tuple(reset_infos)  # type: ignore[assignment]
-        return self._observations(answers), rewards, dones, tuple(infos)
+        return self._observations(exchange, answers), rewards, dones, tuple(infos)
 
     def reset(self) -> Any:
         options = getattr(self, "_options", [None] * self.num_envs)  # SB3 2.0 and 2.1 have none.
-        calls = {
-            index: ("reset", {"seed": self._seeds[index], **({"options": each} if each else {})})
-            for index, each in enumerate(options[: self.num_envs])
-        }
         self.waiting = False
-        self._pool.observe_async(calls)
-        answers = self._pool.wait()
-        self.reset_infos = tuple(answers.extras[index][0] for index in calls)  # type: ignore[assignment]
+        self._pool.reset_async(
+            [
+                {"seed": self._seeds[index], **({"options": each} if each else {})}
+                for index, each in enumerate(options[: self.num_envs])
+            ]
+        )
+        exchange, answers = self._pool.exchange, self._pool.wait()
+        infos = exchange.infos(answers)
+        self.reset_infos = tuple(infos[index] for index in range(self.num_envs))  # type: ignore[assignment]
         self._reset_seeds()
         if hasattr(self, "_reset_options"):
             self._reset_options()
-        return self._observations(answers)
+        return self._observations(exchange, answers)
 
-    def _observations(self, answers: Answers) -> Any:
-        exchange = self._pool.exchange
+    def _observations(self, exchange: Exchange, answers: Answers) -> Any:
         if not answers.observations:
             batch = exchange.batch()
             return OrderedDict(batch) if _OLD_STACK and type(batch) is dict else batch
-        batch = _stack(self._pool.rows(answers), self.observation_space)
+        batch = _stack(exchange.rows(answers.observations), self.observation_space)
         if len(answers.observations) == self.num_envs:
             exchange.notice_observations(batch)
         return batch

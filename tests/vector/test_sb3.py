@@ -32,8 +32,9 @@ def compare(factory, kind, wrap=lambda envs: envs, convert=np.array):
     with in_threads():
         theirs = vec_env.SubprocVecEnv([factory] * 3)
     ours = SubprocVecEnv([factory] * 3, workers=1)
+    exchange = ours._pool.exchange
     assert_same(trajectory(wrap(ours), actions), trajectory(wrap(theirs), actions))
-    return ours
+    return exchange.layout
 
 
 @pytest.mark.parametrize(
@@ -51,14 +52,10 @@ def test_trajectories_equal_the_stock_ones(observations, actions):
 
 
 def test_dtypes_that_are_not_the_spaces_come_through_and_get_the_fast_path():
-    ours = compare(
+    layout = compare(
         partial(Sampler, "box", "box", odd=True), "box", convert=partial(np.array, dtype=np.float64)
     )
-    assert (
-        ours._pool.exchange.layout.actions[0].dtype
-        == ours._pool.exchange.layout.observations[0].dtype
-        == np.float64
-    )
+    assert layout.actions[0].dtype == layout.observations[0].dtype == np.float64
 
 
 def test_wrappers_and_actions_in_a_list():

@@ -15,19 +15,22 @@ import numpy as np
 from .memory import Region
 
 __all__ = [
-    *("CODES", "FINAL", "FIRST", "FLAGS", "REWARD_TYPES", "SECOND"),
-    *("Buffers", "Layout", "Leaf", "Tree", "assemble", "leaves_of", "signature", "size_of", "tree_of"),
+    *("CODES", "FINAL", "FIRST", "FLAGS", "INFO", "REWARD_TYPES", "SECOND"),
+    *("Buffers", "Field", "Layout", "Leaf", "Tree"),
+    *("assemble", "fits_as_info", "leaves_of", "signature", "size_of", "tree_of"),
 ]
 
 # None for an array, else the container's type and its parts by key.
 Tree = tuple[type, tuple[tuple[Any, "Tree"], ...]] | None
 
 _ALIGN = 64
+_INFO_BYTES, _INFO_FIELDS = 2048, 64  # For each env. The room is fixed, so a new form needs no new memory.
 REWARD_TYPES = (float, np.float64, np.float32, np.float16, int, np.int64, np.int32, bool, np.bool_)
 # A step has two flags: terminated and truncated, or SB3's done and TimeLimit.truncated.
 FIRST, SECOND, _SECOND_IS_NUMPY = 1, 2, 4
 FINAL = 8  # The episode ended, its last observation is in `finals`, and there is no other info.
-FLAGS = [(np.bool_ if code & _SECOND_IS_NUMPY else bool)(code & SECOND) for code in range(16)]
+INFO = 16  # The env's info is in `infos`.
+FLAGS = [(np.bool_ if code & _SECOND_IS_NUMPY else bool)(code & SECOND) for code in range(32)]
 # (reward's type, first flag's type, second flag's type) -> (index in REWARD_TYPES, bits of the flag byte)
 CODES = {
     (reward, first, second): (index, _SECOND_IS_NUMPY * (second is np.bool_))
@@ -45,6 +48,14 @@ class Leaf(NamedTuple):
         return -(-self.dtype.itemsize * math.prod(self.shape) * envs // _ALIGN) * _ALIGN
 
 
+class Field(NamedTuple):
+    """One entry of an info."""
+
+    key: str
+    kind: type
+    leaf: Leaf
+
+
 class Layout(NamedTuple):
     """With no leaves, that kind of value is always pickled."""
 
@@ -55,6 +66,7 @@ class Layout(NamedTuple):
     action_tree: Tree
     actions: tuple[Leaf, ...]
     cast: bool  # Convert observations to their leaves, as Gymnasium's shared memory does.
+    info: tuple[Field, ...] = ()
     region: Region = Region(0, 0)
 
 
@@ -117,18 +129,29 @@ def _bytes(leaves: Sequence[Leaf], envs: int) -> int:
 _SCALARS = (Leaf(np.dtype(np.float64), ()), Leaf(np.dtype(np.uint8), ()), Leaf(np.dtype(np.uint8), ()))
 
 
+def _info_room(envs: int) -> int:
+    return _INFO_BYTES * envs + _INFO_FIELDS * _ALIGN
+
+
+def fits_as_info(fields: Sequence[Field], envs: int) -> bool:
+    return _bytes([each.leaf for each in fields], envs) <= _info_room(envs)
+
+
 def size_of(layout: Layout) -> int:
-    return _bytes([*_SCALARS, *layout.actions, *layout.observations * (layout.slots + 1)], layout.envs)
+    leaves = [*_SCALARS, *layout.actions, *layout.observations * (layout.slots + 1)]
+    return _bytes(leaves, layout.envs) + _info_room(layout.envs)
 
 
 class Buffers:
     """The arrays of a layout. Each has one row per env."""
 
     def __init__(self, layout: Layout, mapping: mmap.mmap) -> None:
-        self.layout, self._mapping = layout, mapping
+        self.layout, self.mapping = layout, mapping
         self.rewards, self.reward_types, self.flags = self._arrays(_SCALARS, mapping, 0)
         self.actions = self._arrays(layout.actions, mapping, _bytes(_SCALARS, layout.envs))
-        self._first_slot = _bytes([*_SCALARS, *layout.actions], layout.envs)
+        first_info = _bytes([*_SCALARS, *layout.actions], layout.envs)
+        self.infos = self._arrays([each.leaf for each in layout.info], mapping, first_info)
+        self._first_slot = first_info + _info_room(layout.envs)
         self.slot_bytes = _bytes(layout.observations, layout.envs)
         self.observations = [self.slot_view(slot)[1] for slot in range(layout.slots)]
         # Only for a space that is one array. Other last observations go with the info.
@@ -144,7 +167,7 @@ class Buffers:
     def slot_view(self, slot: int) -> tuple[Any, list[Any]]:
         """Return new arrays on a slot, and the one array that they and all their views keep alive."""
         root = np.frombuffer(
-            self._mapping, np.uint8, self.slot_bytes, self._first_slot + slot * self.slot_bytes
+            self.mapping, np.uint8, self.slot_bytes, self._first_slot + slot * self.slot_bytes
         )
         return root, self._arrays(self.layout.observations, root, 0)
 

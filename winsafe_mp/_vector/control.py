@@ -3,26 +3,34 @@
 To give an order, the parent writes a new value to a worker's `asked` word and wakes it. The worker copies
 that value to `answered` when it is done, and wakes the parent. So after Ctrl-C, at whatever moment, the two
 words still tell who is busy. A message longer than the mailbox goes in parts, one order each.
+
+Each side calls `barrier` between writing its data and writing its word, and between reading the other's
+word and reading the data. A wake-up cannot stand in for that, since it may be left over from before.
 """
 
 from __future__ import annotations
 
-import mmap
+from _thread import allocate_lock
 
 from .memory import Memory, Region
 from .wakeup import WAKEUP_BYTES
 
-__all__ = ["CALL", "CLOSE", "MAILBOX_BYTES", "MORE", "NO_ENV", "PART", "STEP", "Control", "order"]
+__all__ = [
+    *("CALL", "CLOSE", "COMMAND", "CTRL_C_IS_HANDLED", "MAILBOX_BYTES", "MORE", "NO_ENV", "PART", "STEP"),
+    *("Control", "barrier", "order", "slot_of"),
+]
 
 STEP = 1  # Step every env, with the actions in shared memory.
 CALL = 2  # The mailbox holds a message, or its last part.
 PART = 3  # The mailbox holds an earlier part.
-MORE = 4  # Put the next part of the reply in the mailbox.
+MORE = 4  # Put another part of the reply in the mailbox.
 CLOSE = 5
+COMMAND = 7  # The bits of an order that hold one of the above.
+CTRL_C_IS_HANDLED = 8  # By the parent's program, so it must not interrupt this order.
 NO_ENV = -1
 MAILBOX_BYTES = 1 << 17
 
-_WORDS = 6
+_WORDS = 7
 
 
 def order(serial: int, slot: int, command: int) -> int:
@@ -30,20 +38,44 @@ def order(serial: int, slot: int, command: int) -> int:
     return serial << 8 | slot << 4 | command
 
 
+def slot_of(order: int) -> int:
+    return order >> 4 & 15
+
+
+def barrier() -> None:
+    """Keep the processor from moving reads and writes across this point, as ARM otherwise does.
+
+    Nothing earlier passes a release, nothing later passes an acquire, and these two stay in their order.
+    """
+    lock = allocate_lock()
+    lock.acquire()
+    lock.release()
+    lock.acquire()
+
+
 class Control:
     """Each attribute has one entry per worker."""
 
     def __init__(self, memory: Memory, region: Region, workers: int) -> None:
-        self.mapping: mmap.mmap = memory.map(region)
+        self.mapping = memory.map(region)
         view = memoryview(self.mapping)[2 * WAKEUP_BYTES * workers :]
         words = view[: 8 * _WORDS * workers].cast("q")
         columns = [words[each * workers : (each + 1) * workers] for each in range(_WORDS)]
         self.asked, self.answered = columns[:2]
-        self.request_size, self.reply_size = columns[2:4]  # A reply's size is that of all its parts.
+        self.detail = columns[
+            2
+        ]  # Of a message's part: its size, negative for the first. Of MORE: where from.
+        self.reply_size = columns[3]  # Of all its parts.
         self.at_env = columns[4]  # The env being run, to name it if the worker dies or hangs.
-        self.closing = columns[5]  # The parent no longer wants the result of the running call.
+        self.abandoned = columns[5]  # The parent no longer wants the result of the running call.
+        self.permit = columns[6]  # See `permits`.
         boxes = view[8 * _WORDS * workers :]
         self.mailboxes = [boxes[each * MAILBOX_BYTES : (each + 1) * MAILBOX_BYTES] for each in range(workers)]
+
+    def clear(self, worker: int) -> None:
+        for column in (self.asked, self.answered, self.reply_size, self.abandoned, self.permit):
+            column[worker] = 0
+        self.at_env[worker] = NO_ENV
 
     @staticmethod
     def size(workers: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -25,13 +26,24 @@ class EnvRunner:
     def step(self, action: Any) -> Result:
         raise NotImplementedError
 
-    def reset(self, **arguments: Any) -> Result:
+    def reset(self, arguments: dict[str, Any]) -> Result:
+        vars(self).pop("step", None)  # See `resume_in_next_step`.
         observation, info = self.env.reset(**arguments)
         return observation, 0, False, False, (info,)
 
     def resume(self, last_observation: Any, seed: int | None) -> Result:
         """Stand in for the step that this env's predecessor did not survive."""
         raise NotImplementedError
+
+    def resume_in_next_step(self, last_observation: Any, seed: int | None) -> None:
+        """Take over between two steps. The next one tells of it, unless a reset comes first."""
+        result = copy.deepcopy(self.resume(last_observation, seed))
+
+        def step_once(action: Any) -> Result:
+            del vars(self)["step"]
+            return result
+
+        vars(self)["step"] = step_once
 
     def describe(self) -> tuple[Any, Any]:
         return self.env.observation_space, self.env.action_space
@@ -124,10 +136,10 @@ class GymnasiumRunner(EnvRunner):
         first, reset_info = self.env.reset()
         return first, {"final_info": info, "final_obs": observation, **reset_info}
 
-    def reset(self, **arguments: Any) -> Result:
-        result = super().reset(**arguments)
+    def reset(self, arguments: dict[str, Any]) -> Result:
+        self._needs_reset &= not (self._reset_clears or "step" in vars(self))
+        result = super().reset(arguments)
         self._observation = result[0]
-        self._needs_reset &= not self._reset_clears
         return result
 
     def keep(self) -> Result:

@@ -3,21 +3,51 @@
 from __future__ import annotations
 
 import os
+import pickle
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from .buffers import REWARD_TYPES, Buffers, Layout, Leaf, Tree, assemble, leaves_of, signature, size_of
+from .buffers import (
+    FIRST,
+    FLAGS,
+    INFO,
+    REWARD_TYPES,
+    Buffers,
+    Field,
+    Layout,
+    Leaf,
+    Tree,
+    assemble,
+    leaves_of,
+    signature,
+    size_of,
+)
+from .infos import form_of, info_dicts
 from .memory import Memory
 
-__all__ = ["Exchange"]
+__all__ = ["NOTHING", "Answers", "Exchange"]
 
 _LEND_FROM = 1 << 16  # Bytes in a batch. Below this, a copy is cheaper than the bookkeeping.
 _LENDABLE_SLOTS = 3
 _MOST_LAYOUTS = 16  # Each takes new memory, so types that keep changing end up being pickled.
+_SAME_INFOS = 8  # So many calls in a row, and their form is worth a new layout.
 
 _exchanges: weakref.WeakSet[Exchange] = weakref.WeakSet()
+
+
+class Answers:
+    """What did not fit in the shared arrays, by env index."""
+
+    def __init__(self) -> None:
+        self.observations: dict[int, Any] = {}
+        self.scalars: dict[int, tuple[Any, Any, Any]] = {}
+        self.extras: dict[int, tuple[Any, ...]] = {}
+
+
+NOTHING = Answers()
 
 
 class Exchange:
@@ -25,6 +55,9 @@ class Exchange:
 
     Slot 0 is never lent. It takes the observations when all others are, and they are copied from there.
     """
+
+    layout: Layout
+    buffers: Buffers
 
     def __init__(
         self,
@@ -39,20 +72,31 @@ class Exchange:
         self._kept: list[object] = []
         self._lately: dict[str, tuple[Leaf, ...]] = {}
         self.wanted: Layout | None = None  # A better layout, to switch to before the next step.
-        self.switch(Layout(envs, 1, *observations, *actions, cast))
+        self._calls = 0
+        self._info_run: tuple[tuple[Field, ...], int, int] = (), 0, 0  # A form, and its first and last call.
+        self._allocate(Layout(envs, 1, *observations, *actions, cast))
         _exchanges.add(self)
 
     def switch(self, layout: Layout) -> None:
+        if (layout.observations, layout.actions) != (self.layout.observations, self.layout.actions):
+            self._allocate(layout)
+        else:
+            self.layout = self.layout._replace(info=layout.info)
+            self.buffers = Buffers(self.layout, self.buffers.mapping)
+
+    def _allocate(self, layout: Layout) -> None:
         large = sum(leaf.bytes_for(self._envs) for leaf in layout.observations) >= _LEND_FROM
         layout = layout._replace(slots=1 + _LENDABLE_SLOTS * large)
         layout = layout._replace(region=self._memory.add(size_of(layout)))
         self.buffers = Buffers(layout, self._memory.map(layout.region))
-        self.layout, self.wanted, self.slot = layout, None, 0
         self._loans: dict[int, Any] = dict.fromkeys(range(1, layout.slots))
         self._dtypes: dict[bytes, np.dtype[Any]] = {}
         self._layouts += 1
+        self.slot = 0
+        self.layout = layout
 
     def choose_slot(self) -> int:
+        self._calls += 1
         self.slot = 0
         for slot, loan in self._loans.items():
             if loan is None or loan() is None:
@@ -75,6 +119,34 @@ class Exchange:
         for target, array in zip(arrays, leaves_of(tree, actions), strict=True):
             target[...] = array
         return True
+
+    def unpack(self, replies: Iterable[tuple[int, bytes]]) -> Answers:
+        answers = Answers()
+        for index, data in replies:
+            try:
+                observation, scalars, extra = pickle.loads(data)
+            except Exception as error:
+                message = f"What env {index} returned cannot be unpickled: {error!r}"
+                raise pickle.UnpicklingError(message) from error
+            if observation:
+                answers.observations[index] = observation[0]
+            if scalars:
+                answers.scalars[index] = scalars
+            if extra:
+                answers.extras[index] = extra
+        if 2 * len(answers.extras) > self._envs:
+            self._notice_infos([extra[0] for extra in answers.extras.values() if len(extra) == 1])
+        return answers
+
+    def _notice_infos(self, infos: list[Any]) -> None:
+        # The longest, since an env that has just been reset tends to say less.
+        form = form_of(max((each for each in infos if type(each) is dict), key=len, default=None), self._envs)
+        known, first, last = self._info_run
+        if form != known or last != self._calls - 1:
+            first = self._calls
+        self._info_run = form, first, self._calls
+        if form and form != self.layout.info and self._calls - first + 1 >= _SAME_INFOS:
+            self.wanted = (self.wanted or self.layout)._replace(info=form)
 
     def notice_observations(self, batch: Any) -> None:
         """Learn from a batch in which every observation had to be pickled."""
@@ -100,10 +172,33 @@ class Exchange:
             arrays = [array.copy() for array in self.buffers.observations[0]]
         return assemble(tree, iter(arrays))
 
-    def row(self, env: int) -> Any:
-        """Return a copy of one env's observation."""
-        arrays = self.buffers.observations[self.slot]
-        return assemble(self.layout.observation_tree, (array[env].copy() for array in arrays))
+    def rows(self, pickled: dict[int, Any]) -> list[Any]:
+        """Return each env's observation, for a batch that cannot be taken from shared memory whole."""
+        tree, arrays = self.layout.observation_tree, self.buffers.observations[self.slot]
+        return [
+            pickled[env] if env in pickled else assemble(tree, (array[env].copy() for array in arrays))
+            for env in range(self._envs)
+        ]
+
+    def scalars(self, answers: Answers) -> list[tuple[Any, ...]]:
+        """Return the rewards, the first flags and the second flags, as the envs gave them."""
+        buffers = self.buffers
+        stored = zip(
+            buffers.rewards.tolist(), buffers.reward_types.tolist(), buffers.flags.tolist(), strict=True
+        )
+        rows = [
+            answers.scalars.get(index) or (REWARD_TYPES[kind](reward), bool(flags & FIRST), FLAGS[flags])
+            for index, (reward, kind, flags) in enumerate(stored)
+        ]
+        return list(zip(*rows, strict=True))
+
+    def infos(self, answers: Answers) -> dict[int, Any]:
+        """Return the info of each env that gave one, in no order."""
+        infos = {index: extra[0] for index, extra in answers.extras.items()}
+        if self.layout.info:
+            stored = enumerate(zip(info_dicts(self.buffers), self.buffers.flags.tobytes(), strict=True))
+            infos.update({index: info for index, (info, flags) in stored if flags & INFO})
+        return infos
 
     def reward_dtype(self) -> np.dtype[Any]:
         """Return the dtype that stacking the rewards, as the envs returned them, would give."""

@@ -19,6 +19,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _log
+from .._errors import WorkerDied
 from .._processes import FIND_PACKAGE, HOME, Backend, get_backend
 
 __all__ = ["BATCH", "LAST", "ForkServer"]
@@ -26,6 +27,10 @@ __all__ = ["BATCH", "LAST", "ForkServer"]
 BATCH = 200  # Descriptors in one message. The kernel allows 253.
 LAST, _MORE = b".", b"+"
 _START_SECONDS = 60.0
+_SERVER_DIED = (
+    "The worker of {} could not start, because the process that forks the workers has died. Something "
+    "outside ended it, most likely for lack of memory. Use fewer workers, or name the start method 'spawn'."
+)
 _NEEDED = ("popen_forkserver.Popen", "forkserver._forkserver._inherited_fds", "spawn._main")
 
 
@@ -57,7 +62,7 @@ class ForkServer:
             command = [python, *util._args_from_interpreter_flags(), "-c", code]
             self.pid = util.spawnv_passfds(python, command, [far.fileno()])
         self._link.settimeout(_START_SECONDS)
-        with contextlib.suppress(TimeoutError):
+        with contextlib.suppress(TimeoutError, ConnectionError):
             if self._link.recv(1):
                 return True
         _log.info("the workers' fork server did not start, so they are spawned")
@@ -117,10 +122,14 @@ def _popen_class(backend: Backend) -> type:
             # `outbox` stays open: its end tells the child that its parent has gone.
             self.finalizer = backend.util.Finalize(self, backend.util.close_fds, (self.sentinel, outbox))
             try:
-                self._fork_server.ask_for_child([status, inbox, tracker, *self._fds])
-            finally:
-                backend.util.close_fds(status, inbox)
-            answer = backend.module("forkserver").read_signed(self.sentinel)
+                try:
+                    self._fork_server.ask_for_child([status, inbox, tracker, *self._fds])
+                finally:
+                    backend.util.close_fds(status, inbox)
+                answer = backend.module("forkserver").read_signed(self.sentinel)
+            except (EOFError, ConnectionError):
+                self._fork_server.close()
+                raise WorkerDied(_SERVER_DIED.format(process.name)) from None
             if answer < 0:
                 raise OSError(-answer, f"Cannot start a worker: {os.strerror(-answer)}")
             self.pid = answer

@@ -7,6 +7,7 @@ import itertools
 import pickle
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,17 @@ import numpy as np
 from .. import _log
 from .._errors import WorkerDied, WorkerTimeout
 from .._processes import TICK, Worker, raised, settle, stop, worker_of
-from .control import CALL, CLOSE, MAILBOX_BYTES, MORE, NO_ENV, PART, STEP, Control, order
+from .._timer import Timer
+from .control import CALL, CLOSE, COMMAND, MAILBOX_BYTES, MORE, NO_ENV, PART, STEP, Control, barrier, order
+from .descriptors import make_room_for, release_process
 from .forkserver import ForkServer
 from .memory import Memory
-from .signals import interrupt
-from .wakeup import WAKEUP_BYTES, Wakeups, new_wakeup
-from .worker import Reply
+from .permits import WAITING, Permits
+from .remote_errors import RemoteError
+from .signals import ctrl_c_bit, handled_signals, interrupt
+from .wakeup import Wakeup, Wakeups
+from .worker import Reply, WorkerArguments, serve
+from .worker_spec import WorkerSpec
 
 __all__ = ["EnvWorker", "NotYet", "WorkerGroup", "name_envs"]
 
@@ -37,40 +43,62 @@ def name_envs(envs: Sequence[int]) -> str:
 
 
 class EnvWorker:
-    """A place in the group. Its process can be replaced."""
+    """The parent's view of one worker. Its process can be replaced."""
 
-    def __init__(self, number: int, envs: range, control: Control) -> None:
+    go: Wakeup
+
+    def __init__(self, number: int, envs: range) -> None:
         self.number, self.envs = number, envs
-        self.go, self.done = (new_wakeup((2 * number + each) * WAKEUP_BYTES) for each in range(2))
-        for wakeup in (self.go, self.done):
-            wakeup.attach(control.mapping, first=True)
         self.process: Any = None
         self.record: Worker | None = None
-        self.lost: Callable[[], WorkerDied] | None = None  # Makes the error, once the process has failed.
+        self.lost: Callable[[], BaseException] | None = None  # Makes the error, once the process has failed.
 
 
 class WorkerGroup:
-    def __init__(self, groups: Sequence[range]) -> None:
-        self.memory, self.fork_server = Memory(), ForkServer()
-        self.region = self.memory.add(Control.size(len(groups)))
-        control = self._control = Control(self.memory, self.region, len(groups))
-        self.workers = [EnvWorker(number, envs, control) for number, envs in enumerate(groups)]
+    def __init__(self, spec: WorkerSpec, envs: int, size: int, concurrency: int | None) -> None:
+        make_room_for(size)
+        self._spec, self.memory, self._fork_server = spec, Memory(), ForkServer()
+        self._region = self.memory.add(Control.size(size))
+        control = self._control = Control(self.memory, self._region, size)
+        self._wakeups = Wakeups(control.mapping, size)
+        self._permits = Permits(spec.context, concurrency) if concurrency else None
+        self.workers = [EnvWorker(n, range(envs * n // size, envs * (n + 1) // size)) for n in range(size)]
+        self.worker_for = [worker for worker in self.workers for _ in worker.envs]
         self._asked = np.asarray(control.asked)
-        self._wakes = [worker.go.wake for worker in self.workers]
-        self._all_done = Wakeups([worker.done for worker in self.workers])
         self._no_replies = bytes(control.reply_size)
         self._serial = 0
         self.closed = False
 
-    def start(self, worker: EnvWorker, process: Any) -> None:
+    def start(self, worker: EnvWorker) -> None:
+        """Give `worker` a process, or mark it as lost. Any earlier one has ended, and the others are idle."""
         if worker.process is not None:
-            stop([worker.process])
-        control, number = self._control, worker.number
-        control.asked[number] = control.answered[number] = control.reply_size[number] = 0
-        control.at_env[number] = NO_ENV
-        process.start()
-        worker.process, worker.record, worker.lost = process, worker_of(process), None
-        worker.record.take()
+            release_process(worker.process)
+        if self._permits and self._permits.in_doubt:
+            self._permits.recount()
+        number = worker.number
+        self._control.clear(number)
+        self._lose(worker, partial(WorkerDied, f"The start of {name_envs(worker.envs)} was interrupted."))
+        try:
+            with self._wakeups.new_go(number) as worker.go:
+                arguments = WorkerArguments(
+                    *(number, len(self.workers), worker.envs, self.memory, self._region),
+                    *(worker.go, self._wakeups.done[number], self._permits),
+                    *(handled_signals(), self._spec.inheritance),
+                )
+                process = self._spec.process(serve, arguments, name_envs(worker.envs), self._fork_server)
+                process.start()
+        except OSError as error:  # Such as too little memory for one more process, or its death.
+            worker.record = None
+            self._lose(worker, partial(_unchanged, error))
+        else:
+            worker.process, worker.record, worker.lost = process, worker_of(process), None
+            worker.record.take()
+            self._control.answered[number] = 0
+
+    def _lose(self, worker: EnvWorker, error: Callable[[], BaseException]) -> None:
+        worker.lost = error
+        self._control.answered[worker.number] = -1  # Never idle again, so no call can overlook it.
+        self._control.permit[worker.number] = 0
 
     # Orders
 
@@ -78,120 +106,134 @@ class WorkerGroup:
         return self._control.asked == self._control.answered
 
     def order_step(self, slot: int) -> None:
-        """Everyone must be idle."""
+        """Everyone must be idle or lost."""
         self._serial += 1
-        self._asked.fill(order(self._serial, slot, STEP))
-        for wake in self._wakes:
-            wake()
-
-    def done_without_replies(self) -> bool:
-        """Wait for a moment. Return whether everyone has finished, with nothing to say."""
-        control = self._control
-        self._all_done.wait_all(TICK)
-        return control.asked == control.answered and bytes(control.reply_size) == self._no_replies
-
-    def unfinished_or_with_replies(self) -> list[EnvWorker]:
-        if not self.idle():
-            return self.workers
-        return list(itertools.compress(self.workers, self._control.reply_size))
+        barrier()
+        self._asked.fill(order(self._serial, slot, STEP | ctrl_c_bit()))
+        for worker in self.workers:
+            worker.go.wake()
 
     def _order(self, worker: EnvWorker, command: int, slot: int = 0) -> None:
         self._serial += 1
-        self._control.asked[worker.number] = order(self._serial, slot, command)
+        barrier()
+        self._control.asked[worker.number] = order(self._serial, slot, command | ctrl_c_bit())
         worker.go.wake()
 
-    def send(
-        self, worker: EnvWorker, message: bytes, doing: str, timeout: float | None, slot: int = 0
-    ) -> None:
-        """Deliver a message, once the worker has finished any call that nobody waited for."""
-        control, number, rest = self._control, worker.number, memoryview(message)
-        first = True
-        while rest and self._await(worker, doing, timeout):
-            part, rest = rest[:MAILBOX_BYTES], rest[MAILBOX_BYTES:]
+    def send(self, worker: EnvWorker, message: bytes, doing: str, timeout: float | None, slot: int) -> None:
+        """Deliver a message to a worker that is idle, or else lost."""
+        control, number, view = self._control, worker.number, memoryview(message)
+        for start in range(0, len(view), MAILBOX_BYTES):
+            if not self._await(worker, doing, timeout):
+                return
+            part = view[start : start + MAILBOX_BYTES]
             control.mailboxes[number][: len(part)] = part
-            control.request_size[number] = -len(part) if first else len(part)
-            self._order(worker, PART if rest else CALL, slot)
-            first = False
+            control.detail[number] = len(part) if start else -len(part)
+            self._order(worker, PART if start + len(part) < len(view) else CALL, slot)
 
     # Answers
 
+    def needing_attention(self) -> Sequence[EnvWorker]:
+        """Wait for a moment for all to answer. Return none if they have, with nothing to say."""
+        control = self._control
+        self._wakeups.wait_all(TICK)
+        if control.asked != control.answered:
+            return self.workers
+        barrier()
+        if control.reply_size.tobytes() == self._no_replies:
+            return ()
+        return list(itertools.compress(self.workers, control.reply_size))
+
     def _busy(self, worker: EnvWorker) -> bool:
-        return self._control.asked[worker.number] != self._control.answered[worker.number]
+        control = self._control
+        return control.asked[worker.number] != control.answered[worker.number] and not worker.lost
 
     def _await(self, worker: EnvWorker, doing: str, timeout: float | None) -> bool:
         """Wait for one worker. Return False if it is lost."""
         if self._busy(worker):
-            for _ in self.finishing([worker], doing, timeout):
-                pass
+            self.wait_for([worker], doing, timeout)
         return worker.lost is None
+
+    def wait_for(
+        self, workers: Iterable[EnvWorker], doing: str, timeout: float | None, until: float | None = None
+    ) -> None:
+        for _ in self.finishing(workers, doing, timeout, until):
+            pass
 
     def finishing(
         self, workers: Iterable[EnvWorker], doing: str, timeout: float | None, until: float | None = None
     ) -> Iterable[EnvWorker]:
         """Yield each worker as it finishes or is lost. `timeout` is per env, `until` is the caller's own."""
-        pending, at_env = list(workers), self._control.at_env
-        if self.idle():
-            yield from pending
-            return
-        looked = time.monotonic()
-        progress = {worker: (at_env[worker.number], looked) for worker in pending}
-        while pending:
-            last = pending[-1]
-            if self._busy(last) and not last.lost:
-                last.done.wait(TICK if until is None else min(TICK, max(until - time.monotonic(), 0)))
-            now = time.monotonic()
-            looking, looked = (True, now) if now - looked >= TICK / 2 else (False, looked)
+        pending, looked = list(workers), time.monotonic()
+        timers: dict[EnvWorker, tuple[int, Timer]] = {}
+        while True:
             waiting = []
             for worker in pending:
-                if looking and self._busy(worker) and not worker.lost:
-                    if progress[worker][0] != at_env[worker.number]:
-                        progress[worker] = at_env[worker.number], now
-                    late = timeout is not None and now - progress[worker][1] > timeout
-                    self._examine(worker, doing, timeout if late else None)
-                if self._busy(worker) and not worker.lost:
+                if self._busy(worker):
                     waiting.append(worker)
                 else:
+                    barrier()
                     yield worker
-            pending = waiting
-            if pending and until is not None and now > until:
+            pending, now = waiting, time.monotonic()
+            if not pending:
+                return
+            if now - looked >= TICK / 2:
+                looked = now
+                for worker in pending:
+                    late = timeout is not None and self._is_late(worker, timeout, timers)
+                    self._examine(worker, doing, timeout if late else None)
+                if self._permits:
+                    self._permits.replace_lost(self._control.permit)
+            elif until is not None and now > until:
                 raise NotYet
+            else:
+                self._wakeups.done[pending[-1].number].wait(TICK if until is None else min(TICK, until - now))
+
+    def _is_late(self, worker: EnvWorker, timeout: float, timers: dict[EnvWorker, tuple[int, Timer]]) -> bool:
+        """Each env has its own time, which starts only once its worker has a permit."""
+        at = self._control.at_env[worker.number]
+        if worker not in timers or timers[worker][0] != at or self._control.permit[worker.number] == WAITING:
+            timers[worker] = at, Timer(timeout)
+            return False
+        return timers[worker][1].expired()
 
     def _examine(self, worker: EnvWorker, doing: str, overdue: float | None) -> None:
-        record, at = worker.record, self._control.at_env[worker.number]
+        record = worker.record
         assert record is not None
         record.refresh()
-        who = name_envs(worker.envs if at == NO_ENV else [at])
         if record.exitcode is not None or record.ending:
             record.wait(3)
-            if self._busy(worker):
-                during = f"during {doing} of {who}"
-                worker.lost = lambda: record.error(during) if self.closed else raised(record, during)
-        elif overdue is not None:
-            stack = record.stack()
+            if not self._busy(worker):
+                return
+            during = f"during {doing} of {self._running(worker)}"
+            self._lose(
+                worker, partial(record.error, during) if self.closed else partial(raised, record, during)
+            )
+        elif overdue is not None and self._busy(worker):
+            who, stack = self._running(worker), record.stack()
             stop([worker.process])
-            summary = (
-                f"{who.capitalize()} hung: it did not finish {doing} within {overdue:g} s, "
-                f"so {record.label().replace('Worker', 'worker', 1)} was killed."
-            )
-            advice = (
-                "Its stack shows where it was." if stack else "It gave no stack: it is stuck in native code."
-            )
-            advice += " If it is only slow, raise the timeout. To carry on without it, pass restarts=."
-            worker.lost = lambda: WorkerTimeout(
-                record.name, record.pid, record.exitcode, stack, summary, advice
-            )
+            self._lose(worker, partial(_timed_out, record, stack, who, doing, overdue))
         else:
             worker.go.wake()  # In case Ctrl-C came between the order and its wake-up.
+            return
+        if self._permits:
+            self._permits.in_doubt = True
+
+    def _running(self, worker: EnvWorker) -> str:
+        at = self._control.at_env[worker.number]
+        return name_envs(worker.envs if at == NO_ENV else [at])
 
     def reply(self, worker: EnvWorker, doing: str, timeout: float | None) -> Reply:
-        """Return what a finished worker has to say, which is nothing if it is lost."""
-        size, mailbox = self._control.reply_size[worker.number], self._control.mailboxes[worker.number]
+        """Return what a finished worker has to say, which is nothing if it is lost. It can be read again."""
+        control, number = self._control, worker.number
+        size, mailbox = control.reply_size[number], control.mailboxes[number]
         if not size or worker.lost:
             return []
-        data = bytearray(mailbox[:size])
+        data = bytearray(b"" if control.asked[number] & COMMAND == MORE else mailbox[:size])
         while len(data) < size:
+            control.detail[number] = len(data)
             self._order(worker, MORE)
-            if not self._await(worker, doing, timeout):
+            self.wait_for([worker], doing, timeout)
+            if worker.lost:
                 return []
             data += mailbox[: size - len(data)]
         reply: Reply = pickle.loads(data)
@@ -199,12 +241,33 @@ class WorkerGroup:
 
     # The end
 
+    def retire(self, worker: EnvWorker, why: str) -> None:
+        """Close the envs of a worker that is of no more use, and end its process."""
+        for trouble in self._end([worker], None):
+            _log.info(trouble)
+        self._lose(worker, worker.lost or partial(WorkerDied, why))
+
     def close(self, timeout: float | None = None, *, quietly: bool = False) -> None:
         """Have every env closed, and leave no process. Trouble is warned about, or only logged."""
         if self.closed:
             return
         self.closed = True
-        started = [worker for worker in self.workers if worker.process is not None]
+        try:
+            troubles = self._end(self.workers, timeout)
+        finally:
+            self._fork_server.close()
+            self._wakeups.close()
+            self.memory.close()
+            for worker in self.workers:
+                if worker.process is not None:
+                    release_process(worker.process)
+        for trouble in troubles:
+            _log.info(trouble)
+            if not quietly:
+                _log.warn(trouble, RuntimeWarning)
+
+    def _end(self, workers: list[EnvWorker], timeout: float | None) -> list[str]:
+        started = [worker for worker in workers if worker.process is not None]
         try:
             troubles = self._close_envs([worker for worker in started if not worker.lost], timeout)
             deadline = time.monotonic() + _EXIT_SECONDS
@@ -212,37 +275,28 @@ class WorkerGroup:
                 worker.process.join(max(deadline - time.monotonic(), 0))
         finally:
             stop([worker.process for worker in started])
-            self.fork_server.close()
-            for worker in self.workers:
-                worker.go.close()
-                worker.done.close()
-            self.memory.close()
         for worker in started:
             if worker.record and not worker.lost and worker.record.failed and not worker.record.shown:
                 settle(worker.record)
                 troubles.append(str(worker.record.error(f"after {name_envs(worker.envs)} had closed")))
-        for trouble in troubles:
-            _log.info(trouble)
-            if not quietly:
-                _log.warn(trouble, RuntimeWarning)
+        return troubles
 
     def _close_envs(self, workers: list[EnvWorker], timeout: float | None) -> list[str]:
-        troubles = []
+        troubles, unfinished = [], "an unfinished call"
         with contextlib.suppress(NotYet):  # Calls that nobody waits for get a moment to end by themselves.
-            list(self.finishing(workers, "an unfinished call", None, time.monotonic() + min(timeout or 1, 1)))
-        for worker in workers:
-            if self._busy(worker) and worker.process.is_alive():
-                self._control.closing[worker.number] = True
+            self.wait_for(workers, unfinished, None, time.monotonic() + min(timeout or 1, 1))
+        for worker in filter(self._busy, workers):
+            self._control.abandoned[worker.number] = True
+            if worker.process.is_alive():
                 interrupt(worker.process.pid)
-        for worker in self.finishing(
-            workers, "an unfinished call", _BUSY_AT_CLOSE if timeout is None else timeout
-        ):
+        for worker in self.finishing(workers, unfinished, _BUSY_AT_CLOSE if timeout is None else timeout):
             if not worker.lost:
                 self._order(worker, CLOSE)
         limit = _CLOSE_SECONDS if timeout is None else timeout
         told = {each.record.exitcode for each in self.workers if each.record and each.record.raised}
         for worker in self.finishing(workers, "close()", limit):
-            for index, _, error in self.reply(worker, "close()", limit):
+            for index, error in self.reply(worker, "close()", limit):
+                assert isinstance(error, RemoteError)
                 troubles.append(f"close() failed in env {index}:\n{error.traceback}")
             if worker.lost and worker.record:
                 # Ctrl-C while it started, or the fault that a sibling has been blamed for, is no news.
@@ -250,3 +304,17 @@ class WorkerGroup:
                     troubles.append(f"While closing a vector env: {worker.lost()}")
                 settle(worker.record)
         return troubles
+
+
+def _unchanged(error: BaseException) -> BaseException:
+    return error
+
+
+def _timed_out(record: Worker, stack: str, who: str, doing: str, seconds: float) -> WorkerTimeout:
+    summary = (
+        f"{who.capitalize()} hung: it did not finish {doing} within {seconds:g} s, "
+        f"so {record.label().replace('Worker', 'worker', 1)} was killed."
+    )
+    advice = "Its stack shows where it was." if stack else "It gave no stack: it is stuck in native code."
+    advice += " If it is only slow, raise the timeout. To carry on without it, pass restarts=."
+    return WorkerTimeout(record.name, record.pid, record.exitcode, stack, summary, advice)

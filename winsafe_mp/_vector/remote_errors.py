@@ -6,17 +6,19 @@ import pickle
 from typing import Any, NamedTuple
 
 from .. import _log
-from .._errors import WorkerTraceback
+from .._errors import WorkerDied, WorkerTraceback
+from .._pickling.ladder import dumps
 from .._processes import advise, format_error, last_line
 
-__all__ = ["RemoteError", "capture", "dumps_reply"]
+__all__ = ["RemoteError", "capture"]
 
 
 class RemoteError(NamedTuple):
     candidates: list[bytes]  # Pickles of ever plainer versions of the exception.
     traceback: str
+    needs_new_process: bool
 
-    def rebuild(self, who: str, doing: str) -> BaseException:
+    def rebuild(self, who: str, doing: str, *, interrupt_is_death: bool) -> BaseException:
         error: BaseException = RuntimeError(last_line(self.traceback))
         for data in self.candidates:
             try:
@@ -24,6 +26,8 @@ class RemoteError(NamedTuple):
                 break
             except Exception as trouble:
                 _log.debug(f"an env's exception does not unpickle here: {trouble!r}")
+        if interrupt_is_death and isinstance(error, KeyboardInterrupt):
+            error = WorkerDied(f"A KeyboardInterrupt stopped {who} during {doing}.")
         origin, advice = f"raised by {who} during {doing}", advise(1, self.traceback, native=False)
         note = f"[{origin}]{advice and chr(10) + advice}"
         if not error.args or (len(error.args) == 1 and str(error) == error.args[0]):
@@ -50,36 +54,17 @@ class _Bare:
         return _bare, self._arguments
 
 
-def capture(error: Exception) -> RemoteError:
+def capture(error: BaseException, *, needs_new_process: bool) -> RemoteError:
     text, candidates = format_error(error), []
     line = last_line(text)
     message = line.partition(": ")[2]
     builtin = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
     for candidate in (error, _Bare(type(error), message), _Bare(builtin, line)):
         try:
-            data = _dumps(candidate)
+            data = dumps(candidate)
             # An exception with its own `__init__` often comes back with another message, or not at all.
             if candidate is not error or str(pickle.loads(data)) == str(error):
                 candidates.append(data)
         except Exception as trouble:
             _log.debug(f"an env's exception does not survive pickling: {trouble!r}")
-    return RemoteError(candidates, text)
-
-
-def _dumps(value: object) -> bytes:
-    try:
-        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    except (pickle.PicklingError, AttributeError, TypeError):
-        from .._pickling.picklers import dumps_by_value
-    return dumps_by_value(value)
-
-
-def dumps_reply(value: object, names: list[tuple[str, object]] | None = None) -> bytes:
-    """Pickle `value`, lambdas included. If that fails, the error has the path from `names` to the cause."""
-    try:
-        return _dumps(value)
-    except Exception as error:
-        from .._pickling.explain import explain
-
-        explain(error, names or [("result", value)], "cloudpickle", at_start=False, carried=())
-        raise
+    return RemoteError(candidates, text, needs_new_process)

@@ -6,29 +6,79 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import Callable
+from _signal import default_int_handler, getsignal  # type: ignore[import-not-found, unused-ignore]
+from collections.abc import Iterable
 
 from .._processes import each_tick
+from .control import CTRL_C_IS_HANDLED, Control
 
-__all__ = ["accept_signals", "interrupt"]
+__all__ = ["Abandoned", "Interrupts", "ctrl_c_bit", "handled_signals", "interrupt"]
+
+# What terminals and job schedulers send to every process of a job.
+_FOR_ALL = ("SIGHUP", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGBREAK")
+_SIGINT = int(signal.SIGINT)
+
+
+class Abandoned(BaseException):
+    """The parent is closing, and no longer wants the result of this call."""
+
+
+def ctrl_c_bit() -> int:
+    """In the parent, for each order. The public `getsignal` would take a tenth of a light step."""
+    return 0 if getsignal(_SIGINT) is default_int_handler else CTRL_C_IS_HANDLED
+
+
+def handled_signals() -> list[int]:
+    """In the parent: the signals that its program means to outlive, so its workers must too."""
+    handlers = {int(number): getsignal(number) for name in _FOR_ALL if (number := getattr(signal, name, 0))}
+    return [
+        number
+        for number, handler in handlers.items()
+        if callable(handler) and not str(getattr(handler, "__module__", "")).startswith("winsafe_mp.")
+    ]
 
 
 def interrupt(pid: int) -> None:
-    """In the parent: have a worker look whether its call is still wanted. On Windows it looks by itself."""
+    """In the parent: have a worker look at its `abandoned` word. On Windows it looks by itself."""
     if sys.platform != "win32":
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGURG)  # Nobody else sends this, and by default it is ignored.
 
 
-def accept_signals(unwanted: Callable[[], bool], abandon: Callable[[], None]) -> None:
-    """In a worker: outlive Ctrl-C, and call `abandon` in the main thread once `unwanted()`."""
+class Interrupts:
+    """In a worker. Ctrl-C interrupts a running env as in a stock worker, but leaves an idle worker alive.
 
-    def look(*signal_and_frame: object) -> None:
-        if unwanted():
-            abandon()
+    The parent gets Ctrl-C too, and may want to save, and then to close every env in good order. Nothing is
+    set to be ignored, since the env's own children would inherit that. A script's handler is left in place.
+    """
 
-    signal.signal(signal.SIGINT, look)
-    if sys.platform == "win32":  # SIGINT alone ends a sleep there. It does not leave this process.
-        each_tick(lambda: signal.raise_signal(signal.SIGINT) if unwanted() else None)
-    else:
-        signal.signal(signal.SIGURG, look)
+    def __init__(self, control: Control, worker: int, handled: Iterable[int]) -> None:
+        self._control, self._worker = control, worker
+        self.allowed = False  # True while an exception would reach the caller as a failed call.
+        self._handler = self._on_signal
+        for number in handled:
+            if getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, lambda *_: None)
+        if sys.platform == "win32":
+            each_tick(self._look)
+        else:
+            signal.signal(signal.SIGURG, self._handler)
+        if getsignal(_SIGINT) is default_int_handler:
+            signal.signal(signal.SIGINT, self._handler)
+
+    def _look(self) -> None:
+        if self.allowed and self._control.abandoned[self._worker] and getsignal(_SIGINT) is self._handler:
+            signal.raise_signal(
+                signal.SIGINT
+            )  # Nothing else ends a sleep on Windows. It stays in this process.
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        if self.allowed:
+            self.stop_if_abandoned()
+            if number == _SIGINT and not self._control.asked[self._worker] & CTRL_C_IS_HANDLED:
+                raise KeyboardInterrupt
+
+    def stop_if_abandoned(self) -> None:
+        if self._control.abandoned[self._worker]:
+            self.allowed = False  # The env's `finally` blocks must not be interrupted in turn.
+            raise Abandoned

@@ -1,4 +1,4 @@
-"""The cheapest wake-up that each system has. A wakeup is a hint only: the control words hold the truth.
+"""The cheapest wake-up that each system has. A wake-up is a hint only: the control words hold the truth.
 
 Linux uses unnamed semaphores in shared memory, and Windows uses events; both cost about half of what
 a pipe does. macOS has no timed wait on a semaphore, so it uses pipes.
@@ -13,14 +13,16 @@ import os
 import select
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
 from .._processes import Inherited
 
-__all__ = ["WAKEUP_BYTES", "Wakeup", "Wakeups", "new_wakeup"]
+__all__ = ["WAKEUP_BYTES", "Wakeup", "Wakeups"]
 
 WAKEUP_BYTES = 64  # Room for a `sem_t`, on a cache line of its own.
+USE_SEMAPHORES = sys.platform == "linux"
 
 
 class Wakeup(Protocol):
@@ -29,7 +31,7 @@ class Wakeup(Protocol):
     def attach(self, memory: mmap.mmap, *, first: bool) -> None: ...
     def wait(self, seconds: float) -> bool: ...
     def waiter(self, done: Any) -> Callable[[], object]:
-        """Return a function that sets `done`, then waits for this wakeup with no timeout."""
+        """Return a function that sets `done`, then waits for this wake-up with no timeout."""
 
     def close(self) -> None: ...
 
@@ -58,19 +60,19 @@ if sys.platform == "win32":
         def close(self) -> None:
             _winapi.CloseHandle(self.handle)
 
-    class Wakeups:
-        def __init__(self, wakeups: Sequence[Any]) -> None:
-            handles, size = [wakeup.handle for wakeup in wakeups], _win32.MAX_WAIT
-            self._groups = [handles[start : start + size] for start in range(0, len(handles), size)]
+    def _kind() -> Any:
+        return _Event
 
-        def wait_all(self, seconds: float) -> None:
-            """Wait until each has been set, or one has taken `seconds`."""
-            for group in self._groups:
+    def _waiter_for_all(events: list[Any]) -> Callable[[float], None]:
+        handles, size = [event.handle for event in events], _win32.MAX_WAIT
+        groups = [handles[start : start + size] for start in range(0, len(handles), size)]
+
+        def wait_all(seconds: float) -> None:
+            for group in groups:
                 if _winapi.WaitForMultipleObjects(group, True, int(seconds * 1000)) == _win32.WAIT_TIMEOUT:
                     return
 
-    def new_wakeup(offset: int) -> Wakeup:
-        return _Event(offset)
+        return wait_all
 
 else:
 
@@ -110,7 +112,7 @@ else:
 
     class _Pipe:
         def __init__(self, offset: int) -> None:
-            self._ends: Sequence[Any] = os.pipe()
+            self._ends: list[Any] = list(os.pipe())
             os.set_blocking(self._ends[1], False)
 
         def __getstate__(self) -> dict[str, object]:
@@ -119,43 +121,82 @@ else:
         def attach(self, memory: mmap.mmap, *, first: bool) -> None:
             self._poller = select.poll()
             self._poller.register(self._ends[0], select.POLLIN)
-            self.wake: Callable[[], object] = self._wake
 
-        def _wake(self) -> None:
-            try:
-                os.write(self._ends[1], b"!")
-            except BlockingIOError:
-                return  # It is set already.
+        def wake(self) -> None:
+            with suppress(BlockingIOError, BrokenPipeError):  # It is set already, or its worker is dead.
+                os.write(self._ends[-1], b"!")
+
+        def take(self, seconds: float) -> int:
+            return len(os.read(self._ends[0], 4096)) if self._poller.poll(seconds * 1000) else 0
 
         def wait(self, seconds: float) -> bool:
-            return bool(self._poller.poll(seconds * 1000) and os.read(self._ends[0], 4096))
+            return bool(self.take(seconds))
 
         def waiter(self, done: Any) -> Callable[[], object]:
             return lambda: (done.wake(), os.read(self._ends[0], 4096))
 
+        def keep_only_writing_end(self) -> None:
+            os.close(self._ends.pop(0))
+
         def close(self) -> None:
-            for end in self._ends:
-                os.close(end)
+            while self._ends:
+                os.close(self._ends.pop())
 
-    class Wakeups:
-        def __init__(self, wakeups: Sequence[Any]) -> None:
-            # The last to be woken is likely the last to finish, and then the others need no system call.
-            self._wakeups = wakeups[::-1]
-            self._timed_waits = [
-                wakeup.timed_wait for wakeup in self._wakeups if isinstance(wakeup, _Semaphore)
-            ]
+    def _kind() -> Any:
+        return _Semaphore if USE_SEMAPHORES else _Pipe
 
-        def wait_all(self, seconds: float) -> None:
-            """Wait until each has been set, or about `seconds` have passed."""
-            if self._timed_waits:
-                deadline = _deadline(seconds)
-                for wait in self._timed_waits:
-                    if wait(deadline):
-                        return
-            else:
-                all(wakeup.wait(seconds) for wakeup in self._wakeups)
+    def _waiter_for_all(wakeups: list[Any]) -> Callable[[float], None]:
+        def wait_on_pipe(seconds: float) -> None:
+            missing = len(wakeups)
+            while missing > 0 and (taken := wakeups[0].take(seconds)):
+                missing -= taken
 
-    USE_SEMAPHORES = sys.platform == "linux"
+        if not USE_SEMAPHORES:
+            return wait_on_pipe
+        # The last to be woken is likely the last to finish, and then the others need no system call.
+        timed_waits = [each.timed_wait for each in reversed(wakeups)]
 
-    def new_wakeup(offset: int) -> Wakeup:
-        return _Semaphore(offset) if USE_SEMAPHORES else _Pipe(offset)
+        def wait_all(seconds: float) -> None:
+            deadline = _deadline(seconds)
+            for wait in timed_waits:
+                if wait(deadline):
+                    return
+
+        return wait_all
+
+
+class Wakeups:
+    """The parent's side. Each worker is woken through its `go`, and answers through its `done`.
+
+    Descriptors are few on macOS, so there all workers share one `done`, and a `go` keeps only one end here.
+    """
+
+    def __init__(self, memory: mmap.mmap, workers: int) -> None:
+        self._memory, self._pipes = memory, sys.platform != "win32" and not USE_SEMAPHORES
+        self._go: dict[int, Any] = {}
+        self.done: list[Wakeup] = (
+            [self._new(0)] * workers if self._pipes else [self._new(2 * each) for each in range(workers)]
+        )
+        self.wait_all = _waiter_for_all(self.done)  # Until each is set, or about so many seconds have passed.
+
+    def _new(self, place: int) -> Any:
+        wakeup = _kind()(place * WAKEUP_BYTES)
+        wakeup.attach(self._memory, first=True)
+        return wakeup
+
+    @contextmanager
+    def new_go(self, worker: int) -> Iterator[Wakeup]:
+        """The worker's process must be started inside this block."""
+        go, old = self._new(2 * worker + 1), self._go.get(worker)
+        self._go[worker] = go
+        if old:
+            old.close()
+        try:
+            yield go
+        finally:
+            if self._pipes:
+                go.keep_only_writing_end()
+
+    def close(self) -> None:
+        for wakeup in {*self._go.values(), *self.done}:
+            wakeup.close()

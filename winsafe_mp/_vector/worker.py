@@ -10,32 +10,32 @@ from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .. import _log
+from .._pickling.ladder import dumps
 from .._processes import allow_children, own_children
 from .._settings import settings
-from .buffers import CODES, FINAL, FIRST, SECOND, Buffers, Layout, assemble
-from .control import CALL, CLOSE, MAILBOX_BYTES, MORE, NO_ENV, PART, STEP, Control
-from .env_runners import EnvRunner, Result
+from .buffers import Buffers, Layout, assemble
+from .control import CALL, CLOSE, COMMAND, MAILBOX_BYTES, MORE, NO_ENV, STEP, Control, barrier, slot_of
+from .cores import usable_cores
+from .deferred_imports import defer_sb3
+from .env_runners import EnvRunner
 from .memory import Memory, Region
-from .remote_errors import capture, dumps_reply
+from .monitor_log import keeping_monitor_rows
+from .permits import Permits
+from .remote_errors import RemoteError, capture
+from .results import result_store
 from .set_up import Inheritance, load_factory, prepare
-from .signals import accept_signals
+from .signals import Abandoned, Interrupts
 from .wakeup import Wakeup
 
 __all__ = ["Reply", "WorkerArguments", "serve"]
 
-# Per env: its index, whether it succeeded, and a pickle or a RemoteError.
-Reply = list[tuple[int, bool, Any]]
+Reply = list[tuple[int, bytes | RemoteError]]  # By env index. With NO_ENV, the whole call failed.
 
-_EXACT_INTEGERS = 2**53
 _SPIN_SECONDS = 0.0004
 
 
 class WorkerArguments(NamedTuple):
-    """What a worker is started with."""
-
     number: int
     workers: int
     envs: range
@@ -43,7 +43,8 @@ class WorkerArguments(NamedTuple):
     control: Region
     go: Wakeup
     done: Wakeup
-    permits: Any  # A semaphore that limits how many workers step at once, or None.
+    permits: Permits | None
+    handled_signals: list[int]
     inheritance: Inheritance
 
 
@@ -54,11 +55,11 @@ def serve(given: WorkerArguments) -> None:
             # Or each worker that is woken takes the parent's core before the next can be woken.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     worker = _Worker(given)
-    # Ctrl-C is the parent's to handle: it may want to save, and will then close every env in good order.
-    accept_signals(lambda: worker.in_call and bool(worker.control.closing[given.number]), worker.abandon_call)
+    defer_sb3()
     try:
         worker.loop()
     finally:
+        worker.interrupts.allowed = False
         for index in list(worker.envs):  # After `sys.exit()` in one env, all still get their `close()`.
             worker.close_env(index, quietly=True)
         if children := own_children():
@@ -67,64 +68,51 @@ def serve(given: WorkerArguments) -> None:
             shutdown(children, timeout=1)
 
 
-class _Abandoned(BaseException):
-    """The parent is closing, and no longer wants the result of this call."""
-
-
 class _Worker:
     def __init__(self, given: WorkerArguments) -> None:
         self.given, self.number, self.packed = given, given.number, len(given.envs) > 1
         self.control = Control(given.memory, given.control, given.workers)
         for wakeup in (given.go, given.done):
             wakeup.attach(self.control.mapping, first=False)
-        self.permit = given.permits or nullcontext()
+        self.interrupts = Interrupts(self.control, given.number, given.handled_signals)
         self.envs: dict[int, EnvRunner] = {}
         self.reply: Reply = []
-        self.in_call = False
-
-    def abandon_call(self) -> None:
-        if self.in_call:
-            self.in_call = False
-            raise _Abandoned
+        self.message = bytearray()
 
     def loop(self) -> None:
-        control, me, mailbox = self.control, self.number, self.control.mailboxes[self.number]
-        asked, answered, reply_size = control.asked, control.answered, control.reply_size
+        control, me, interrupts = self.control, self.number, self.interrupts
+        asked, answered, at_env, reply = control.asked, control.answered, control.at_env, self.reply
         wake_and_wait = self.given.go.waiter(self.given.done)
-        if sys.platform == "linux" and self.given.workers <= len(os.sched_getaffinity(0)):
+        if sys.platform == "linux" and self.given.workers <= usable_cores():
             wake_and_wait = self.spinning_wait()
-        parts, unsent, order = bytearray(), memoryview(b""), 0
+        data, order = b"", 0
         while True:
             while asked[me] == order:
                 self.given.go.wait(3600)
             order = asked[me]
-            command = order & 15
-            try:
-                self.in_call = command != CLOSE
-                if command == STEP:
-                    self.step(order >> 4 & 15, self.shared_actions())
-                elif command in (CALL, PART):
-                    size = control.request_size[me]
-                    if size < 0:  # The first part. Whatever came before it was cut short by Ctrl-C.
-                        parts.clear()
-                    parts += mailbox[: abs(size)]
-                    if command == CALL:
-                        self.handle(order >> 4 & 15, parts)
-                elif command == CLOSE:
-                    for index in list(self.envs):
-                        self.turn_to(index)
-                        self.close_env(index, quietly=False)
-                self.in_call = False
-            except _Abandoned:
-                self.reply.clear()
-            if command != MORE:
-                unsent = memoryview(pickle.dumps(self.reply)) if self.reply else unsent[:0]
-                reply_size[me] = len(unsent)
-                self.reply.clear()
-            if unsent:
-                part, unsent = unsent[:MAILBOX_BYTES], unsent[MAILBOX_BYTES:]
-                mailbox[: len(part)] = part
-            control.at_env[me] = NO_ENV
+            barrier()
+            command, start = order & COMMAND, 0
+            if command == MORE:
+                start = control.detail[me]
+            else:
+                try:
+                    if command == STEP and not self.given.permits:
+                        interrupts.allowed = True
+                        self.step(slot_of(order), self.shared_actions())
+                    else:
+                        self.obey(command, slot_of(order))
+                    interrupts.allowed = False
+                except (Exception, KeyboardInterrupt, Abandoned) as error:
+                    interrupts.allowed = False
+                    self.fail(at_env[me], error, whole=True)
+                data = pickle.dumps(reply) if reply else b""
+                control.reply_size[me] = len(data)
+                reply.clear()
+            if data:
+                part = memoryview(data)[start : start + MAILBOX_BYTES]
+                control.mailboxes[me][: len(part)] = part
+            at_env[me] = NO_ENV
+            barrier()
             answered[me] = order
             if command == CLOSE:
                 self.given.done.wake()
@@ -139,92 +127,112 @@ class _Worker:
         """
         asked, answered, me = self.control.asked, self.control.answered, self.number
         wake, wait, clock = self.given.done.wake, self.given.go.wait, time.perf_counter
-        in_quick_succession = False
+        was_quick = False
 
         def wake_and_wait() -> None:
-            nonlocal in_quick_succession
+            nonlocal was_quick
             wake()
             until = clock() + _SPIN_SECONDS
-            while in_quick_succession and asked[me] == answered[me] and clock() < until:
+            while was_quick and asked[me] == answered[me] and clock() < until:
                 os.sched_yield()  # type: ignore[attr-defined, unused-ignore]
             wait(3600)
-            in_quick_succession = clock() < until
+            was_quick = clock() < until
 
         return wake_and_wait
+
+    def obey(self, command: int, slot: int) -> None:
+        if command == CLOSE:
+            for index in list(self.envs):
+                self.turn_to(index)
+                self.close_env(index, quietly=False)
+        elif command == STEP:
+            self.run(self.step, slot, self.shared_actions(), with_permit=True)
+        else:
+            size = self.control.detail[self.number]
+            if size < 0:  # The first part. Whatever came before it was cut short by Ctrl-C.
+                self.message.clear()
+            self.message += self.control.mailboxes[self.number][: abs(size)]
+            if command == CALL:
+                name, *arguments = pickle.loads(self.message)
+                self.run(
+                    getattr(self, f"do_{name}"), slot, *arguments, with_permit=name in ("step", "observe")
+                )
+
+    def run(self, action: Callable[..., None], *arguments: Any, with_permit: bool) -> None:
+        permits = self.given.permits if with_permit else None
+        # No interrupt comes while the permit changes hands, where it would lose the permit.
+        with permits.held(self.control.permit, self.number) if permits else nullcontext():
+            try:
+                self.interrupts.allowed = True
+                self.interrupts.stop_if_abandoned()
+                action(*arguments)
+            finally:
+                self.interrupts.allowed = False
 
     def turn_to(self, index: int) -> None:
         self.control.at_env[self.number] = index
         if self.packed:
             settings.env_index = index
 
-    def fail(self, index: int, error: Exception) -> None:
-        self.reply.append((index, False, capture(error)))
+    def fail(self, index: int, error: BaseException, *, whole: bool = False) -> None:
+        """With `whole`, the worker's other envs may have missed this call."""
+        self.reply.append((index, capture(error, needs_new_process=whole or isinstance(error, MemoryError))))
 
-    def handle(self, slot: int, message: bytearray) -> None:
-        try:
-            name, *arguments = pickle.loads(message)
-            getattr(self, f"do_{name}")(slot, *arguments)
-        except Exception as error:
-            self.fail(NO_ENV, error)
-
-    def do_prepare(self, slot: int, preparation: bytes, runner: Any) -> None:
-        self.runner: Callable[[Any], EnvRunner] = runner
+    def do_prepare(self, slot: int, preparation: Any, runner: Callable[[Any], EnvRunner]) -> None:
+        self.runner = runner
         prepare(self.given.inheritance, preparation)
 
-    def do_build(self, slot: int, factories: dict[int, bytes]) -> None:
+    def do_build(self, slot: int, factories: dict[int, Any], again: bool) -> None:
         """Build the envs, in place of any that have failed, and reply with their spaces."""
         for index, data in factories.items():
             self.turn_to(index)
             if index in self.envs:
                 self.close_env(index, quietly=True)
             try:
-                env = load_factory(self.given.inheritance, index, data)()
+                with keeping_monitor_rows() if again else nullcontext():
+                    env = load_factory(self.given.inheritance, index, data)()
                 if any(each.env is env for each in self.envs.values()):
                     raise ValueError("Two factories returned the same env. Build a new one in each call.")
                 self.envs[index] = self.runner(env)
-                self.reply.append((index, True, dumps_reply(self.envs[index].describe())))
+                self.reply.append((index, dumps(self.envs[index].describe())))
             except Exception as error:
                 self.fail(index, error)
                 return
 
     def do_layout(self, slot: int, layout: Layout) -> None:
-        buffers = self.buffers = Buffers(layout, self.given.memory.map(layout.region))
-        envs = self.given.envs
-        self.actions = [array[envs.start : envs.stop] for array in buffers.actions]
-        self.writers = [
-            {index: buffers.writer(each, index) for index in envs} for each in range(layout.slots)
-        ]
-        self.rewards, self.reward_types, self.flags = (
-            memoryview(array) for array in (buffers.rewards, buffers.reward_types, buffers.flags)
+        buffers, envs = Buffers(layout, self.given.memory.map(layout.region)), self.given.envs
+        self.action_tree, self.actions = (
+            layout.action_tree,
+            [each[envs.start : envs.stop] for each in buffers.actions],
         )
+        self.stores = [
+            {index: result_store(buffers, each, index) for index in envs} for each in range(layout.slots)
+        ]
 
-    def do_step(self, slot: int, actions: list[Any]) -> None:
-        self.step(slot, actions)
+    def do_step(self, slot: int, actions: list[bytes]) -> None:
+        self.step(slot, map(pickle.loads, actions))
 
-    def do_observe(self, slot: int, calls: dict[int, tuple[str, dict[str, Any]]]) -> None:
+    def do_observe(self, slot: int, calls: list[tuple[int, str, bytes]]) -> None:
         """Call methods that return a `Result`, such as `reset`."""
-        with self.permit:
-            for index, (method, arguments) in calls.items():
-                self.turn_to(index)
-                try:
-                    self.store(
-                        index, self.writers[slot][index], getattr(self.envs[index], method)(**arguments)
-                    )
-                except Exception as error:
-                    self.fail(index, error)
+        self.call_each(calls, lambda index, result: self.stores[slot][index](result))
 
-    def do_call(self, slot: int, method: str, calls: list[tuple[int, bytes]]) -> None:
-        for index, arguments in calls:  # Each env unpickles its own copy, as if it had a process to itself.
+    def do_call(self, slot: int, calls: list[tuple[int, str, bytes]]) -> None:
+        self.call_each(calls, lambda index, result: dumps(result, [("result", result)]))
+
+    def call_each(
+        self, calls: list[tuple[int, str, bytes]], pack: Callable[[int, Any], bytes | None]
+    ) -> None:
+        for index, method, arguments in calls:  # Each env has its own copy, as if it had a process to itself.
             self.turn_to(index)
             try:
-                result = getattr(self.envs[index], method)(*pickle.loads(arguments))
-                self.reply.append((index, True, dumps_reply(result)))
+                if data := pack(index, getattr(self.envs[index], method)(*pickle.loads(arguments))):
+                    self.reply.append((index, data))
             except Exception as error:
                 self.fail(index, error)
 
     def shared_actions(self) -> Iterable[Any]:
         # Copies: an env may keep its action, or change it.
-        tree = self.buffers.layout.action_tree
+        tree = self.action_tree
         if tree is None:
             return self.actions[0].copy()  # type: ignore[no-any-return]
         return [
@@ -232,53 +240,16 @@ class _Worker:
         ]
 
     def step(self, slot: int, actions: Iterable[Any]) -> None:
-        at_env, me, envs, store, packed = self.control.at_env, self.number, self.envs, self.store, self.packed
-        with self.permit:
-            for (index, write), action in zip(self.writers[slot].items(), actions):  # noqa: B905
-                at_env[me] = index
-                if packed:
-                    settings.env_index = index
-                try:
-                    store(index, write, envs[index].step(action))
-                except Exception as error:
-                    self.fail(index, error)
-
-    def store(self, index: int, write: Callable[[Any], bool], result: Result) -> None:
-        observation, reward, first, second, extra = result
-        codes = CODES.get((type(reward), type(first), type(second)))
-        if codes and (codes[0] < 4 or -_EXACT_INTEGERS <= int(reward) <= _EXACT_INTEGERS):
-            self.rewards[index] = reward
-            self.reward_types[index] = codes[0]
-            self.flags[index] = codes[1] | (FIRST if first else 0) | (SECOND if second else 0)
-            scalars = None
-        else:
-            self.flags[index], scalars = 0, (reward, first, second)
-        if extra and len(extra) == 2 and not scalars and self.store_final(index, *extra):
-            extra = None
-        pickled = None if write(observation) else (observation,)
-        if extra or scalars or pickled:
+        at_env, me, envs, packed = self.control.at_env, self.number, self.envs, self.packed
+        for (index, store), action in zip(self.stores[slot].items(), actions):  # noqa: B905
+            at_env[me] = index
+            if packed:
+                settings.env_index = index
             try:
-                data = pickle.dumps((pickled, scalars, extra), pickle.HIGHEST_PROTOCOL)
-            except Exception:
-                data = None  # It is tried again below, with a better pickler and a better error.
-            if data is None:
-                names = [*zip(("info", "reset_info"), extra or (), strict=False), ("reward", reward)]
-                data = dumps_reply(
-                    (pickled, scalars, extra), [*names, ("observation", pickled and observation)]
-                )
-            self.reply.append((index, True, data))
-
-    def store_final(self, index: int, info: Any, reset_info: Any) -> bool:
-        """Spare SB3's end of an episode the pickling, if the env itself had no info to give."""
-        if type(info) is not dict or len(info) != 2 or type(reset_info) is not dict or reset_info:
-            return False
-        last = info["terminal_observation"]
-        for finals in self.buffers.finals:
-            if type(last) is np.ndarray and (last.dtype, last.shape) == (finals.dtype, finals.shape[1:]):
-                finals[index] = last
-                self.flags[index] |= FINAL
-                return True
-        return False
+                if data := store(envs[index].step(action)):
+                    self.reply.append((index, data))
+            except Exception as error:
+                self.fail(index, error)
 
     def close_env(self, index: int, *, quietly: bool) -> None:
         try:

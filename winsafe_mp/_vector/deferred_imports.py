@@ -1,0 +1,97 @@
+"""Let a worker use SB3's env wrappers without importing the rest of SB3, and with it torch.
+
+`make_vec_env` puts `Monitor` in every factory. It needs only Gymnasium, but the packages above it import
+everything. Here those packages are placeholders, and the first use of anything else imports the real ones.
+"""
+
+from __future__ import annotations
+
+import importlib
+import re
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+from .. import _log
+
+__all__ = ["defer_sb3"]
+
+_TOP = "stable_baselines3"
+# Each placeholder, with the names that it can give by itself. These two stand only in annotations.
+_PLACEHOLDERS = {
+    _TOP: (),
+    f"{_TOP}.common": (),
+    f"{_TOP}.common.vec_env": (),
+    f"{_TOP}.common.type_aliases": ("AtariResetReturn", "AtariStepReturn"),
+}
+_LIGHT = {f"{_TOP}.common.{name}" for name in ("monitor", "atari_wrappers", "vec_env.patch_gym")}
+_HARMLESS_IMPORT = f"from {_TOP}.common.type_aliases import AtariResetReturn, AtariStepReturn"
+
+
+def defer_sb3() -> None:
+    if _TOP not in sys.modules:
+        sys.meta_path.insert(0, _finder)
+
+
+def _import_for_real(name: str) -> ModuleType:
+    """Drop the placeholders, so that SB3 is imported in its usual order, and then import `name`."""
+    if _finder in sys.meta_path:
+        _log.info(f"this worker imports all of {_TOP}, because it uses {name}")
+        sys.meta_path.remove(_finder)
+        for each in _PLACEHOLDERS:
+            sys.modules.pop(each, None)
+        importlib.import_module(_TOP)
+        for each in _LIGHT & sys.modules.keys():  # These stay, so that there is only one `Monitor`.
+            package, _, child = each.rpartition(".")
+            setattr(importlib.import_module(package), child, sys.modules[each])
+    return importlib.import_module(name)
+
+
+class _Placeholder(ModuleType):
+    """Whoever keeps a reference to this reaches the real module through it."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") and name not in ("__all__", "__version__"):  # Tools ask every module.
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        if (child := f"{self.__name__}.{name}") in _LIGHT or child in _PLACEHOLDERS:
+            return importlib.import_module(child)
+        return getattr(_import_for_real(self.__name__), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if sys.modules.get(f"{self.__name__}.{name}", self) is not value:  # Not just the import of a child.
+            setattr(_import_for_real(self.__name__), name, value)
+
+    def __dir__(self) -> list[str]:
+        return dir(_import_for_real(self.__name__))
+
+
+class _Loader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        if (names := _PLACEHOLDERS.get(self.name)) is not None:
+            vars(module).update(dict.fromkeys(names, Any))
+            module.__class__ = _Placeholder
+        else:
+            del sys.modules[self.name]  # The import goes on with whatever takes this place.
+            _import_for_real(self.name)
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if name != _TOP and not (name.startswith(f"{_TOP}.") and type(sys.modules.get(_TOP)) is _Placeholder):
+            return None
+        spec = PathFinder.find_spec(name, path)
+        if not spec or not isinstance(spec.loader, SourceFileLoader):
+            return None
+        if name in _LIGHT:
+            imports = re.findall(
+                rf"^ *((?:from|import) (?:{_TOP}|\.).*)", spec.loader.get_source(name) or "", re.M
+            )
+            if set(imports) <= {_HARMLESS_IMPORT}:
+                return None
+        spec.loader = _Loader(name, spec.origin or "")
+        return spec
+
+
+_finder: Any = _Finder()
