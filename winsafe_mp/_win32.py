@@ -21,7 +21,7 @@ ERROR_ACCESS_DENIED, ERROR_INVALID_PARAMETER, ERROR_MORE_DATA, ERROR_DELETE_PEND
 WAIT_TIMEOUT = 258
 MAX_WAIT = 63  # WaitForMultipleObjects takes 64 handles, and Python adds one for Ctrl-C.
 
-_SHARE_ALL = 7
+SHARE_DATA, _SHARE_ALL = 3, 7  # Reading and writing, as `open()` shares; and deleting too.
 _OPEN_EXISTING, _OPEN_ALWAYS = 3, 4
 _BACKUP_SEMANTICS = 0x02000000  # Lets CreateFileW open a folder.
 _OPEN_NO_RECALL = 0x00100000  # A probe must not download a cloud file.
@@ -30,11 +30,16 @@ _FAILED = 0xFFFFFFFF
 _STATUS_DELETE_PENDING = 0xC0000056
 _DACL_SECURITY_INFORMATION = 4
 _DRIVE_REMOTE = 4
+_FILE_TYPE_DISK = 1
+_VOLUME_NAME_NT = 2  # Drive letters cannot be resolved on some virtual drives.
+_LONGEST_HANDLE_GAP = 512
 _JOB_EXTENDED_LIMITS, _JOB_SILENT_BREAKAWAY_OK, _JOB_KILL_ON_CLOSE = 9, 0x1000, 0x2000
 
 # Our own DLL objects: the signatures on `ctypes.windll` are shared with every other library.
 _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
 _ntdll = ctypes.WinDLL("ntdll")
+# Keeps the GIL. Beside a busy thread, each of a thousand quick calls would wait 5 ms to get it back.
+_quick_kernel32 = ctypes.PyDLL("kernel32")
 
 
 def _declare(dll: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Any:
@@ -52,6 +57,11 @@ def _checked(result: Any) -> Any:
 _CreateFileW = _declare(_kernel32, "CreateFileW", HANDLE, LPCWSTR, DWORD, DWORD, HANDLE, DWORD, DWORD, HANDLE)
 _GetFileAttributesW = _declare(_kernel32, "GetFileAttributesW", DWORD, LPCWSTR)
 _SetFileAttributesW = _declare(_kernel32, "SetFileAttributesW", BOOL, LPCWSTR, DWORD)
+_GetFinalPathNameByHandleW = _declare(
+    _kernel32, "GetFinalPathNameByHandleW", DWORD, HANDLE, c_void_p, DWORD, DWORD
+)
+_GetHandleInformation = _declare(_quick_kernel32, "GetHandleInformation", BOOL, HANDLE, POINTER(DWORD))
+_GetFileType = _declare(_quick_kernel32, "GetFileType", DWORD, HANDLE)
 _GetDriveTypeW = _declare(_kernel32, "GetDriveTypeW", UINT, LPCWSTR)
 _CreateJobObjectW = _declare(_kernel32, "CreateJobObjectW", HANDLE, c_void_p, LPCWSTR)
 _SetInformationJobObject = _declare(_kernel32, "SetInformationJobObject", BOOL, HANDLE, c_int, HANDLE, DWORD)
@@ -77,10 +87,11 @@ def last_crt_error() -> int:
     return int(_doserrno()[0])
 
 
-def probe(path: str, access: int) -> int:
-    """Open and close `path`, sharing everything. Return 0, or the code of the refusal."""
-    flags = _BACKUP_SEMANTICS | _OPEN_NO_RECALL
-    handle = _CreateFileW(path, access, _SHARE_ALL, None, _OPEN_EXISTING, flags, None)
+def probe(path: str, access: int, share: int = _SHARE_ALL) -> int:
+    """Open and close `path`. Return 0, or the code of the refusal."""
+    handle = _CreateFileW(
+        path, access, share, None, _OPEN_EXISTING, _BACKUP_SEMANTICS | _OPEN_NO_RECALL, None
+    )
     if handle != _INVALID_HANDLE:
         _winapi.CloseHandle(handle)
         return 0
@@ -89,6 +100,40 @@ def probe(path: str, access: int) -> int:
     if code == ERROR_ACCESS_DENIED and _RtlGetLastNtStatus() == _STATUS_DELETE_PENDING:
         return ERROR_DELETE_PENDING
     return code
+
+
+def own_open_files(path: str) -> list[str]:
+    """Name what this process has open at `path` or under it, through Python or any native library."""
+    handle = _CreateFileW(
+        path, 0, _SHARE_ALL, None, _OPEN_EXISTING, _BACKUP_SEMANTICS | _OPEN_NO_RECALL, None
+    )
+    if handle == _INVALID_HANDLE:
+        return []
+    wanted = _path_of(handle)
+    _winapi.CloseHandle(handle)
+    paths = map(_path_of, _own_file_handles())
+    return [each for each in paths if wanted and f"{each}\\".startswith(f"{wanted}\\")]
+
+
+def _own_file_handles() -> list[int]:
+    """Handles are small multiples of four, and freed ones are used again, so a long gap is the end."""
+    found, flags = [], DWORD()
+    handle = last = 0
+    while (handle := handle + 4) - last <= 4 * _LONGEST_HANDLE_GAP:
+        if _GetHandleInformation(handle, byref(flags)):
+            last = handle
+            if _GetFileType(handle) == _FILE_TYPE_DISK:  # Asking for the name of a pipe could block.
+                found.append(handle)
+    return found
+
+
+def _path_of(handle: int) -> str:
+    buffer = ctypes.create_unicode_buffer(32768)
+    return (
+        buffer.value.lower()
+        if _GetFinalPathNameByHandleW(handle, buffer, len(buffer), _VOLUME_NAME_NT)
+        else ""
+    )
 
 
 def attributes(path: str) -> int | None:

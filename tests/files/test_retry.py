@@ -4,6 +4,7 @@ import errno
 import os
 import random
 import stat
+import time
 
 import pytest
 
@@ -32,7 +33,10 @@ def failing(errors):
 @pytest.mark.parametrize(
     ("code", "evidence", "unlinking", "verdict"),
     [
-        *((code, Evidence.NOTHING, False, Verdict.HELD) for code in (32, 33, 303, 1224, 362, 391, 426)),
+        *((code, Evidence.NOTHING, False, Verdict.HELD) for code in (32, 33, 303, 1224, 362, 391, 426, 475)),
+        *((code, Evidence.NOTHING, True, Verdict.HELD) for code in (55, 59, 64, 121, 1231, 1450)),
+        (2, Evidence.PRESENT, True, Verdict.UNSURE),
+        (5, Evidence.DENIED, False, Verdict.PERMANENT),
         *(
             (code, Evidence.NOTHING, True, Verdict.PERMANENT)
             for code in (None, 2, 3, 19, 112, 123, 206, 225, 1455)
@@ -63,11 +67,13 @@ def test_anything_else_is_raised_at_once(error):
     assert caught.value is error
 
 
-def test_a_denial_with_no_sign_of_a_hold_is_not_blamed_on_one(tmp_path):
+def test_a_denial_with_no_sign_of_a_hold_gets_two_seconds_and_is_not_blamed_on_one(tmp_path):
     errors = [windows_error(5, str(tmp_path / "missing")) for _ in range(100)]
+    started = time.perf_counter()
     with pytest.raises(PermissionError, match="injected"):
         retry_io(failing(errors), timeout=1000)(None)
-    assert len(errors) > 80
+    assert time.perf_counter() - started >= 2
+    assert errors
 
 
 def test_a_cloud_file_names_its_cure(tmp_path):

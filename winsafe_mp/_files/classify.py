@@ -7,31 +7,49 @@ import errno
 import os
 import stat
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 if sys.platform == "win32":
     from .. import _win32
 
-__all__ = ["CLOUD", "MAPPED", "Diagnosis", "Evidence", "Verdict", "diagnose", "judge"]
+__all__ = [
+    "ACCESS_DENIED",
+    "CLOUD",
+    "LOCKED",
+    "MAPPED",
+    "NETWORK",
+    "NOT_EMPTY",
+    "NO_RESOURCES",
+    "SHARING",
+    "Diagnosis",
+    "Evidence",
+    "Judge",
+    "Verdict",
+    "diagnose",
+    "judge",
+]
 
-ACCESS_DENIED, SHARING, LOCKED, NOT_EMPTY, DELETE_PENDING, MAPPED = 5, 32, 33, 145, 303, 1224
-CLOUD = frozenset({362, 377, 386, 387, 388, 389, 391, 393, 395, 397, 398, 404, 426})
-_HOLDS = CLOUD | {SHARING, LOCKED, DELETE_PENDING, MAPPED}
+NOT_FOUND, ACCESS_DENIED, SHARING, LOCKED, NOT_EMPTY = 2, 5, 32, 33, 145
+DELETE_PENDING, MAPPED, NO_RESOURCES = 303, 1224, 1450
+CLOUD = frozenset({362, 377, 386, 387, 388, 389, 391, 393, 395, 397, 398, 404, 426, 475})
+NETWORK = frozenset({55, 59, 64, 121, 1231})
+_HOLDS = CLOUD | NETWORK | {SHARING, LOCKED, DELETE_PENDING, MAPPED, NO_RESOURCES}
 
 
 class Verdict(enum.Enum):
     HELD = enum.auto()  # Wait, up to the timeout.
-    UNSURE = enum.auto()  # A hold may have ended just before we looked. Try again, for a moment only.
+    UNSURE = enum.auto()  # Nothing explains the error, and scanners cause such. Try for a short time.
     PERMANENT = enum.auto()
 
 
 class Evidence(enum.Enum):
-    """What a look at the file showed, after an "access denied" that could mean anything."""
+    """What a look at the file showed, after an error that could mean anything."""
 
     HELD = enum.auto()
     FORBIDDEN = enum.auto()  # Read-only, or a folder where a file should be.
-    DENIED = enum.auto()  # The access list refuses us, or a deletion was under way.
+    DENIED = enum.auto()  # The access list refuses us.
+    PRESENT = enum.auto()  # A rename did not find a file that is there.
     NOTHING = enum.auto()
 
 
@@ -39,27 +57,38 @@ class Diagnosis(NamedTuple):
     verdict: Verdict
     code: int | None
     path: str | None  # The file that is held, if the error involves two.
+    unlinking: bool
+
+
+Judge = Callable[[OSError], Diagnosis]
 
 
 def judge(code: int | None, evidence: Evidence, *, unlinking: bool) -> Verdict:
     """Judge a Windows error code. `unlinking` is true for a rename or a deletion."""
     if code in _HOLDS:
         return Verdict.HELD
+    if code == NOT_FOUND and evidence is Evidence.PRESENT:
+        return Verdict.UNSURE
     if code != ACCESS_DENIED or evidence is Evidence.FORBIDDEN:
         return Verdict.PERMANENT
     if evidence is Evidence.HELD:
         return Verdict.HELD
+    if evidence is Evidence.DENIED and not unlinking:
+        return Verdict.PERMANENT
     # An open, mapped or running file refuses to be unlinked with code 5, and may show no other sign.
     return Verdict.HELD if unlinking and evidence is Evidence.NOTHING else Verdict.UNSURE
 
 
-def diagnose(error: OSError) -> Diagnosis:
-    """Judge `error`. Call this before any other I/O, which would overwrite the code of a failed `open()`."""
+def diagnose(error: OSError, about: str | None = None) -> Diagnosis:
+    """Judge `error`, which is `about` that file if it names none.
+
+    Call this before any other I/O, which would overwrite the code of a failed `open()`.
+    """
     code: int | None = getattr(error, "winerror", None)
     unlinking = code is not None  # `open()`, `read()` and `write()` leave it None.
     if code is None:
         code = _hidden_code(error)
-    names = (error.filename, error.filename2)
+    names = (error.filename or about, error.filename2)
     paths = [os.fsdecode(name) for name in names if isinstance(name, (str, bytes, os.PathLike))]
     # Code 32 from a rename is about its source. Code 5 is mostly about its target.
     path = (paths[0] if code == SHARING else paths[-1]) if paths else None
@@ -68,7 +97,10 @@ def diagnose(error: OSError) -> Diagnosis:
         evidence = _look_at(paths, unlinking=unlinking)
         if len(paths) == 2 and not os.path.lexists(paths[1]):
             path = paths[0]
-    return Diagnosis(judge(code, evidence, unlinking=unlinking), code, path)
+    elif code == NOT_FOUND and len(paths) == 2:
+        both_exist = os.path.lexists(paths[0]) and os.path.isdir(os.path.dirname(paths[1]) or ".")
+        evidence = Evidence.PRESENT if both_exist else Evidence.NOTHING
+    return Diagnosis(judge(code, evidence, unlinking=unlinking), code, path, unlinking)
 
 
 def _hidden_code(error: OSError) -> int | None:
@@ -82,8 +114,9 @@ def _hidden_code(error: OSError) -> int | None:
 
 
 def _look_at(paths: Sequence[str], *, unlinking: bool) -> Evidence:
+    unexplained = Evidence.DENIED if unlinking else Evidence.NOTHING  # Either is tried for a short time.
     if not paths:
-        return Evidence.DENIED
+        return unexplained
     try:
         mode = os.lstat(paths[-1]).st_mode
     except OSError:
@@ -93,11 +126,11 @@ def _look_at(paths: Sequence[str], *, unlinking: bool) -> Evidence:
     if sys.platform == "win32":
         access = _win32.DELETE if unlinking else _win32.GENERIC_READ | _win32.GENERIC_WRITE
         codes = {_win32.probe(path, access) for path in paths}
-        if len(paths) == 2 and not os.path.isdir(paths[0]):
-            codes.add(_win32.probe(os.path.dirname(paths[1]) or ".", _win32.FILE_ADD_FILE))
+        if not os.path.isdir(paths[0]) and (len(paths) == 2 or mode is None):
+            codes.add(_win32.probe(os.path.dirname(paths[-1]) or ".", _win32.FILE_ADD_FILE))
         if ACCESS_DENIED in codes:
             return Evidence.DENIED
         if codes & _HOLDS:
             return Evidence.HELD
     # With no such file, the refusal was to create it, as `os.mkdir` in a protected folder.
-    return Evidence.DENIED if mode is None and len(paths) == 1 else Evidence.NOTHING
+    return unexplained if mode is None and len(paths) == 1 else Evidence.NOTHING

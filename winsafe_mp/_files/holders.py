@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import re
 import sys
+import tempfile
 
 from .. import _log
 from .._errors import FileBusyError
-from .classify import CLOUD, MAPPED
-from .names import plain
+from . import own
+from .classify import CLOUD, MAPPED, NETWORK, NO_RESOURCES, Diagnosis
+from .names import plain, resolved
 
-__all__ = ["busy_error", "find_holders", "sync_service"]
+__all__ = ["busy_error", "find_holders", "sync_service", "waiting_line"]
 
 _SYNCED_FOLDERS = {
     "OneDrive": r"onedrive( ?- ?.+)?",
@@ -20,14 +22,23 @@ _SYNCED_FOLDERS = {
     "iCloud Drive": r"icloud ?drive|com~apple~clouddocs",
 }
 _THIS_PROCESS = "this process"
+_PASSING = {
+    **dict.fromkeys(CLOUD, "is not available from the cloud"),
+    **dict.fromkeys(NETWORK, "is out of reach on the network"),
+    NO_RESOURCES: "is refused for lack of system resources",
+}
+_VIEWABLE = re.compile(
+    r".+\.(png|jpe?g|bmp|gif|webp|svg|pdf|mp4|avi|webm|html|txt|log|csv|json)", re.IGNORECASE
+)
+_PRECIOUS_OR_RANDOM = re.compile(r"model|check_?point|ckpt|weight|best|state|^\.?tmp|^\.wsmp", re.IGNORECASE)
 
 
 def sync_service(path: str) -> str | None:
     """Name the service that syncs `path`, going by its environment variables and its folder names."""
-    path = os.path.realpath(plain(path))
+    path = resolved(plain(path))
     for variable in ("OneDrive", "OneDriveConsumer", "OneDriveCommercial"):
         if root := os.environ.get(variable):
-            inside = os.path.normcase(os.path.join(os.path.realpath(root), ""))
+            inside = os.path.normcase(os.path.join(resolved(root), ""))
             if os.path.normcase(os.path.join(path, "")).startswith(inside):
                 return "OneDrive"
     while True:
@@ -42,7 +53,7 @@ def sync_service(path: str) -> str | None:
         path = parent
 
 
-def find_holders(path: str) -> list[str]:
+def find_holders(path: str, diagnosis: Diagnosis) -> list[str]:
     """List the programs that have `path` open, as far as the system tells."""
     holders: dict[int, str] = {}
     if sys.platform == "win32":
@@ -52,54 +63,64 @@ def find_holders(path: str) -> list[str]:
             holders = dict(_win32.programs_using(os.path.abspath(plain(path))))
         except OSError as error:
             _log.debug(f"the Restart Manager cannot list the holders of {path}: {error}")
-    if os.getpid() in holders or _open_here(path):
+    if os.getpid() in holders or own.blocking_files(diagnosis):
         holders[os.getpid()] = _THIS_PROCESS
     return [f"{name} (pid {pid})" for pid, name in holders.items()]
 
 
-def _open_here(path: str) -> bool:
-    """Look through this process's descriptors, and its NumPy maps, which keep none on Windows."""
-    try:
-        wanted = os.stat(path)
-    except OSError:
-        return False
-    for descriptor in range(3, 2048):
-        try:
-            if wanted.st_ino and os.path.samestat(os.fstat(descriptor), wanted):
-                return True
-        except OSError:
-            continue  # Not an open descriptor.
-    if memmap := getattr(sys.modules.get("numpy"), "memmap", None):
-        import gc
-
-        name = os.path.normcase(os.path.abspath(plain(path)))
-        maps = (each for each in gc.get_objects() if issubclass(type(each), memmap))
-        return any(os.path.normcase(each.filename or "") == name for each in maps)
-    return False
+def waiting_line(diagnosis: Diagnosis, left: float) -> str:
+    path = diagnosis.path
+    shown = plain(os.path.abspath(path)) if path else "a file"
+    if diagnosis.code in _PASSING:
+        return f"{shown} {_PASSING[diagnosis.code]}. Waiting up to {left:.0f} s more."
+    who = ", ".join(find_holders(path, diagnosis) if path else ()) or "another program"
+    return f"{shown} is held by {who}. Close it there. Waiting up to {left:.0f} s more."
 
 
-def busy_error(path: str | None, code: int | None, waited: float, saved_as: str | None) -> FileBusyError:
-    holders = find_holders(path) if path else []
-    service = sync_service(path) if path else None
+def busy_error(path: str | None, diagnosis: Diagnosis, waited: float) -> FileBusyError:
+    code = diagnosis.code
+    holders = find_holders(path, diagnosis) if path else []
     shown = plain(os.path.abspath(path)) if path else None
-    state = "is not available from the cloud" if code in CLOUD else "is in use"
-    lines = [f"{shown or 'A file'} {state}, and still was after {waited:.1f} s (Windows error {code})."]
+    if shown and own.blocking_files(diagnosis):
+        lines = [f"{shown} is in use by this process itself (Windows error {code}).", _own_fix(shown)]
+    else:
+        state = _PASSING.get(code or 0, "is in use")
+        lines = [f"{shown or 'A file'} {state}, and still was after {waited:.1f} s (Windows error {code})."]
+        lines += _about_others(shown, code, holders)
+    error = FileBusyError("\n".join(lines), shown, holders, None, code)
+    _log.info(f"gave up: {error}")
+    return error
+
+
+def _own_fix(path: str) -> str:
+    if own.is_deleted_on_close(path):
+        return (
+            "On Windows a NamedTemporaryFile cannot be opened by name while it is open. Create it with "
+            "delete=False, close it before you use its name, and remove it yourself afterwards."
+        )
+    if os.path.isdir(path):
+        return "Windows cannot move or delete it until you close the files in it, and os.chdir() out of it."
+    return (
+        "This process still has the file open or mapped, so close it first: call close() on the writer, "
+        "log handler or file that uses it, use `with np.load(...)`, and delete arrays loaded with mmap_mode."
+    )
+
+
+def _about_others(path: str | None, code: int | None, holders: list[str]) -> list[str]:
+    lines, service = [], sync_service(path) if path else None
     if holders:
         lines.append(f"Held by: {', '.join(holders)}.")
-    elif code not in CLOUD:
+    elif code not in _PASSING:
         lines.append("Windows does not say which program holds it.")
     if path:
         lines.append(f"Its folder is synced by {service}." if service else "Its folder does not look synced.")
-    if saved_as:
-        lines.append(f"The old content is intact. The new content is in {plain(saved_as)}")
     lines.append("What to do:")
     if code in CLOUD:
         lines.append(f"- Start {service or 'the sync client'}, sign in, and check that it is online.")
-    elif any(holder.startswith(_THIS_PROCESS) for holder in holders):
-        lines.append(
-            "- This process still has the file open or mapped. Close it first: "
-            "use `with np.load(...)`, and delete arrays loaded with mmap_mode."
-        )
+    elif code in NETWORK:
+        lines.append("- Check the connection to the network drive, or write to a local disk.")
+    elif code == NO_RESOURCES:
+        lines.append("- Free some memory: close other programs, or use fewer workers.")
     elif code == MAPPED:
         lines.append("- Some program has the file mapped into memory. Close that map or that program.")
     else:
@@ -107,12 +128,16 @@ def busy_error(path: str | None, code: int | None, waited: float, saved_as: str 
     if service:
         lines.append(f"- Write the run's output to a folder outside {service}, or pause syncing.")
     lines.append("- To wait longer: install(file_timeout=120), or `winsafe-mp run --file-timeout 120`.")
-    if shown:
-        pattern = re.sub(r"\d+", "*", os.path.basename(shown))
+    if path and _may_be_a_preview(path):
+        pattern = re.sub(r"\d+(?=.*\.)", "*", os.path.basename(path))
         lines.append(
             f'- If the file is only a preview, let its writes be dropped: install(droppable=["{pattern}"]), '
             f'`winsafe-mp run --droppable "{pattern}"`, or best_effort=True in an atomic write.'
         )
-    error = FileBusyError("\n".join(lines), shown, holders, saved_as and plain(saved_as), code)
-    _log.info(f"gave up: {error}")
-    return error
+    return lines
+
+
+def _may_be_a_preview(path: str) -> bool:
+    folder, name = os.path.split(path)
+    is_temporary = os.path.normcase(folder) == os.path.normcase(tempfile.tempdir or "")
+    return bool(_VIEWABLE.fullmatch(name)) and not is_temporary and not _PRECIOUS_OR_RANDOM.search(name)

@@ -13,8 +13,9 @@ from functools import partial
 from .._errors import FileBusyError, LockTimeout
 from . import retry
 from .atomic import atomic_write
-from .names import AnyPath, checked, plain, reachable, tagged
-from .target import Target, refusal, unsaved_path
+from .names import AnyPath, checked, plain, reachable, resolved, tagged
+from .target import Target, refusal
+from .unsaved import unsaved_path
 
 __all__ = ["append", "locked"]
 
@@ -37,7 +38,7 @@ def locked(path: AnyPath, timeout: float | None = None) -> Iterator[None]:
 
     seconds = retry.resolve(timeout)
     path = checked(path)
-    folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)
+    folder, name = os.path.split(resolved(path) if os.path.islink(path) else path)
     if not os.path.isdir(folder):  # filelock would create it, and hide a mistyped path.
         raise refusal(errno.ENOENT, path, "Its folder does not exist; create it first")
     lock_file = reachable(os.path.join(folder, tagged(f"{name}.lock", "")))

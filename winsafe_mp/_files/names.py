@@ -12,11 +12,22 @@ from pathlib import Path
 from .._errors import UnsafeNameError
 from .._settings import settings
 
-__all__ = ["AnyPath", "checked", "plain", "reachable", "safe_name", "split_name", "tagged", "worker_path"]
+__all__ = [
+    "AnyPath",
+    "checked",
+    "plain",
+    "reachable",
+    "resolved",
+    "safe_name",
+    "split_name",
+    "tagged",
+    "worker_path",
+]
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 _LONGEST_NAME = 255
+_MOST_LINKS = 63  # Windows follows no more.
 _LONG_PATH = 190  # The limit is 259, and 247 for a folder; a temporary name adds up to about 50.
 _BAD_CHARACTER = re.compile(r'[<>:"/\\|?*\x00-\x1f]')
 _DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[1-9\xb9\xb2\xb3]) *(\.|$)", re.IGNORECASE)
@@ -146,6 +157,18 @@ def reachable(path: AnyPath, *, always: bool = False) -> str:
     else:
         # Not `abspath`, which would resolve ".." without regard to links.
         return text if text.startswith("/") else os.path.join(os.getcwd(), text)
+
+
+def resolved(path: str) -> str:
+    """`os.path.realpath`, which fails with error 1005 on rclone's and some other virtual drives."""
+    try:
+        return os.path.realpath(path)
+    except OSError:
+        for _ in range(_MOST_LINKS):
+            if not os.path.islink(path):
+                break
+            path = os.path.join(os.path.dirname(path), os.readlink(path))
+        return os.path.abspath(path)
 
 
 def plain(path: str) -> str:

@@ -9,10 +9,11 @@ import shutil
 import stat
 import sys
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import Any, ParamSpec, TypeVar, overload
 
 from . import retry
-from .classify import NOT_EMPTY, Diagnosis, Verdict, diagnose
+from .classify import NOT_EMPTY, Diagnosis, Judge, Verdict, diagnose
 from .names import AnyPath, checked, reachable
 from .target import refusal
 
@@ -50,10 +51,8 @@ def retry_io(fn: Callable[..., Any] | None = None, *, timeout: float | None = No
     return retrying
 
 
-def _run(
-    action: Callable[[], T], timeout: float | None, judge: Callable[[OSError], Diagnosis] = diagnose
-) -> T:
-    with retry.bypass():  # One deadline holds: this one, not that of `install()` inside it.
+def _run(action: Callable[[], T], timeout: float | None, judge: Judge = diagnose) -> T:
+    with retry.bypass(timeout):  # One deadline holds: this one, not that of `install()` inside it.
         return retry.with_retries(action, retry.resolve(timeout), judge)
 
 
@@ -76,7 +75,8 @@ def rmtree(path: AnyPath, *, timeout: float | None = None, missing_ok: bool = Fa
 
     Read-only files in the tree are removed on Windows as they are elsewhere. Links are not followed.
     """
-    root = _existing(path, always=True)
+    # Without a last "/" or "/.", through which `shutil` would take a link for the folder that it leads to.
+    root = str(PurePath(_existing(path, always=True)))
     if not os.path.lexists(root):
         if missing_ok:
             return

@@ -14,16 +14,19 @@ from typing import NoReturn, TypeVar
 from .. import _log
 from .._errors import FileBusyError, FileBusyWarning, raise_in_place
 from .._settings import check_seconds, settings
-from .classify import Diagnosis, Verdict, diagnose
-from .holders import busy_error, find_holders
+from . import own
+from .classify import Diagnosis, Judge, Verdict, diagnose
+from .holders import busy_error, find_holders, waiting_line
 from .names import plain
 
 __all__ = [
     "StillHeld",
     "bypass",
     "bypassed",
+    "enclosing_timeout",
     "is_droppable",
     "keep_trying",
+    "mark_free",
     "resolve",
     "try_or_drop",
     "with_retries",
@@ -32,7 +35,10 @@ __all__ = [
 T = TypeVar("T")
 
 DROP_AFTER = 0.5  # Seconds that droppable data waits, the first time.
-_UNSURE_FOR = 0.05
+_UNSURE_FOR = 2.0
+_TELL_AFTER = 2.0
+_FIRST_LOOK = 3  # Most holds have ended by this try, and a look at our own handles takes milliseconds.
+_LOOKS_TO_BE_SURE = 3  # Another thread may close the file and open it again between two of our steps.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.1
 
 _jitter = random.SystemRandom()  # The global generator belongs to the experiment and its seed.
@@ -48,9 +54,11 @@ class StillHeld(Exception):
         super().__init__(error, diagnosis, waited)
         self.error, self.diagnosis, self.waited = error, diagnosis, waited
 
-    def give_up(self, path: str | None = None, saved_as: str | None = None) -> NoReturn:
-        error = busy_error(path or self.diagnosis.path, self.diagnosis.code, self.waited, saved_as)
-        raise_in_place(error, self.__context__)
+    def as_error(self, path: str | None = None) -> FileBusyError:
+        return busy_error(path or self.diagnosis.path, self.diagnosis, self.waited)
+
+    def give_up(self, path: str | None = None) -> NoReturn:
+        raise_in_place(self.as_error(path), self.__context__)
 
 
 def resolve(timeout: float | None) -> float:
@@ -72,50 +80,58 @@ def is_droppable(path: str) -> bool:
     return False
 
 
+def mark_free(path: str | None) -> None:
+    """Note a write that worked, so that the next hold of a droppable file is waited for again."""
+    if path and still_held:
+        still_held.discard(os.path.abspath(path))
+
+
 @contextmanager
-def bypass() -> Iterator[None]:
+def bypass(timeout: float | None = None) -> Iterator[None]:
     """Make the functions that `install()` wraps fail at once in this thread, for code with its own loop."""
-    before, _thread.bypass = bypassed(), True
+    before = bypassed(), enclosing_timeout()
+    _thread.bypass, _thread.timeout = True, timeout
     try:
         yield
     finally:
-        _thread.bypass = before
+        _thread.bypass, _thread.timeout = before
 
 
 def bypassed() -> bool:
     return getattr(_thread, "bypass", False)
 
 
-def keep_trying(
-    action: Callable[[], T],
-    error: OSError,
-    timeout: float,
-    judge: Callable[[OSError], Diagnosis] = diagnose,
-) -> T:
+def enclosing_timeout() -> float | None:
+    """Return the timeout of the `retry_io` call that this thread is in, if it has one."""
+    return getattr(_thread, "timeout", None)
+
+
+def keep_trying(action: Callable[[], T], error: OSError, timeout: float, judge: Judge = diagnose) -> T:
     """Repeat `action`, which has just raised `error`, until it works.
 
-    Raises a permanent error as it is, and `StillHeld` once `timeout` seconds have passed.
+    Raises a permanent error as it is. Raises `StillHeld` once `timeout` seconds have passed, or as
+    soon as it is clear that this process is the holder and will not let go.
     """
     diagnosis = judge(error)
     started = last_held = time.perf_counter()
-    pause, tries, announced = _FIRST_PAUSE, 1, False
+    pause, tries, told, own_hold = _FIRST_PAUSE, 1, False, _OwnHold()
     while True:
         now = time.perf_counter()
         waited = now - started
         if isinstance(error, FileBusyError) or diagnosis.verdict is Verdict.PERMANENT:
             raise error
+        name = plain(diagnosis.path or "a file")
         if diagnosis.verdict is Verdict.HELD:
             last_held = now
-            if waited >= timeout:
+            if waited >= timeout or (tries >= _FIRST_LOOK and own_hold.is_lasting(diagnosis)):
                 raise StillHeld(error, diagnosis, waited)
-        elif waited >= timeout or (now - last_held > _UNSURE_FOR and tries > 2):
+            if waited > _TELL_AFTER and not told:
+                told = True
+                _tell(diagnosis, timeout - waited)
+        elif waited >= timeout or now - last_held > _UNSURE_FOR:
             raise error
-        name = plain(diagnosis.path or "a file")
         note = f"{name} is busy (Windows error {diagnosis.code}); retrying after try {tries}"
         (_log.info if tries == 1 else _log.debug)(note)
-        if waited > 2 and not announced:
-            announced = True
-            _log.warning(f"{name} is still busy; waiting for it up to {timeout:g} s in all")
         time.sleep(min(pause * _jitter.uniform(0.5, 1.5), timeout - waited))
         pause, tries = min(pause * 2, _LONGEST_PAUSE), tries + 1
         try:
@@ -127,9 +143,27 @@ def keep_trying(
             return result
 
 
-def with_retries(
-    action: Callable[[], T], timeout: float, judge: Callable[[OSError], Diagnosis] = diagnose
-) -> T:
+class _OwnHold:
+    """Follows, through one wait, whether this process holds the file with no thread about to close it."""
+
+    def __init__(self) -> None:
+        self._possible, self._looks = True, 0
+
+    def is_lasting(self, diagnosis: Diagnosis) -> bool:
+        if self._possible:
+            files = own.blocking_files(diagnosis)
+            self._possible = bool(files)
+            self._looks = self._looks + 1 if files and not own.may_soon_close(files) else 0
+        return self._looks >= _LOOKS_TO_BE_SURE
+
+
+def _tell(diagnosis: Diagnosis, left: float) -> None:
+    line = waiting_line(diagnosis, left)
+    _log.info(line)
+    _log.to_stderr(f"winsafe_mp: {line}")
+
+
+def with_retries(action: Callable[[], T], timeout: float, judge: Judge = diagnose) -> T:
     """Run `action`, waiting out holds. Raises `FileBusyError` when the time is up."""
     try:
         return action()
@@ -142,16 +176,21 @@ def with_retries(
 
 
 def try_or_drop(
-    action: Callable[[], T], error: OSError, path: str, timeout: float | None, dropped: Callable[[], T]
+    action: Callable[[], T],
+    error: OSError,
+    path: str,
+    timeout: float | None,
+    dropped: Callable[[], T],
+    judge: Judge = diagnose,
 ) -> T:
     """Like `keep_trying`, for droppable data: when the time is up, warn once and return `dropped()`."""
     if timeout is None:
         timeout = min(DROP_AFTER, settings.file_timeout)
     key = os.path.abspath(path)
     try:
-        result = keep_trying(action, error, 0 if key in still_held else timeout)
-    except StillHeld:
-        known = key in still_held
+        result = keep_trying(action, error, 0 if key in still_held else timeout, judge)
+    except StillHeld as held:
+        known, diagnosis = key in still_held, held.diagnosis
     else:
         still_held.discard(key)
         return result
@@ -159,7 +198,7 @@ def try_or_drop(
     (_log.debug if known else _log.info)(f"dropped a write to {plain(key)}, which is busy")
     if key not in _warned:
         _warned.add(key)
-        who = ", ".join(find_holders(key)) or "another program"
+        who = ", ".join(find_holders(key, diagnosis)) or "another program"
         _log.warn(
             f"{plain(key)} is held by {who}, so writes to it are dropped until it is free. "
             "The run goes on. Close that program to see the file change again.",

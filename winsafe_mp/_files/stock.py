@@ -1,32 +1,146 @@
-"""Make Python's own file functions wait out a hold. Only Windows has holds, so only Windows needs this."""
+"""The table of the standard library's file functions that `install()` replaces, on Windows only.
+
+A replacement calls the stock function, and does more only if that fails. Then a function below,
+with the same parameters, says what the call means: whether to wait, what to drop, and what to advise.
+"""
 
 from __future__ import annotations
 
-import builtins
 import errno
 import functools
 import io
 import os
+import pkgutil
 import sys
 import tempfile
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._settings import settings
-from . import retry
+from . import hints, retry, temps
+from .classify import ACCESS_DENIED, Diagnosis, Judge, Verdict, diagnose
+from .waiting import wait_or_drop
 
-__all__ = ["protect"]
+if sys.platform == "win32":
+    from .. import _win32
+
+__all__ = ["TARGETS", "protect"]
+
+
+class _Meaning(NamedTuple):
+    hint: Callable[[OSError], str | None] = lambda error: None
+    waits: bool = True
+    # The file that the call changes, and what to do in its place if that file is droppable.
+    # A deletion names none: its caller would believe that the file is gone.
+    written: Any = None
+    drop: Callable[[], Any] = lambda: None
+    judge: Judge = diagnose
+
+
+def _open(file: Any, mode: str = "r", *more: Any, **options: Any) -> _Meaning:
+    overwrites = "w" in mode or "a" in mode
+    has_opener = options.get("opener") or len(more) > 5  # It may do anything, so it is not ours to repeat.
+    return _Meaning(
+        functools.partial(hints.hint_for_path, path=file, creating=overwrites or "x" in mode),
+        waits=not has_opener,
+        written=file if overwrites and not has_opener else None,
+        drop=lambda: open(file, mode, *more, **{**options, "opener": _scratch_file}),
+    )
+
+
+def _os_open(path: Any, flags: int, mode: int = 0o777, **options: Any) -> _Meaning:
+    return _Meaning(
+        functools.partial(hints.hint_for_path, path=path, creating=bool(flags & os.O_CREAT)),
+        waits=not flags & os.O_EXCL,  # Lock files and `tempfile` take a refusal as their answer.
+        written=path if flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND) else None,
+        drop=lambda: _scratch_file(path, flags),
+    )
+
+
+def _rename(src: Any, dst: Any, **options: Any) -> _Meaning:
+    source, target = os.fsdecode(src), os.fsdecode(dst)
+
+    def drop() -> None:
+        if os.path.isdir(source):
+            raise IsADirectoryError(f"{source} is a folder, and its droppable target is held.")
+        temps.discard(source)
+
+    return _Meaning(lambda error: hints.hint_for_rename(error, source, target), written=target, drop=drop)
+
+
+def _remove(path: Any, **options: Any) -> _Meaning:
+    return _Meaning()
+
+
+def _mkdir(path: Any, mode: int = 0o777, **options: Any) -> _Meaning:
+    return _Meaning(
+        functools.partial(hints.hint_for_path, path=path, creating=True, folder=True), waits=False
+    )
+
+
+def _copy(existing_file_name: str, new_file_name: str, *more: Any, **options: Any) -> _Meaning:
+    def judge(error: OSError) -> Diagnosis:
+        diagnosis = diagnose(error)._replace(path=new_file_name, unlinking=False)  # The error names no file.
+        if diagnosis.code == ACCESS_DENIED:  # `shutil.copy2` then tries `open()`.
+            return diagnosis._replace(verdict=Verdict.PERMANENT)
+        return diagnosis._replace(path=existing_file_name) if _unreadable(existing_file_name) else diagnosis
+
+    return _Meaning(written=None if _unreadable(existing_file_name) else new_file_name, judge=judge)
+
+
+def _attach_to_block(*arguments: Any) -> _Meaning:
+    return _Meaning(lambda error: hints.LOST_BLOCK if error.errno == errno.ENOENT else None, waits=False)
+
+
+_TABLE: dict[str, Callable[..., _Meaning]] = {
+    "io.open": _open,
+    "builtins.open": _open,
+    "os.open": _os_open,
+    "os.replace": _rename,
+    "os.rename": _rename,
+    "os.remove": _remove,
+    "os.unlink": _remove,
+    "os.mkdir": _mkdir,
+    "_winapi.OpenFileMapping": _attach_to_block,  # `SharedMemory` attaches through it.
+}
+if sys.version_info >= (3, 12):
+    _TABLE["_winapi.CopyFile2"] = _copy  # `shutil.copy2`, `move` and `copytree` copy through it.
+if sys.version_info < (3, 11):  # This pathlib keeps its own references.
+    _TABLE |= {
+        "pathlib._NormalAccessor.open": _open,
+        "pathlib._NormalAccessor.replace": _rename,
+        "pathlib._NormalAccessor.rename": _rename,
+        "pathlib._NormalAccessor.unlink": _remove,
+        "pathlib._NormalAccessor.mkdir": _mkdir,
+    }
+
+TARGETS = tuple(_TABLE) if sys.platform == "win32" else ()
+
+_replacements: dict[object, _Retrying] = {}  # By stock function, so that `open is io.open` stays true.
+
+
+def protect() -> None:
+    if _replacements:
+        return
+    if io.open.__module__ == "io":
+        io.open.__module__ = "_io"  # Before 3.12. An earlier alias must still pickle.
+    for target in TARGETS:
+        home, _, name = target.rpartition(".")
+        owner = pkgutil.resolve_name(home)
+        stock = getattr(owner, name, None)
+        if stock is not None:
+            ours = stock if isinstance(stock, _Retrying) else _Retrying(stock, target)
+            setattr(owner, name, _replacements.setdefault(stock, ours))
 
 
 class _Retrying:
     """Stands in for a built-in function, so it pickles by name and does not bind as a method."""
 
     __wrapped__: Callable[..., Any]
-    __name__: str
 
-    def __init__(self, stock: Callable[..., Any], module: str) -> None:
+    def __init__(self, stock: Callable[..., Any], target: str) -> None:
         functools.update_wrapper(self, stock)
-        self.__module__ = module
+        self.__module__, _, self._name = target.rpartition(".")
+        self._meaning = _TABLE[target]
         # A `__del__` may call this after the globals of this module have been wiped.
         self._still_held, self._finalizing = retry.still_held, sys.is_finalizing
 
@@ -34,81 +148,42 @@ class _Retrying:
         try:
             result = self.__wrapped__(*args, **kwargs)
         except OSError as error:
-            # Cloud and mapped files give EINVAL.
-            if self._finalizing() or error.errno not in (errno.EACCES, errno.EINVAL):
+            if self._finalizing():
                 raise
-            # A custom opener may do anything, so it is not ours to repeat.
-            if retry.bypassed() or kwargs.get("opener") or len(args) > 7:
+            call = self._meaning(*args, **kwargs)
+            # Cloud, network and mapped files give EINVAL. A rename may miss a file that a scanner has.
+            maybe_held = error.errno in (errno.EACCES, errno.EINVAL) or error.filename2 is not None
+            if not (maybe_held and call.waits) or retry.bypassed():
+                hints.add_hint(error, call.hint(error))
                 raise
             first = error
         else:
-            if self._still_held and not self._finalizing() and (path := self._written(args, kwargs)):
-                self._still_held.discard(os.path.abspath(path))
+            if self._still_held and not self._finalizing():
+                retry.mark_free(_name(self._meaning(*args, **kwargs).written))
             return result
         again = functools.partial(self.__wrapped__, *args, **kwargs)
-        path = self._written(args, kwargs)
-        if path and retry.is_droppable(path):
-            return retry.try_or_drop(again, first, path, None, lambda: self._drop(args, kwargs))
         try:
-            return retry.keep_trying(again, first, settings.file_timeout)
-        except retry.StillHeld as held:
-            held.give_up()
-
-    def _written(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
-        """Return the path whose content this call would change, if any."""
-        if self.__name__ == "open":
-            mode = _argument(args, kwargs, 1, "mode") or "r"
-            path = _argument(args, kwargs, 0, "file") if "w" in mode or "a" in mode else None
-        elif self.__name__ in ("replace", "rename"):
-            path = _argument(args, kwargs, 1, "dst")
-        else:
-            path = None  # A deletion is never skipped: its caller would believe that the file is gone.
-        return None if path is None or isinstance(path, int) else os.fsdecode(path)
-
-    def _drop(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.__name__ == "open":
-            return self.__wrapped__(*args, **{**kwargs, "opener": _scratch_file})
-        from . import temps
-
-        source = os.fsdecode(_argument(args, kwargs, 0, "src"))
-        if os.path.isdir(source):
-            raise IsADirectoryError(f"{source} is a folder, and its droppable target is held.")
-        temps.discard(source)
-        return None
+            return wait_or_drop(again, first, _name(call.written), call.drop, call.judge)
+        except OSError as error:
+            hints.add_hint(error, call.hint(error))
+            raise
 
     def __reduce__(self) -> str:
-        return self.__name__
+        return self._name
 
     def __repr__(self) -> str:
         return f"<winsafe_mp: retrying {self.__wrapped__!r}>"
 
 
-def _argument(args: tuple[Any, ...], kwargs: dict[str, Any], index: int, name: str) -> Any:
-    return args[index] if index < len(args) else kwargs.get(name)
+def _name(path: Any) -> str | None:
+    return os.fsdecode(path) if isinstance(path, (str, bytes, os.PathLike)) else None
+
+
+def _unreadable(path: str) -> bool:
+    return sys.platform == "win32" and bool(_win32.probe(path, _win32.GENERIC_READ))
 
 
 def _scratch_file(path: object, flags: int) -> int:
     """Open a file that vanishes when closed. Not the null device: some writers seek and read back."""
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
-
-
-def protect() -> None:
-    if isinstance(os.replace, _Retrying):
-        return
-    stock_open: Any = io.open
-    if stock_open.__module__ == "io":
-        stock_open.__module__ = "_io"  # Before 3.12. An earlier alias must still pickle.
-    retrying_open = _Retrying(stock_open, "io")
-    wrapped = {name: _Retrying(getattr(os, name), "os") for name in ("replace", "rename", "remove", "unlink")}
-    # Another library's own `open`, such as IPython's, is wrapped and not lost.
-    vars(builtins)["open"] = (
-        retrying_open if builtins.open is stock_open else _Retrying(builtins.open, "builtins")
-    )
-    vars(io)["open"] = retrying_open
-    vars(os).update(wrapped)
-    # Python 3.10's pathlib keeps its own references to these functions.
-    if accessor := getattr(sys.modules.get("pathlib"), "_NormalAccessor", None):
-        accessor.open = retrying_open
-        for name in ("replace", "rename", "unlink"):
-            setattr(accessor, name, wrapped[name])

@@ -6,29 +6,65 @@ import errno
 import os
 import stat
 import sys
-import time
 from functools import partial
 
 from .. import _log
+from .._errors import FileBusyError
 from .._settings import settings
 from . import retry, temps
-from .names import plain, reachable, tagged
+from .classify import NETWORK
+from .names import plain, reachable, resolved
 
 if sys.platform == "win32":
     from .. import _win32
 
-__all__ = ["Target", "refusal", "unsaved_path"]
+__all__ = ["Target", "flush", "prepare", "refusal", "sync"]
+
+_FLUSH_WAIT = 1.0
 
 
 def refusal(code: int, path: str, reason: str | None = None) -> OSError:
     return OSError(code, reason or os.strerror(code), plain(path))
 
 
-def unsaved_path(path: str) -> str:
-    """Name a new file beside `path` for data that could not go there. Sync clients do sync it."""
-    folder, name = os.path.split(path)
-    tag = f".unsaved-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
-    return reachable(os.path.join(folder, tagged(name, tag)))
+def prepare(
+    path: str, timeout: float | None, best_effort: bool, *, may_be_folder: bool = False
+) -> tuple[Target, bool]:
+    """Return the target of an atomic write, and whether its data is droppable."""
+    retry.resolve(timeout)  # Refuse a bad value now, not hours later when a file is first held.
+    target = Target(path, may_be_folder=may_be_folder)
+    temps.sweep(target.folder)
+    return target, best_effort or retry.is_droppable(target.path)
+
+
+def sync(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+            raise
+        _log.debug(f"this file system cannot flush to disk: {error}")
+
+
+def flush(temp: str) -> None:
+    """Flush a file that its writer has closed."""
+    # Windows flushes only through a descriptor that can write. In text mode, merely opening one
+    # would cut off a last byte of 0x1A, which the C runtime takes for an end-of-file mark.
+    if sys.platform == "win32":
+        flags = os.O_RDWR | os.O_BINARY
+    else:
+        flags = os.O_RDONLY
+    try:
+        with retry.bypass():
+            descriptor = retry.with_retries(
+                partial(os.open, temp, flags), min(_FLUSH_WAIT, settings.file_timeout)
+            )
+    except FileBusyError:
+        return  # A scanner has the new file. The commit waits for it, and keeps the data if it must.
+    try:
+        sync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 class Target:
@@ -51,7 +87,7 @@ class Target:
         try:
             old = os.lstat(self.path)
             if stat.S_ISLNK(old.st_mode):
-                self.path = reachable(os.path.realpath(self.path))
+                self.path = reachable(resolved(self.path))
                 self.folder, self.name = os.path.split(self.path)
                 self.folder = os.path.join(self.folder, "")
                 self._attributes = None
@@ -91,47 +127,53 @@ class Target:
                     os.chmod(temp, stat.S_IMODE(old.st_mode))
                 if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
                     os.chown(temp, old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
+                if sys.platform == "linux" and not droppable:
+                    for name in os.listxattr(self.path):  # An access list is one of these.
+                        os.setxattr(temp, name, os.getxattr(self.path, name))
         except OSError as error:  # FAT has no permissions, and only root may give a file away.
             _log.info(f"{plain(self.path)} does not keep all its permissions: {error}")
 
     def commit(self, temp: str, timeout: float | None, best_effort: bool) -> None:
-        """Put the finished file `temp` in the target's place. Afterwards `temp` is gone, or is kept data."""
+        """Put the finished file `temp` in the target's place. After an error the caller keeps it."""
         self._pass_on_permissions(temp, best_effort)
+        new = None if best_effort else os.stat(temp)
         try:
-            _replace(temp, self.path)
+            self.place(temp)
         except OSError as error:
             first = error
         else:
-            if retry.still_held:
-                retry.still_held.discard(os.path.abspath(self.path))
-            if not best_effort:
+            retry.mark_free(self.path)
+            if new:
                 self._sync_folder()
             return
-        swap = partial(_replace, temp, self.path)
-        if best_effort:
-            retry.try_or_drop(swap, first, self.path, timeout, partial(temps.discard, temp))
+        if new is None:
+            retry.try_or_drop(
+                partial(self.place, temp), first, self.path, timeout, partial(temps.discard, temp)
+            )
             return
+
+        def again() -> None:
+            # A network drive may have made the rename, and lost only its answer.
+            if getattr(first, "winerror", None) not in NETWORK or not self._has_arrived(temp, new):
+                self.place(temp)
+
         try:
-            retry.keep_trying(swap, first, retry.resolve(timeout))
+            retry.keep_trying(again, first, retry.resolve(timeout))
         except retry.StillHeld as held:
-            held.give_up(self.path, self._keep(temp))
-        except OSError as error:
-            raise refusal(error.errno or errno.EIO, self.path, error.strerror) from error
+            held.give_up(self.path)
         self._sync_folder()
 
-    def _keep(self, temp: str) -> str:
-        saved = unsaved_path(self.path)
-        try:
-            retry.with_retries(partial(_replace, temp, saved), 1.0)
-        except PermissionError:  # A scanner holds the new file too. It can most likely still be read.
-            import shutil
+    def place(self, temp: str) -> None:
+        if not settings.installed:
+            return os.replace(temp, self.path)
+        with retry.bypass():  # `install()` has wrapped this in a loop of its own.
+            return os.replace(temp, self.path)
 
-            try:
-                shutil.copyfile(temp, saved)
-            except OSError as error:
-                _log.info(f"cannot move or copy {temp}: {error}")
-                return temp
-        return saved
+    def _has_arrived(self, temp: str, new: os.stat_result) -> bool:
+        if os.path.lexists(temp) or not os.path.exists(self.path):
+            return False
+        found = os.stat(self.path)
+        return (found.st_size, found.st_mtime_ns) == (new.st_size, new.st_mtime_ns)
 
     def _sync_folder(self) -> None:
         """Make the rename itself survive a power cut. Windows cannot open a folder for that."""
@@ -144,10 +186,3 @@ class Target:
                     os.close(descriptor)
             except OSError as error:  # Some network file systems refuse; the data itself is flushed.
                 _log.debug(f"cannot flush the folder {self.folder}: {error}")
-
-
-def _replace(source: str, target: str) -> None:
-    if not settings.installed:
-        return os.replace(source, target)
-    with retry.bypass():  # `install()` has wrapped this in a loop of its own.
-        return os.replace(source, target)

@@ -6,21 +6,26 @@ other computers that share or sync the folder, whose process ids mean nothing he
 
 from __future__ import annotations
 
+import atexit
 import itertools
 import os
 import re
 import shutil
 import socket
 import sys
+import tempfile
 import time
 import zlib
 
 from .. import _log
+from .._pids import is_running
+from .names import tagged
 from .retry import bypass
 
-__all__ = ["discard", "new_name", "sweep"]
+__all__ = ["discard", "make_folder", "new_name", "scratch_path", "spare", "sweep", "unsynced_name"]
 
 _OURS = re.compile(r"\.wsmp-([0-9a-f]{8})-(\d{1,9})-[0-9a-f]+(\..*)?")
+_SPARED = ".keep"  # Added to a temporary name, it marks that file or folder as finished data.
 _SWEEP_SHARE = 0.01  # Of the time, so that a folder of a million frames does not slow each write.
 _LONGEST_GAP = 60.0
 
@@ -36,14 +41,57 @@ _MACHINE = _machine()
 _serials = itertools.count(int.from_bytes(os.urandom(3), "big"))
 _next_sweep: dict[str, float] = {}
 _undeleted: set[str] = set()
+_spared: set[str] = set()
+_scratch_files: list[str] = []
 
 
 def new_name(suffix: str) -> str:
     return f".wsmp-{_MACHINE}-{os.getpid()}-{next(_serials):x}{suffix}"
 
 
+def unsynced_name(name: str) -> str:
+    """Give `name` the suffix ".tmp", which OneDrive does not upload."""
+    return tagged(f"{name.rpartition('.')[0] or name}.tmp", "")
+
+
+def make_folder(path: str) -> None:
+    os.mkdir(path, 0o777 if os.name == "nt" else 0o700)  # On Windows its files must inherit the access list.
+
+
+def scratch_path(like: str) -> str:
+    """Name a file with the suffix of `like`, for a writer whose output is dropped."""
+    folder = tempfile.gettempdir()
+    sweep(folder)
+    if not _scratch_files:
+        atexit.register(_discard_scratch_files, 0)
+    _discard_scratch_files(8)  # The writer of a recent one may not have opened it yet.
+    _scratch_files.append(path := os.path.join(folder, new_name(os.path.splitext(like)[1])))
+    return path
+
+
+def _discard_scratch_files(leave: int) -> None:
+    while len(_scratch_files) > leave:
+        discard(_scratch_files.pop(0))
+
+
+def spare(path: str) -> None:
+    """Keep every sweep away from `path`, which is or lies in a temporary name, and holds finished data."""
+    while not _OURS.fullmatch(os.path.basename(path)):
+        path = os.path.dirname(path)
+    _spared.add(os.path.basename(path))
+    try:
+        with bypass():
+            open(path + _SPARED, "w").close()
+    except OSError as error:
+        _log.to_stderr(
+            f"winsafe_mp: move {path} elsewhere before the next run, which would remove it ({error})"
+        )
+
+
 def discard(path: str) -> None:
     """Remove a temporary file or folder. If a scanner holds it, a later sweep does."""
+    if os.path.basename(path) in _spared:
+        return
     try:
         with bypass():
             if os.path.isdir(path):
@@ -67,28 +115,18 @@ def sweep(folder: str) -> None:
     for path in list(_undeleted):
         discard(path)
     try:
-        names = [name for name in os.listdir(folder) if name.startswith(".wsmp-")]
+        names = {name for name in os.listdir(folder) if name.startswith(".wsmp-")}
     except OSError as error:
         _log.debug(f"cannot look for leftovers in {folder}: {error}")  # The write reports what matters.
         return
     for name in names:
         owner = _OURS.fullmatch(name)
-        if owner and owner[1] == _MACHINE and not _alive(int(owner[2])):
+        data = name.removesuffix(_SPARED)
+        if data in names and data + _SPARED in names:
+            continue
+        if owner and owner[1] == _MACHINE and not is_running(int(owner[2])):
             _log.info(f"removing {name} from {folder}: its writer is dead")
             discard(os.path.join(folder, name))
     if len(_next_sweep) > 1000:
         _next_sweep.clear()
     _next_sweep[folder] = started + min((time.perf_counter() - started) / _SWEEP_SHARE, _LONGEST_GAP)
-
-
-def _alive(pid: int) -> bool:
-    if sys.platform == "win32":
-        from .. import _win32
-
-        return _win32.process_exists(pid)
-    else:
-        try:
-            os.kill(pid, 0)
-        except OSError as error:
-            return not isinstance(error, ProcessLookupError)
-        return True

@@ -1,0 +1,54 @@
+"""How long a refused call may wait, which depends on the high-level call that it is a part of.
+
+The callers are found on the stack once a call has failed. So none of them is patched or imported,
+and it does not matter under which name they were called.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+import traceback
+from dataclasses import dataclass
+
+from .._settings import settings
+
+__all__ = ["Allowance", "allowance"]
+
+_CLEAN_UP = 0.5
+
+# The most seconds that one call of each function waits in all. "*" is any function of the package.
+# Those with a limit expect a failure, and deal with it themselves.
+_LIMITS = {
+    ("filelock", "*"): 0.0,  # It polls, and deletes a lock file that the next owner may have open.
+    ("joblib", "delete_folder"): 0.0,  # It has a loop of its own.
+    ("logging", "doRollover"): 2.0,
+    ("tempfile", "_cleanup"): _CLEAN_UP,  # A `TemporaryDirectory` that was left to the garbage collector.
+    ("tempfile", "_rmtree"): math.inf,
+    ("shutil", "rmtree"): math.inf,
+    ("shutil", "copytree"): math.inf,
+    ("shutil", "move"): math.inf,
+}
+
+
+@dataclass
+class Allowance:
+    seconds: float  # What is left.
+    failure_is_expected: bool
+
+
+def allowance() -> Allowance:
+    """Return the allowance that the failed call shares with the rest of its high-level call."""
+    limit, outermost = math.inf, {}
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        found = _LIMITS.get((package, frame.f_code.co_name), _LIMITS.get((package, "*")))
+        if found == 0:
+            return Allowance(0, True)
+        if found is not None:
+            outermost = frame.f_locals
+            limit = min(limit, found, _CLEAN_UP if outermost.get("ignore_errors") else math.inf)
+    # Stored among the frame's variables, it lasts exactly as long as that call.
+    fresh = Allowance(min(limit, settings.file_timeout), limit < math.inf)
+    shared: Allowance = outermost.setdefault("winsafe_mp allowance", fresh)
+    return shared

@@ -1,0 +1,138 @@
+"""Let another library overwrite a checkpoint so that a kill or a full disk leaves the old one whole.
+
+Unlike `atomic()`, this stands in for a plain write that the user did not ask us to change. So
+wherever a replaced file would differ from a rewritten one, the finished data is copied into the old file.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from .. import _log
+from . import retry, temps
+from .classify import ACCESS_DENIED
+from .names import plain, reachable, resolved
+from .target import Target, flush, refusal, sync
+from .unsaved import keep, unsaved_path
+from .waiting import is_file, ready_to_write
+
+__all__ = ["overwriting"]
+
+_PREFER_REPLACING_FOR = 0.25  # Seconds, in which a brief reader may finish.
+_LONGEST_PATH = 259
+_ONLY_IN_PLACE = (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EXDEV)
+
+
+@contextmanager
+def overwriting(path: str) -> Iterator[str]:
+    """Yield the path to hand to a writer that makes one file, of any suffix. It may be `path` itself."""
+    stage = _make_stage(path)
+    if stage is None:
+        yield ready_to_write(path)
+        return
+    # The stem stays, because torch stores it. A relative path stays so, because the rest may not be ASCII.
+    temp = os.path.join(stage, temps.unsynced_name(os.path.basename(path)))
+    if sys.platform == "win32" and len(os.path.abspath(temp)) > _LONGEST_PATH:
+        temp = reachable(temp)
+    final, written, stage = reachable(path), reachable(temp), reachable(stage, always=True)
+    droppable, must_keep = retry.is_droppable(final), False
+    try:
+        yield temp
+        if must_keep := not droppable:
+            flush(written)
+        _Rewritable(final).commit(written, retry.enclosing_timeout(), droppable)
+    except BaseException as error:
+        if must_keep:
+            keep(written, final, error)
+        elif isinstance(error, OSError) and error.filename == temp:
+            error.filename = path
+        raise
+    finally:
+        temps.discard(stage)
+
+
+def _make_stage(path: str) -> str | None:
+    """Make a temporary folder beside `path`, unless there is no old content or no way to protect it."""
+    if not (
+        is_file(path) and os.access(path, os.W_OK) and (old := os.stat(path)).st_size and old.st_mode & 0o222
+    ):
+        return None
+    folder = os.path.dirname(resolved(path) if os.path.islink(path) else path)
+    temps.sweep(reachable(folder or os.curdir))
+    stage = os.path.join(folder, temps.new_name(".tmp"))
+    try:
+        temps.make_folder(reachable(stage))
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # A direct write would destroy the old file and fail.
+            raise refusal(error.errno, path) from None
+        _log.info(f"{path} is written directly, because its folder allows nothing new: {error}")
+        return None
+    return stage
+
+
+class _Rewritable(Target):
+    """A target that is replaced where that changes nothing else, and rewritten where it would."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._in_place = os.path.exists(self.path) and _must_stay_the_same_file(self.path)
+        # A preview is not worth a delay at each write.
+        self._replace_until = time.perf_counter() + (0 if retry.is_droppable(path) else _PREFER_REPLACING_FOR)
+
+    def place(self, temp: str) -> None:
+        while not self._in_place:
+            try:
+                return super().place(temp)
+            except OSError as error:
+                # On Windows a reader that allows writing still forbids replacing. So does a mount on Linux.
+                code = getattr(error, "winerror", None)
+                if code != ACCESS_DENIED and (code or error.errno not in _ONLY_IN_PLACE):
+                    raise
+            if time.perf_counter() >= self._replace_until:
+                break
+            time.sleep(_PREFER_REPLACING_FOR / 20)
+        self._rewrite(temp)
+
+    def _rewrite(self, temp: str) -> None:
+        with retry.bypass(), open(temp, "rb") as new, open(self.path, "r+b") as file:
+            growth = os.path.getsize(temp) - os.path.getsize(self.path)
+            if growth > shutil.disk_usage(self.folder).free:
+                raise refusal(errno.ENOSPC, self.path)
+            # Until the copy is complete, a kill would leave no whole file but for this second name.
+            spare = unsaved_path(self.path)
+            with suppress(OSError):  # Some file systems have no links.
+                os.link(temp, spare)
+            try:
+                with open(self.path, "wb"):  # As the stock writer does, so a mapped file refuses.
+                    shutil.copyfileobj(new, file, 1 << 20)
+                file.flush()
+                sync(file.fileno())
+            finally:
+                new.close()
+                temps.discard(spare)
+        _log.debug(f"{plain(self.path)} was rewritten in place")
+
+
+def _must_stay_the_same_file(path: str) -> bool:
+    old = os.stat(path)
+    if sys.platform == "win32":
+        return old.st_nlink > 1
+    else:
+        user = os.geteuid()
+        ours = user == 0 or (old.st_uid == user and old.st_gid in (os.getegid(), *os.getgroups()))
+        return old.st_nlink > 1 or not ours or _is_open_here(old)
+
+
+def _is_open_here(file: os.stat_result) -> bool:
+    """A program may save to the name of its `NamedTemporaryFile`, then read through the object."""
+    for name in os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ():
+        with suppress(OSError):  # The descriptor of the listing itself is closed by now.
+            if os.path.samestat(os.fstat(int(name)), file):
+                return True
+    return False

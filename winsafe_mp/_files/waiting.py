@@ -1,0 +1,92 @@
+"""What a call that `install()` protects does about a hold: wait, drop its data, or fail."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from .. import _log
+from .._errors import FileBusyError
+from . import retry, temps
+from .callers import allowance
+from .classify import Judge, diagnose
+
+__all__ = ["is_file", "protected", "ready_to_write", "wait_or_drop"]
+
+T = TypeVar("T")
+
+_FORGET_AFTER = 60.0
+_last_refused: dict[str | None, float] = {}  # Of the files that a caller who expects failure gave up on.
+
+
+def wait_or_drop(
+    again: Callable[[], T],
+    error: OSError,
+    written: str | None,
+    drop: Callable[[], T],
+    judge: Judge = diagnose,
+) -> T:
+    """Repeat a call that has just raised `error`. It changes the file `written`, if any."""
+    if written and retry.is_droppable(written):
+        return retry.try_or_drop(again, error, written, None, drop, judge)
+    left, started = allowance(), time.perf_counter()
+    # A log that cannot rotate tries again for each record, and must not wait each time.
+    known = left.failure_is_expected and started < _last_refused.get(error.filename, 0)
+    try:
+        return retry.keep_trying(again, error, 0 if known else left.seconds, judge)
+    except retry.StillHeld as held:
+        if not left.failure_is_expected:
+            held.give_up()
+        if len(_last_refused) > 1000:
+            _last_refused.clear()
+        _last_refused[error.filename] = time.perf_counter() + _FORGET_AFTER
+    finally:
+        left.seconds = max(left.seconds - (time.perf_counter() - started), 0)
+    raise error
+
+
+def protected(
+    action: Callable[[], T], written: str | None, drop: Callable[[], T], judge: Judge = diagnose
+) -> T:
+    """Run `action`, and treat a hold as `open()` does."""
+    try:
+        result = action()
+    except OSError as error:
+        if retry.bypassed():
+            raise
+        first = error
+    else:
+        if written:
+            retry.mark_free(written)
+        return result
+    return wait_or_drop(action, first, written, drop, judge)
+
+
+def is_file(path: object) -> bool:
+    """Is `path` the name of a regular file? On Windows, a look at a named pipe would connect to it."""
+    if not isinstance(path, (str, os.PathLike)):
+        return False
+    return not os.fsdecode(path).replace("/", "\\").startswith("\\\\.\\") and os.path.isfile(path)
+
+
+def ready_to_write(path: T) -> T | str:
+    """Wait for `path` on behalf of a native writer. Return it, or a scratch path if its data is dropped."""
+    if sys.platform == "win32" and is_file(path):
+        name = os.fsdecode(path)  # type: ignore[arg-type]
+
+        def try_to_open() -> T | str:
+            with retry.bypass():
+                os.close(os.open(name, os.O_WRONLY | os.O_BINARY))
+            return path
+
+        try:
+            return protected(try_to_open, name, partial(temps.scratch_path, name))
+        except FileBusyError:
+            raise
+        except OSError as error:
+            _log.debug(f"cannot open {name}, which its writer will report in its own way: {error}")
+    return path
