@@ -1,5 +1,6 @@
 """The benchmark's workloads. They stand apart so that a worker can import them without torch."""
 
+import random
 import time
 
 import gymnasium as gym
@@ -7,20 +8,33 @@ import numpy as np
 
 
 class Frames(gym.Env):
-    """An Atari-sized frame per step, after `loops` turns of a Python loop."""
+    """An Atari-sized frame per step, after the least or the most turns of a Python loop, at random."""
 
     observation_space = gym.spaces.Box(0, 255, (210, 160, 3), np.uint8)
     action_space = gym.spaces.Discrete(2)
 
     def __init__(self):
-        self.loops, self.frame = 0, np.ones(self.observation_space.shape, np.uint8)
+        self.loops, self.frame = None, np.ones(self.observation_space.shape, np.uint8)
 
     def reset(self, *, seed=None, options=None):
         return self.frame, {}
 
     def step(self, action):
-        spin(self.loops)
+        if self.loops:
+            spin(self.loops["least" if random.random() < 0.5 else "most"])
         return self.frame, 0.0, False, False, {}
+
+
+class ThreeNumbers(gym.Wrapper):
+    """Adds the kind of info that a MuJoCo or an Atari env gives on every step."""
+
+    steps = 0
+
+    def step(self, action):
+        observation, reward, terminated, truncated, _ = self.env.step(action)
+        self.steps += 1
+        info = {"x_position": observation[0], "reward_alive": reward, "frame_number": self.steps}
+        return observation, reward, terminated, truncated, info
 
 
 def spin(loops):
@@ -40,3 +54,7 @@ def loops_per_millisecond():
 
 def cartpole():
     return gym.make("CartPole-v1")
+
+
+def cartpole_with_info():
+    return ThreeNumbers(cartpole())
