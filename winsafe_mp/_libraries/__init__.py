@@ -30,13 +30,58 @@ def _rescue() -> bool:
     return settings.rescue is not None
 
 
+_SB3 = "stable_baselines3.common"
+_SUBPROC = f"{_SB3}.vec_env.subproc_vec_env"
+_ASYNC = "gymnasium.vector.async_vector_env"
+
 TABLE = (
     # Processes
     Row("multiprocess", "", "multiprocess.attach"),
     # Long runs
-    Row("stable_baselines3.common.base_class", "BaseAlgorithm", "rescue.watch_learn", when=_rescue),
+    Row(f"{_SB3}.base_class", "BaseAlgorithm", "rescue.watch_learn", when=_rescue),
     # Files
+    Row("torch.serialization", "save", "torch.save", ("obj", "f")),
+    Row("torch.jit._serialization", "save", "torch.jit_save", ("m", "f")),
+    Row("torch.jit._script", "RecursiveScriptModule.save", "torch.jit_save", ("self", "f")),
+    Row(f"{_SB3}.base_class", "BaseAlgorithm.save", "sb3_saves.save_model", ("self", "path")),
+    Row(
+        f"{_SB3}.off_policy_algorithm",
+        "OffPolicyAlgorithm.save_replay_buffer",
+        "sb3_saves.save_replay_buffer",
+        ("self", "path"),
+    ),
+    Row(
+        f"{_SB3}.vec_env.vec_normalize",
+        "VecNormalize.save",
+        "sb3_saves.save_normalizer",
+        ("self", "save_path"),
+    ),
+    Row("safetensors", "serialize_file", "safetensors.serialize_file", when=_windows),
+    Row("h5py._hl.files", "File.__init__", "h5py.open_file", ("self", "name", "mode"), _windows),
+    Row("cv2", "imwrite", "cv2.imwrite", when=_windows),
+    Row("cv2", "imread", "cv2.imread", when=_windows),
+    Row("cv2", "VideoWriter", "cv2.video_writer", when=_windows),
+    Row("imageio_ffmpeg._io", "write_frames", "ffmpeg.imageio_frames", ("path",), _windows),
+    Row(
+        "moviepy.video.io.ffmpeg_writer",
+        "FFMPEG_VideoWriter.__init__",
+        "ffmpeg.moviepy_writer",
+        ("self", "filename"),
+        _windows,
+    ),
+    Row(
+        "moviepy.audio.io.ffmpeg_audiowriter",
+        "FFMPEG_AudioWriter.__init__",
+        "ffmpeg.moviepy_writer",
+        ("self", "filename"),
+        _windows,
+    ),
+    Row("IPython.core.interactiveshell", "", "ipython.share_open", when=_windows),
+    Row("joblib.externals.loky.backend.spawn", "get_preparation_data", "loky.preparation_data"),
+    Row("loky.backend.spawn", "get_preparation_data", "loky.preparation_data"),
     # Vector envs
+    Row(_SUBPROC, "SubprocVecEnv", "fast_envs.sb3", when=_fast_envs),
+    Row(_ASYNC, "AsyncVectorEnv", "fast_envs.gymnasium", when=_fast_envs),
 )
 
 
