@@ -1,12 +1,12 @@
 import pytest
 
 from winsafe_mp.__main__ import main
+from winsafe_mp.testing import held
 
-from .support import holding, needs, windows_only
+from .support import needs, windows_only
 
 PLT = "import matplotlib.pyplot as plt\n"
 VEC = "from stable_baselines3.common.vec_env import"
-OURS = "from winsafe_mp.sb3 import"
 HEADER = "import winsafe_mp\n"
 GUARD = "if __name__ == '__main__':\n    pass\n"
 
@@ -25,56 +25,45 @@ EDITS = {
         '"Doc"; import winsafe_mp; winsafe_mp.install(); model.learn(1)',
     ),
     "imported already": (f"{HEADER}{GUARD}", f"{HEADER}winsafe_mp.install()\n{GUARD}"),
-    "sole import": (f"{VEC} SubprocVecEnv as V  # note\n", f"{OURS} SubprocVecEnv as V  # note\n"),
-    "first of two": (f"{VEC} SubprocVecEnv, A", f"{VEC} A\n{OURS} SubprocVecEnv"),
-    "last of two": (
-        f"if a:\n\t{VEC} A, SubprocVecEnv # c\n",
-        f"if a:\n\t{VEC} A # c\n\t{OURS} SubprocVecEnv\n",
-    ),
-    "own line": (
-        f"{VEC} (\n  A,\n  SubprocVecEnv,\n  B,\n)\n",
-        f"{VEC} (\n  A,\n  B,\n)\n{OURS} SubprocVecEnv\n",
-    ),
-    "comments in the list": (
-        f"{VEC} (A,  # a\n  SubprocVecEnv  # s\n)\n",
-        f"{VEC} (A  # a\n    # s\n)\n{OURS} SubprocVecEnv\n",
-    ),
-    "shared line": (f"if a: {VEC} A, SubprocVecEnv\n", f"if a: {VEC} A; {OURS} SubprocVecEnv\n"),
-    "through its module": (
-        "from stable_baselines3.common import callbacks\nc = callbacks.CheckpointCallback(1)\n",
-        f"{HEADER}from stable_baselines3.common import callbacks\nc = winsafe_mp.sb3.CheckpointCallback(1)\n",
+    "the stock classes stay": (
+        f"{VEC} SubprocVecEnv\nSubprocVecEnv([])\n",
+        f"{HEADER}winsafe_mp.install()\n{VEC} SubprocVecEnv\nSubprocVecEnv([])\n",
     ),
     "droppable and kept": (
-        f"{PLT}é = 'ü'; plt.imsave(\n  d / P(f'curframe_{{i}}.jpeg'),  # c\n  x)\n"
+        f"{PLT}é = 'ü'; plt.imsave(\n  d / str(f'curframe_{{i}}.jpeg'),  # c\n  x)\n"
         "plt.imsave(curframes / 'end.png', x)\n",
         f"{HEADER}{PLT}é = 'ü'; winsafe_mp.atomic(plt.imsave, best_effort=True)(\n"
-        "  d / P(f'curframe_{i}.jpeg'),  # c\n  x)\n"
-        "winsafe_mp.atomic(plt.imsave)(curframes / 'end.png', x)\n",
+        "  d / str(f'curframe_{i}.jpeg'),  # c\n  x)\n"
+        "plt.imsave(curframes / 'end.png', x)\n",
     ),
     "through a variable and an alias": (
         "from matplotlib.image import imsave as put\np = d / 'curframe.jpg'\nput(arr=x, fname=p)\n",
         f"{HEADER}from matplotlib.image import imsave as put\np = d / 'curframe.jpg'\n"
         "winsafe_mp.atomic(put, best_effort=True)(arr=x, fname=p)\n",
     ),
-    "a variable that is not always a preview": (
-        f"{PLT}p = 'curframe.jpg'\np = 'best.jpg'\nplt.imsave(p, x)\n",
-        f"{HEADER}{PLT}p = 'curframe.jpg'\np = 'best.jpg'\nwinsafe_mp.atomic(plt.imsave)(p, x)\n",
-    ),
-    "checkpoints": (
-        "import torch\ntorch.save(s, out_path)\nself.model.save('a')\nimg.save('a.png')\n",
-        f"{HEADER}import torch\nwinsafe_mp.atomic(torch.save)(s, out_path)\n"
-        "winsafe_mp.atomic(self.model.save)('a')\n"
-        "winsafe_mp.atomic(img.save)('a.png')\n",
+    "a name that is put together": (
+        "import cv2, os\ncv2.imwrite(os.path.join(d, 'curframe_' + n + '.png'), x)\n",
+        f"{HEADER}import cv2, os\n"
+        "winsafe_mp.atomic(cv2.imwrite, best_effort=True)(os.path.join(d, 'curframe_' + n + '.png'), x)\n",
     ),
 }
+NEEDLESS = "plt.imsave() needs no edit"
 UNTOUCHED = {
-    "text and comments": (f"{PLT}# plt.imsave('a.png', x)\ns = 'plt.imsave(1)'\nstate.save('slot')\n", None),
-    "a buffer": (f"{PLT}b = io.BytesIO()\nplt.imsave(b, x)\n", None),
+    "text and comments": (f"{PLT}# plt.imsave('curframe.png', x)\ns = 'plt.imsave(1)'\n", None),
+    "an open file": (f"{PLT}b = open('curframe.png', 'wb')\nplt.imsave(b, x)\n", f"a.py:3: {NEEDLESS}"),
+    "not always a preview": (f"{PLT}p = 'curframe.jpg'\np = 'best.jpg'\nplt.imsave(p, x)\n", NEEDLESS),
+    "also a parameter": (f"{PLT}p = 'curframe.jpg'\ndef f(p): plt.imsave(p, x)\n", NEEDLESS),
+    "a folder of previews": (f"{PLT}plt.imsave(f'curframes/{{n}}.png', x)\n", NEEDLESS),
+    "torch": ("import torch\ntorch.save(s, 'a.pt')\n", "a.py:2: torch.save() needs no edit"),
+    "a stranger's save": (
+        "agent.save('curframe.png')\n",
+        "a.py:1: agent.save() is not a call that patch knows",
+    ),
+    "a long sum": ("x = " + "1+" * 200_000 + "1", "a.py: it is nested too deeply"),
+    "many signs": ("x = " + "-" * 100_000 + "1", "a.py: it is nested too deeply"),
     "empty": ("", None),
-    "unknown argument": (f"{PLT}def f(b):\n    plt.imsave(b, x)\n", "a.py:3: cannot tell"),
-    "starred": (f"{PLT}plt.imsave(*both)\n", "a.py:2: cannot tell"),
-    "rebound": (f"{PLT}def f(plt):\n    plt.imsave('a.png', x)\n", "a.py:3: plt.imsave may mean"),
-    "star import": (f"{VEC} *\ndef f(): SubprocVecEnv([])\n", "a.py:1: SubprocVecEnv comes from"),
+    "starred": (f"{PLT}plt.imsave(*both)\n", NEEDLESS),
+    "rebound": (f"{PLT}def f(plt):\n    plt.imsave('curframe.png', x)\n", "a.py:3: plt.imsave() may mean"),
     "syntax error": (f"{PLT}print 'old'\n", "a.py:2: the file does not parse"),
     "nul": ("\0", "a.py"),
 }
@@ -100,7 +89,7 @@ def test_only_the_needed_characters_change(tmp_path, capsys, before, after, firs
     assert path.read_bytes() == before
     patch(tmp_path, capsys, "--write")
     assert path.read_bytes() == after
-    assert patch(tmp_path, capsys, "--write") == "\nNothing to change.\n"
+    assert patch(tmp_path, capsys, "--write").endswith("\nNothing to change.\n")
 
 
 @pytest.mark.parametrize(("source", "note"), UNTOUCHED.values(), ids=UNTOUCHED)
@@ -109,6 +98,23 @@ def test_what_is_not_certain_is_named_and_left_alone(tmp_path, capsys, source, n
     output = patch(tmp_path, capsys, "--write")
     assert path.read_bytes() == source.encode()
     assert note in output if note else "Left alone" not in output
+
+
+def test_a_single_file_is_patched_alone(tmp_path, capsys):
+    for name in ("a.py", "b.py", "c.ipynb"):
+        (tmp_path / name).write_text(GUARD)
+    assert "+++ b/a.py" in patch(tmp_path / "a.py", capsys, "--write")
+    assert "c.ipynb: it is not a Python file" in patch(tmp_path / "c.ipynb", capsys, "--write")
+    assert [path.name for path in tmp_path.iterdir() if "install()" in path.read_text()] == ["a.py"]
+
+
+def test_an_unreadable_file_is_listed_and_the_rest_is_patched(tmp_path, capsys):
+    for name in ("a.py", "b.py"):
+        (tmp_path / name).write_text(GUARD)
+    with held(tmp_path / "a.py", share="none"):
+        output = patch(tmp_path, capsys)
+    assert "a.py: it cannot be read" in output
+    assert "+++ b/b.py" in output
 
 
 def test_environments_and_hidden_folders_are_skipped(tmp_path, capsys):
@@ -133,7 +139,7 @@ def test_a_patched_program_survives_what_kills_the_original(run, capsys):
     """
     run.write("train.py", source)
     (frame := run.folder / "curframe_0.jpeg").touch()
-    with holding(frame):
+    with held(frame):
         assert "PermissionError" in run("train.py").stderr
         patch(run.folder, capsys, "--write")
         result = run("train.py")

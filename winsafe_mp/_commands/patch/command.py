@@ -1,4 +1,4 @@
-"""`winsafe-mp patch`: go through a folder, print the diff, and write it if asked."""
+"""`winsafe-mp patch`: go through a folder or one file, print the diff, and write it if asked."""
 
 from __future__ import annotations
 
@@ -19,22 +19,28 @@ __all__ = ["patch_folder"]
 _NOT_THEIRS = {"__pycache__", "node_modules", "site-packages", "winsafe_mp"}
 
 
-def patch_folder(folder: str, *, write: bool) -> int:
-    """Return the exit code: 1 if a file could not be written, else 0."""
+def patch_folder(given: str, *, write: bool) -> int:
+    """Patch a folder, or a single file. Return the exit code: 1 if a file could not be written, else 0."""
     notes: list[str] = []
     changed = failed = 0
-    for path in _python_files(folder, notes):
-        name = path.relative_to(folder).as_posix()
+    is_folder = os.path.isdir(given)
+    for path in _python_files(given, notes) if is_folder else [Path(given)]:
+        name = path.relative_to(given).as_posix() if is_folder else path.name
         try:
-            if path.is_symlink():
-                raise ValueError("it is a link")
+            _check_kind(path)
             patcher = Patcher(Source(path.read_bytes()))
             patcher.run()
             text, data = patcher.source.edited()
         except SyntaxError as error:
             notes.append(f"{name}:{error.lineno or 1}: the file does not parse ({error.msg})")
             continue
-        except (OSError, ValueError, RecursionError) as error:
+        except (RecursionError, MemoryError):  # The parser raises either.
+            notes.append(f"{name}: it is nested too deeply to be read")
+            continue
+        except OSError as error:
+            notes.append(f"{name}: it cannot be read ({error.strerror})")
+            continue
+        except ValueError as error:
             notes.append(f"{name}: {error}")
             continue
         notes += [f"{name}:{line}: {reason}" for line, reason in sorted(patcher.left_alone)]
@@ -62,6 +68,13 @@ def patch_folder(folder: str, *, write: bool) -> int:
     else:
         _say(f"\n{changed} file(s) would change. Nothing was written: run again with --write to apply this.")
     return 1 if failed else 0
+
+
+def _check_kind(path: Path) -> None:
+    if path.is_symlink():
+        raise ValueError("it is a link")
+    if not path.is_file() or path.suffix.lower() not in (".py", ".pyw", ""):
+        raise ValueError("it is not a Python file")
 
 
 def _say(text: str) -> None:

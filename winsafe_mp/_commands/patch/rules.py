@@ -1,4 +1,4 @@
-"""The edits: `install()` in entry scripts, our SB3 classes for the stock ones, and atomic saves."""
+"""The edits: `install()` in entry scripts, and a droppable write for the `curframe` preview."""
 
 from __future__ import annotations
 
@@ -11,23 +11,25 @@ from .source import Source
 
 __all__ = ["Patcher"]
 
-_SWAPPED = {
-    "stable_baselines3.common.vec_env.SubprocVecEnv",
-    "stable_baselines3.common.vec_env.subproc_vec_env.SubprocVecEnv",
-    "stable_baselines3.common.callbacks.CheckpointCallback",
+# Image writers that take their path first, and its keyword.
+_IMAGE_WRITERS = {
+    "cv2.imwrite": "filename",
+    "imageio.imwrite": "uri",
+    "matplotlib.image.imsave": "fname",
+    "matplotlib.pyplot.imsave": "fname",
+    "mediapy.write_image": "path",
+    "skimage.io.imsave": "fname",
 }
-# Where each writer takes its path: the position, and the keyword.
-_WRITERS = {
-    "matplotlib.pyplot.imsave": (0, "fname"),
-    "matplotlib.image.imsave": (0, "fname"),
-    "skimage.io.imsave": (0, "fname"),
-    "imageio.imwrite": (0, "uri"),
-    "mediapy.write_image": (0, "path"),
-    "torch.save": (1, "f"),
+_PROTECTED = {
+    *_IMAGE_WRITERS,
+    *("matplotlib.pyplot.savefig", "numpy.save", "numpy.savetxt", "numpy.savez", "numpy.savez_compressed"),
+    *("cv2.VideoWriter", "imageio.mimsave", "torch.jit.save", "torch.save"),
 }
-_IMAGE = re.compile(r"\.(png|jpe?g|bmp|gif|webp)['\"]", re.IGNORECASE)
-_MODEL = re.compile(r"(^|[._])(model|agent|ppo)$", re.IGNORECASE)
-_DROPPABLE = "curframe"
+_SAVE_NAMES = re.compile(
+    r"save(fig|txt|z|_file|_model|_weights|_checkpoint|_pretrained|_replay_buffer)?|m?im(save|write)"
+    r"|write_(image|video|videofile)|to_(csv|excel|hdf|parquet|pickle)|VideoWriter"
+)
+_PREVIEW = "curframe"
 
 
 class Patcher:
@@ -41,101 +43,42 @@ class Patcher:
         if self.names.ambiguous(ast.Name("winsafe_mp")):
             raise ValueError("it uses the name winsafe_mp for something else")
         for node in ast.walk(tree):
-            if isinstance(node, ast.ImportFrom):
-                self._swap_import(node)
-            elif isinstance(node, ast.Attribute) and self.names.imported(node) & _SWAPPED:
-                if self._certain(node):
-                    self.source.replace(*self.source.span(node), f"winsafe_mp.sb3.{node.attr}")
-            elif isinstance(node, ast.Call):
-                self._wrap_save(node)
+            if isinstance(node, ast.Call):
+                self._visit(node)
         calls = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
         installed = any("winsafe_mp.install" in self.names.imported(each) for each in calls)
         self._add_header(install=self._is_entry_script() and not installed)
 
-    def _certain(self, node: ast.expr) -> bool:
-        """Check that a site can be edited, and note that the file will need our import."""
-        if self.names.imported(node) and self.names.ambiguous(node):
-            self.left_alone.append((node.lineno, f"{ast.unparse(node)} may mean something else here"))
-            return False
-        self._first_use = min(node.lineno, self._first_use or node.lineno)
-        return True
-
     # Saves
 
-    def _wrap_save(self, call: ast.Call) -> None:
-        known = self.names.imported(call.func) & _WRITERS.keys()
-        is_method = isinstance(call.func, ast.Attribute) and call.func.attr == "save"
-        if not known and (not is_method or self.names.imported(call.func)):
+    def _visit(self, call: ast.Call) -> None:
+        function, meanings = call.func, self.names.imported(call.func)
+        last_name = getattr(function, "attr", None) or getattr(function, "id", "")
+        if not (meanings & _PROTECTED or _SAVE_NAMES.fullmatch(last_name)):
             return
-        position, keyword = _WRITERS[min(known)] if known else (0, "path")
-        given = call.args[: position + 1]
-        path = next((each.value for each in call.keywords if each.arg == keyword), None)
-        if len(given) > position and not any(isinstance(each, ast.Starred) for each in given):
-            path = given[position]
-        spellings = self.names.spellings(path) if path else []
-        if not known and not (
-            _MODEL.search(ast.unparse(call.func)[:-5]) or any(map(_IMAGE.search, spellings))
-        ):
-            return
-        is_path = path and self.names.is_path(path)
-        if is_path is None:
-            self.left_alone.append(
-                (call.lineno, f"cannot tell whether {ast.unparse(call.func)}() is given a path")
-            )
-        elif is_path and self._certain(call.func):
-            droppable = all(_DROPPABLE in each.lower() for each in spellings)
-            start, end = self.source.span(call.func)
+        if meanings and self.names.ambiguous(function):
+            reason = "may mean something else here"
+        elif not meanings & _PROTECTED:
+            reason = "is not a call that patch knows; install() protects it if it uses open(), torch or SB3"
+        elif not self._saves_the_preview(call, min(meanings)):
+            reason = "needs no edit: install() makes it wait for a held file"
+        else:
+            start, end = self.source.span(function)
             self.source.insert(start, "winsafe_mp.atomic(")
-            self.source.insert(end, ", best_effort=True)" if droppable else ")")
+            self.source.insert(end, ", best_effort=True)")
+            self._first_use = min(call.lineno, self._first_use or call.lineno)
+            return
+        self.left_alone.append((call.lineno, f"{_shortened(ast.unparse(function))}() {reason}"))
 
-    # Imports
-
-    def _swap_import(self, node: ast.ImportFrom) -> None:
-        source = self.source
-        moved = [
-            alias for alias in node.names if not node.level and f"{node.module}.{alias.name}" in _SWAPPED
-        ]
-        if node.names[0].name == "*":
-            for name in sorted(
-                each.rpartition(".")[2] for each in _SWAPPED if each.rpartition(".")[0] == node.module
-            ):
-                if re.search(rf"\b{name}\b", source.text) and not self.names.imported(ast.Name(name)):
-                    self.left_alone.append(
-                        (node.lineno, f"{name} comes from `import *`; import it from winsafe_mp.sb3")
-                    )
-        if not moved:
-            return
-        start, _ = source.span(node)
-        if len(moved) == len(node.names):
-            module = re.compile(r"from[\s\\]+(.+?)[\s\\]+import\b", re.DOTALL).match(source.text, start)
-            assert module is not None
-            source.replace(*module.span(1), "winsafe_mp.sb3")
-            return
-        if len(moved) > 1:
-            self.left_alone.append((node.lineno, f"{moved[0].name} is imported twice"))
-            return
-        self._remove_alias(node, moved[0])
-        self._add_after(node, f"from winsafe_mp.sb3 import {ast.unparse(moved[0])}")
-
-    def _remove_alias(self, node: ast.ImportFrom, alias: ast.alias) -> None:
-        source, text = self.source, self.source.text
-        start, end = source.span(alias)
-        if after := re.compile(r"[ \t]*,[ \t]*").match(text, end):
-            if (
-                text[start : after.end()].strip() == source.line(alias.lineno).strip()
-            ):  # It has a line to itself.
-                source.replace(source.line_start(alias.lineno), source.line_start(alias.lineno + 1), "")
-            else:
-                source.replace(start, after.end(), "")
-            return
-        # The comma before it goes instead (or for a first name, a later one), and any comment stays.
-        index = node.names.index(alias)
-        gap = (
-            (source.span(node.names[index - 1])[1], start) if index else (end, source.span(node.names[1])[0])
+    def _saves_the_preview(self, call: ast.Call, writer: str) -> bool:
+        if writer not in _IMAGE_WRITERS:
+            return False
+        paths = call.args[:1] or [each.value for each in call.keywords if each.arg == _IMAGE_WRITERS[writer]]
+        return bool(paths) and all(
+            name.lower().startswith(_PREVIEW) for name in self.names.file_names(paths[0])
         )
-        between = text[gap[0] : gap[1]]
-        rest = "".join(re.findall(r"[ \t]*#[^\r\n]*[\r\n]+[ \t]*", between))
-        source.replace(min(gap[0], start), max(gap[1], end), rest)
+
+    # The top of the file
 
     def _add_after(self, node: ast.stmt, statement: str) -> None:
         source = self.source
@@ -146,8 +89,6 @@ class Patcher:
             source.insert(end, f"; {statement}")
         else:
             source.insert(rest.end(), f"{source.newline}{indent}{statement}")
-
-    # The top of the file
 
     def _is_entry_script(self) -> bool:
         for node in _at_import(self.source.tree):
@@ -177,6 +118,10 @@ class Patcher:
             source.insert_first(source.span(first)[0], "".join(f"{line}; " for line in lines))
         else:
             source.insert_first(source.line_start(number), "".join(line + source.newline for line in lines))
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= 50 else f"...{text[-47:]}"
 
 
 def _at_import(node: ast.AST) -> Iterator[ast.AST]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import io
 import re
+import sys
 import tokenize
 import warnings
 
@@ -65,4 +66,6 @@ class Source:
 def _parse(data: bytes) -> ast.Module:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The file's own bad escapes are not this command's news.
+        if sys.version_info < (3, 11):  # The compiler refuses a depth at which this `ast.parse` would crash.
+            compile(data, "<source>", "exec", dont_inherit=True)
         return ast.parse(data)
