@@ -34,10 +34,15 @@ def _parser() -> argparse.ArgumentParser:
     check = commands.add_parser(
         "check",
         help="prove that an env factory works in a spawned worker",
+        usage="winsafe-mp check [options] TARGET [-- SCRIPT ARGS ...]",
         description="Pickle a factory, then build, reset, step and close its env in a real worker. "
         "The exit code is 0 if all of that works, else 1.",
     )
-    check.add_argument("target", metavar="TARGET", help="pkg.module:factory or file.py:factory")
+    check.add_argument(
+        "target",
+        metavar="TARGET",
+        help="""file.py:factory, pkg.module:factory, "file.py:factory('argument', 0)" or an env's id""",
+    )
     check.add_argument("--pickler", choices=("cloudpickle", "pickle", "dill"), default="cloudpickle")
     check.add_argument(
         "--timeout", type=seconds, default=60.0, metavar="SECONDS", help="per stage (default: 60)"
@@ -47,8 +52,8 @@ def _parser() -> argparse.ArgumentParser:
 
     patch = commands.add_parser(
         "patch",
-        help="make a checkout of PokemonRedExperiments, or a fork of it, safe",
-        description="Print the edits that make the checkout safe. Nothing is changed without --write.",
+        help="add install() to the scripts of a project, such as PokemonRedExperiments",
+        description="Print the edits that make the project safe. Nothing is changed without --write.",
     )
     patch.add_argument("path", type=existing_path, metavar="PATH", help="a folder, or one Python file")
     patch.add_argument("--write", action="store_true", help="apply the edits")
@@ -72,7 +77,9 @@ def _parser() -> argparse.ArgumentParser:
 def _check(options: argparse.Namespace) -> int:
     from ._commands.check import check_target
 
-    return check_target(options.target, options.pickler, options.timeout, options.json)
+    return check_target(
+        options.target, options.script_arguments, options.pickler, options.timeout, options.json
+    )
 
 
 def _patch(options: argparse.Namespace) -> int:
@@ -93,7 +100,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.exit(2, parser.format_help())
     if arguments[0].lower().endswith(".py"):
         parser.error(f"to run a script, write: winsafe-mp run {' '.join(arguments)}")
-    options = parser.parse_args(arguments, argparse.Namespace(command_line=[parser.prog, *arguments]))
+    options = argparse.Namespace(command_line=[parser.prog, *arguments], script_arguments=[])
+    if arguments[0] == "check" and "--" in arguments[2:]:
+        cut = arguments.index("--", 2)
+        arguments, options.script_arguments = arguments[:cut], arguments[cut + 1 :]
+    _, unknown = parser.parse_known_args(arguments, options)
+    if unknown:
+        hint = " The script's own arguments go after `--`." if arguments[0] == "check" else ""
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}.{hint}")
     return int(options.handler(options))
 
 

@@ -10,7 +10,7 @@ import pytest
 import winsafe_mp
 from winsafe_mp import FactoryError, check_factory
 
-from ..support import DEADLINE, PROGRAMS, needs
+from ..support import DEADLINE, PROGRAMS, needs, succeeded
 
 sys.path.append(str(PROGRAMS))
 from factories import Toy
@@ -54,6 +54,34 @@ def test_a_fault_in_the_worker_is_a_finding(capfd, stage, fault, words):
     assert caught.value.stage == stage
     assert words in str(caught.value)
     assert capfd.readouterr().err == ""
+
+
+def test_a_factory_that_returns_nothing_or_bad_factories_fails():
+    with pytest.raises(FactoryError, match="returned None") as caught:
+        check_factory(lambda: None)
+    assert caught.value.stage == "build"
+    with pytest.raises(FactoryError) as caught:
+        check_factory(lambda: [Toy, partial(Toy, threading.Lock())])
+    assert (caught.value.stage, caught.value.path) == ("pickle", "<lambda>()[1].args[0]")
+
+
+def test_what_install_makes_work_passes_only_after_it(run):
+    source = """
+        import winsafe_mp
+        from factories import Toy
+        class Chatty(Toy):
+            def reset(self): return 0, {"schedule": lambda: 1}
+        if __name__ == "__main__":
+            try:
+                winsafe_mp.check_factory(lambda: Chatty(), pickler="pickle")
+            except winsafe_mp.FactoryError as error:
+                print(error.stage, error.faults[0].fix)
+            winsafe_mp.install()
+            print(winsafe_mp.check_factory(lambda: Chatty(), pickler="pickle"))
+    """
+    lines = succeeded(run.script(source)).splitlines()
+    assert lines[0].startswith("pickle Call winsafe_mp.install() first")
+    assert all(words in lines[-2] for words in ("only with", "its results hold", "cannot send the factory"))
 
 
 def test_a_module_that_the_child_lacks(monkeypatch):

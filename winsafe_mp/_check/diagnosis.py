@@ -29,6 +29,12 @@ def diagnose(name: str, stage: str, kinds: Sequence[str], message: str, tracebac
         else:
             fix = f"Install {module!r} into this Python, or add its folder to sys.path."
         return Fault(name, problem, fix)
+    if kinds[0] == "NameError":
+        fix = (
+            "If the script sets that name under its main guard or in a function, give the value to the "
+            "factory as an argument, or call winsafe_mp.install(like_fork=True). Else check its spelling."
+        )
+        return Fault(name, problem, fix)
     general = (
         "See the traceback. If the same call works in the main process, it relies on something that a worker "
         'lacks, such as what was set up under `if __name__ == "__main__":`. Do that inside the factory.'
@@ -43,7 +49,7 @@ def _registration_fix(message: str) -> str:
         getattr(sys.modules.get(f"{each}.envs.registration"), "registry", ()) for each in ("gymnasium", "gym")
     )
     known = [str(each) for registry in registries if isinstance(registry, dict) for each in registry]
-    quoted = re.findall(r"`([^`]+)`|Namespace (\S+)|Environment (\S+)", message)
+    quoted = re.findall(r"`([^`]+)`|Namespace (\S+)|Environment (\S+)", message.partition("Did you mean")[0])
     wanted = {word.strip("`") for groups in quoted for word in groups if word}
     here = [each for each in known if wanted & {each, *re.split(r"/|-v(?=\d+$)", each)}]
     if not here:

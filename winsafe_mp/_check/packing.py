@@ -4,20 +4,48 @@ from __future__ import annotations
 
 import io
 import pickle
+from collections.abc import Iterable
 from typing import Any
 
+from .._pickling.locate import Findings, locate
 from .._pickling.parts import is_shared
 from .._pickling.publish import set_aside
 from .._processes import get_backend
+from .._settings import settings
 
-__all__ = ["PICKLERS", "pack"]
+__all__ = ["PICKLERS", "examine", "pack"]
 
 PICKLERS = ("cloudpickle", "pickle", "dill")
 
 
+def examine(named: Iterable[tuple[str, object]], pickler: str, *, at_start: bool) -> tuple[Findings, str]:
+    """Return what is wrong with the `named` values, and the pickler that will carry them.
+
+    Where plain pickle refuses a lambda or a local class, `install()` sends a copy, as cloudpickle does.
+    """
+    named = list(named)
+    backend = get_backend("multiprocess" if pickler == "dill" else "multiprocessing")
+    carried = backend.reducers() if pickler == "pickle" or not at_start else ()
+    findings = locate(named, pickler, at_start=at_start, carried=carried)
+    if findings.faults and pickler == "pickle":
+        copied = locate(named, "winsafe_mp", at_start=at_start, carried=carried)
+        if settings.installed:
+            return copied, "winsafe_mp"
+        if not copied.faults:
+            fix = (
+                "Call winsafe_mp.install() first, which sends it. Or define it at the top level of a module."
+            )
+            findings.faults = [fault._replace(fix=fix) for fault in findings.faults]
+    return findings, pickler
+
+
 def pack(value: object, pickler: str, shared: list[object] | None = None) -> bytes:
     """Queues and locks go into `shared`, as in `dumps_by_value`."""
-    if pickler == "cloudpickle":
+    if pickler == "winsafe_mp" and shared is None:
+        from .._pickling.ladder import dumps
+
+        return dumps(value)
+    if pickler in ("cloudpickle", "winsafe_mp"):
         from .._pickling.picklers import dumps_by_value
 
         return dumps_by_value(value, shared=shared)

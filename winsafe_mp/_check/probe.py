@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import pickle
 import time
@@ -11,7 +12,7 @@ from typing import Any, overload
 
 from .._errors import FactoryError, Fault, WorkerDied
 from .._pickling.factories import require_factories
-from .._pickling.locate import Findings, locate, name_of
+from .._pickling.locate import name_of
 from .._processes import (
     Options,
     StandIns,
@@ -26,17 +27,19 @@ from .._processes import (
 )
 from .._settings import check_seconds
 from .diagnosis import diagnose
-from .packing import PICKLERS, pack
+from .packing import PICKLERS, examine, pack
 from .report import FactoryReport, human_size
 from .trial import run_trial
 
-__all__ = ["check_factory", "check_named"]
+__all__ = ["check_factory", "check_made", "check_named"]
 
 STAGES = ("pickle", "start", "unpickle", "build", "reset", "step", "send", "close")
 _LARGE_PAYLOAD = 1_000_000
 _LEAST_START_TIMEOUT = 60.0  # Importing the script can mean importing torch, whatever the env is like.
+_NO_EXIT = "An env must return or raise an error. Find the call that ends the process, and remove it."
 
 Factory = Callable[[], object]
+Named = Sequence[tuple[str, Any]]
 
 
 @overload
@@ -49,7 +52,9 @@ def check_factory(fn: Any, *, pickler: str = "cloudpickle", timeout: float = 60.
     """Prove that an env factory works in a spawned worker, as a stock vector env would start it.
 
     The factory is pickled; a real child process unpickles it, builds the env, resets it, steps it,
-    sends the results back and closes it. Call this under `if __name__ == "__main__":`.
+    sends the results back and closes it. Call this under `if __name__ == "__main__":`. If the factory
+    returns a factory, or a list of them, those are checked too. After `install()`, what that makes
+    work passes, and the report says so.
 
     Args:
         fn: A function that takes no arguments and returns an env, or a list of them.
@@ -68,20 +73,41 @@ def check_factory(fn: Any, *, pickler: str = "cloudpickle", timeout: float = 60.
     named = (
         [(f"factories[{index}]", each) for index, each in enumerate(fn)] if several else [(name_of(fn), fn)]
     )
-    reports = check_named(named, pickler, timeout)
+    check = functools.partial(check_named, pickler=pickler, timeout=timeout)
+    reports = [
+        report.with_notes_of(check_made([each], [report], check))
+        for each, report in zip(named, check(named), strict=True)
+    ]
     for warning in dict.fromkeys(each for report in reports for each in report.warnings):
         warnings.warn(warning, RuntimeWarning, stacklevel=2)
     return reports if several else reports[0]
 
 
+def check_made(
+    named: Named, reports: list[FactoryReport], check: Callable[[Named], list[FactoryReport]]
+) -> list[FactoryReport]:
+    """For each function that returned factories, as the usual `make_env()` does, report on those instead."""
+    checked = []
+    for (name, function), report in zip(named, reports, strict=True):
+        if not report.makes_factories:
+            checked.append(report)
+            continue
+        made, call = function(), name if name.endswith(")") else f"{name}()"
+        several = isinstance(made, (list, tuple))
+        checked += check(
+            [(f"{call}[{i}]", each) for i, each in enumerate(made)] if several else [(call, made)]
+        )
+    return checked
+
+
 def check_named(
-    named: Sequence[tuple[str, Any]],
+    named: Named,
     pickler: str,
     timeout: float,
-    script: str | None = None,
+    prepare: Callable[[], None] | None = None,
     quiet: bool = False,
 ) -> list[FactoryReport]:
-    """`script` is a module that stands for the user's script. `quiet` keeps the workers off stdout."""
+    """Each worker first calls `prepare`, which loads the user's script. `quiet` keeps them off stdout."""
     if pickler not in PICKLERS:
         raise ValueError(f"pickler must be one of {', '.join(map(repr, PICKLERS))}, not {pickler!r}.")
     timeout = check_seconds(timeout, "timeout")
@@ -97,7 +123,7 @@ def check_named(
         wave = ordered[first : first + at_once]
         try:
             for trial in wave:
-                trial.start(script, quiet)
+                trial.start(prepare, quiet)
             for trial in wave:
                 try:
                     reports[trial] = trial.follow(timeout)
@@ -117,8 +143,7 @@ def check_named(
 class _Trial:
     def __init__(self, name: str, factory: Factory, pickler: str) -> None:
         self.name, self.factory, self.pickler = name, factory, pickler
-        carried = get_backend("multiprocessing").reducers() if pickler == "pickle" else ()
-        self.findings: Findings = locate([(name, factory)], pickler, at_start=True, carried=carried)
+        self.findings, self._carrier = examine([(name, factory)], pickler, at_start=True)
         self._shared: list[object] = []
         self._payload = b""
         self._stand_ins: StandIns | None = None
@@ -130,18 +155,18 @@ class _Trial:
         if self.findings.faults:
             return self.findings.faults
         try:
-            self._payload = pack(self.factory, self.pickler, self._shared)
+            self._payload = pack(self.factory, self._carrier, self._shared)
         except Exception as error:
             return self.findings.or_else(error)
         return []
 
-    def start(self, script: str | None, quiet: bool) -> None:
+    def start(self, prepare: Callable[[], None] | None, quiet: bool) -> None:
         backend = backend_for(self._shared)
         if locks := fork_only_locks(self._shared):
             self._stand_ins = StandIns(get_backend(backend), locks)
         options = Options(self._stand_ins.dumps if self._stand_ins else None, stacks=True)
         self._link, far = get_context(backend=backend).Pipe()
-        arguments = (far, self._shared, self.pickler, script, quiet)
+        arguments = (far, self._shared, self.pickler, prepare, quiet)
         process = make_process(backend, "spawn", options, target=run_trial, args=arguments, daemon=True)
         self._started_at = time.time()
         with far:
@@ -179,7 +204,7 @@ class _Trial:
             if body[0] == "unpickle":
                 self._link.send_bytes(self._payload)
         elif kind == "faults":
-            raise FactoryError(stage, body[0])
+            raise FactoryError(stage, [each._replace(path=each.path or self.name) for each in body[0]])
         elif kind == "error":
             raise FactoryError(stage, [diagnose(self.name, stage, *body)], body[2])
         else:
@@ -204,7 +229,7 @@ class _Trial:
         worker.wait(3)
         settle(worker)  # The FactoryError is its report.
         death = error if isinstance(error, WorkerDied) else worker.error()
-        fault = Fault(self.name, f"ended its process. {death.summary}", death.advice)
+        fault = Fault(self.name, f"ended its process. {death.summary}", death.advice or _NO_EXIT)
         return FactoryError(self._stages[-1], [fault], death.traceback)
 
     def _report(self, facts: dict[str, Any]) -> FactoryReport:
@@ -215,19 +240,24 @@ class _Trial:
                 f"{self.name} captures a large payload, {human_size(size)}, which is copied to every worker."
                 f"{f' The largest part is {largest}.' if largest else ''} Load large data inside the factory."
             )
-        if "note" in facts:
-            notes.append(facts["note"])
+        needs_install = facts["needs_install"]
+        if self._carrier != self.pickler:
+            needs_install.append("plain pickle cannot send the factory")
+        if self._shared and self.pickler == "cloudpickle":
+            needs_install.append("it captures a queue, a pipe or a shared value")
         return FactoryReport(
             name=self.name,
             pickler=self.pickler,
-            result="function" if facts["is_function"] else facts["result"],
+            result=facts["result"],
             api=facts["api"],
             stages=self._stages,
             payload_bytes=size,
             start_seconds=max(facts["built_at"] - self._started_at, 0.0),
             memory_bytes=facts["memory"],
             heavy_modules=facts["heavy"],
-            warnings=notes,
+            warnings=[*notes, *facts["notes"]],
+            needs_install=needs_install,
+            makes_factories=facts["makes_factories"],
         )
 
     def end(self) -> None:

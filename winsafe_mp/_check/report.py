@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 __all__ = ["FactoryReport", "human_size"]
 
@@ -30,6 +31,8 @@ class FactoryReport:
         memory_bytes: The worker's memory after one step.
         heavy_modules: The large libraries that the worker had imported by then.
         warnings: What works, but perhaps not as intended.
+        needs_install: The reasons, if any, why it works only with `winsafe_mp.install()`.
+        makes_factories: It returned a factory, or a list of them, and not an env.
     """
 
     name: str
@@ -42,6 +45,16 @@ class FactoryReport:
     memory_bytes: int
     heavy_modules: list[str]
     warnings: list[str] = field(default_factory=list)
+    needs_install: list[str] = field(default_factory=list)
+    makes_factories: bool = False
+
+    def with_notes_of(self, others: Sequence[FactoryReport]) -> FactoryReport:
+        reports = [self, *others]
+        return replace(
+            self,
+            warnings=list(dict.fromkeys(note for each in reports for note in each.warnings)),
+            needs_install=list(dict.fromkeys(note for each in reports for note in each.needs_install)),
+        )
 
     def __str__(self) -> str:
         kind = {"gymnasium": "Gymnasium API", "gym": "old gym API", "other": "not an env"}[self.api]
@@ -54,4 +67,12 @@ class FactoryReport:
             f"  worker memory  {human_size(self.memory_bytes)}",
             f"  heavy modules  {', '.join(self.heavy_modules) or 'none'}",
         ]
-        return "\n".join([*lines, *(f"Warning: {each}" for each in self.warnings)])
+        lines += [f"Warning: {each}" for each in self.warnings]
+        if self.needs_install:
+            lines.append(
+                f"It works only with winsafe_mp.install(), because {' and '.join(self.needs_install)}."
+            )
+            lines.append(
+                "Fix: Keep `import winsafe_mp; winsafe_mp.install()` at the top, or use `winsafe-mp run`."
+            )
+        return "\n".join(lines)

@@ -9,14 +9,16 @@ import sys
 import time
 import types
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .. import _log
 from .._errors import Fault
 from .._pickling import publish
 from .._processes import allow_children, format_error
+from .fit import misfits
 from .memory import own_memory
-from .packing import pack
+from .packing import examine, pack
 
 __all__ = ["run_trial"]
 
@@ -26,12 +28,14 @@ _HEAVY = (
 )
 
 
-class _Unsendable(Exception):
+class _Faulty(Exception):
     def __init__(self, faults: list[Fault]) -> None:
         self.faults = faults
 
 
-def run_trial(link: Any, shared: list[object], pickler: str, script: str | None, quiet: bool) -> None:
+def run_trial(
+    link: Any, shared: list[object], pickler: str, prepare: Callable[[], None] | None, quiet: bool
+) -> None:
     allow_children()
     publish.shared[:] = shared
     if quiet:  # The caller's stdout carries JSON.
@@ -39,11 +43,11 @@ def run_trial(link: Any, shared: list[object], pickler: str, script: str | None,
         os.dup2(2, 1)
     built: list[object] = []
     try:
-        if script:
-            importlib.import_module(script)
+        if prepare:
+            prepare()
         link.send(("stage", "unpickle"))
         facts = _live(link, pickler, built)
-    except _Unsendable as error:
+    except _Faulty as error:
         link.send(("faults", error.faults))
     except Exception as error:
         link.send(("error", [kind.__name__ for kind in type(error).__mro__], str(error), format_error(error)))
@@ -63,17 +67,27 @@ def _live(link: Any, pickler: str, built: list[object]) -> dict[str, object]:
     factory = loads(link.recv_bytes())
     link.send(("stage", "build"))
     env = factory()
+    if env is None:
+        raise _Faulty([Fault("", "returned None, not an env.", "End the factory with `return env`.")])
     built.append(env)
-    facts: dict[str, object] = {"built_at": time.time(), "result": type(env).__name__, "api": "other"}
-    facts["is_function"] = isinstance(env, types.FunctionType) or type(env).__name__ == "partial"
+    facts: dict[str, Any] = {"built_at": time.time(), "api": "other", "notes": [], "needs_install": []}
+    facts["result"] = "function" if isinstance(env, (types.FunctionType, partial)) else type(env).__name__
+    made = env if isinstance(env, (list, tuple)) else [env]
+    facts["makes_factories"] = any(map(_is_factory, made))
     if not isinstance(env, type) and all(callable(getattr(env, name, None)) for name in ("reset", "step")):
         results = _play(link, env, facts)
         link.send(("stage", "send"))
-        link.send(("results", _pickled(results, pickler)))
+        link.send(("results", _pickled(results, pickler, facts)))
     facts.update(memory=own_memory(), heavy=[name for name in _HEAVY if name in sys.modules])
     link.send(("stage", "close"))
     _close(built.pop())
     return facts
+
+
+def _is_factory(value: object) -> bool:
+    if isinstance(value, type):
+        return hasattr(value, "reset") and hasattr(value, "step")
+    return isinstance(value, (types.FunctionType, types.MethodType, partial))
 
 
 def _close(env: Any) -> None:
@@ -81,7 +95,7 @@ def _close(env: Any) -> None:
         env.close()
 
 
-def _play(link: Any, env: Any, facts: dict[str, object]) -> dict[str, object]:
+def _play(link: Any, env: Any, facts: dict[str, Any]) -> dict[str, object]:
     """Reset and step once. Return what a worker would send back, by name."""
     results = {name: getattr(env, name, None) for name in ("observation_space", "action_space")}
     link.send(("stage", "reset"))
@@ -91,13 +105,20 @@ def _play(link: Any, env: Any, facts: dict[str, object]) -> dict[str, object]:
     results.update(
         {"reset_observation": first[0], "reset_info": first[1]} if modern else {"reset_observation": first}
     )
+    space = None if hasattr(env, "num_envs") else results["observation_space"]
+    if not modern and any(
+        f"{kind.__module__}.{kind.__name__}" == "gymnasium.core.Env" for kind in type(env).__mro__
+    ):
+        problem = f"is a Gymnasium env, but its reset() returned {type(first).__name__}."
+        raise _Faulty([Fault("", problem, "End reset() with `return observation, {}`.")])
+    _check_fit(results["reset_observation"], space, facts)
     sample = getattr(results["action_space"], "sample", None)
     link.send(("stage", "step"))
     if not callable(sample):
         try:
             step = env.step(0)
         except (TypeError, ValueError, KeyError, IndexError, AttributeError) as error:
-            facts["note"] = f"The env has no action_space to sample, and step(0) raised {error!r}."
+            facts["notes"].append(f"The env has no action_space to sample, and step(0) raised {error!r}.")
             return results
     else:
         step = env.step(sample())
@@ -109,18 +130,26 @@ def _play(link: Any, env: Any, facts: dict[str, object]) -> dict[str, object]:
         facts["api"] = "other"
         return {**results, "step()": step}
     facts["api"] = "gymnasium" if len(step) == 5 else "gym"
+    _check_fit(step[0], space, facts)
     flags = ("terminated", "truncated") if len(step) == 5 else ("done",)
     # Listed first, so that an object in both infos is reported under the familiar name.
     return {**dict(zip(("observation", "reward", *flags, "info"), step, strict=True)), **results}
 
 
-def _pickled(results: dict[str, object], pickler: str) -> bytes:
-    """Pickle as a stock worker would: plain pickle, even where cloudpickle carried the factory."""
-    from .._pickling.locate import locate
-    from .._processes import get_backend
+def _check_fit(observation: object, space: object, facts: dict[str, Any]) -> None:
+    found = list(misfits("observation", observation, space))
+    if rejected := [each.fault for each in found if each.rejected]:
+        raise _Faulty(rejected)
+    for path, problem, fix, _ in (each.fault for each in found):
+        if not any(note.startswith(f"{path} ") for note in facts["notes"]):  # Once for reset() and step().
+            facts["notes"].append(f"{path} {problem}\nFix: {fix}")
 
-    backend = get_backend("multiprocess" if pickler == "dill" else "multiprocessing")
-    findings = locate(results.items(), backend.pickler, at_start=False, carried=backend.reducers())
+
+def _pickled(results: dict[str, object], pickler: str, facts: dict[str, Any]) -> bytes:
+    """Pickle as a stock worker would: plain pickle, even where cloudpickle carried the factory."""
+    findings, used = examine(results.items(), "dill" if pickler == "dill" else "pickle", at_start=False)
     if findings.faults:
-        raise _Unsendable(findings.faults)
-    return pack(results, backend.pickler)
+        raise _Faulty(findings.faults)
+    if used == "winsafe_mp":
+        facts["needs_install"].append("its results hold a lambda or a class that plain pickle cannot send")
+    return pack(results, used)

@@ -1,105 +1,113 @@
-"""`winsafe-mp check`: find the factory that a target names, check it, and print the outcome."""
+"""`winsafe-mp check`: check the factory that a target names, and print a short verdict."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import functools
-import importlib
 import json
-import os
-import re
 import sys
-from pathlib import Path
-from types import ModuleType
+from collections.abc import Sequence
 from typing import Any
 
 from .. import _log
-from .._check.probe import check_named
+from .._check.probe import check_made, check_named
 from .._check.report import FactoryReport
+from .._check.target import Target
 from .._errors import FactoryError, Fault
-from .._processes import format_error
+from .._install import install
+from .._settings import settings
 
 __all__ = ["check_target"]
 
+_MOST_FAULTS, _MOST_TRACEBACK_LINES = 3, 12
 
-def check_target(target: str, pickler: str, timeout: float, as_json: bool) -> int:
-    """Return the exit code: 0 if the factory works, else 1."""
-    outcome: dict[str, Any] = {"target": target, "pickler": pickler}
+
+def check_target(text: str, arguments: Sequence[str], pickler: str, timeout: float, as_json: bool) -> int:
+    """Return the exit code: 0 if the factory works, else 1. `arguments` are the script's own."""
+    install()
+    target = Target(text, arguments)
+    outcome: dict[str, Any] = {"target": text, "pickler": pickler}
     try:
         with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
             reports = _check(target, pickler, timeout, as_json)
-    except FactoryError as error:
+    except FactoryError as failure:
+        error = FactoryError(
+            failure.stage, [_refit(each, target) for each in failure.faults], failure.traceback
+        )
         faults = [fault._asdict() for fault in error.faults]
         outcome.update(ok=False, stage=error.stage, path=error.path, faults=faults, traceback=error.traceback)
-        text = outcome["message"] = str(error)
+        verdict = outcome["message"] = _failure(error)
     else:
         outcome.update(ok=True, reports=[dataclasses.asdict(report) for report in reports])
-        text = "\n\n".join(map(str, reports))
-    print(json.dumps(outcome, indent=2) if as_json else _log.printable(text, sys.stdout))
+        verdict = _success(reports)
+    outcome["skipped_lines"] = skipped = target.selection.skipped if target.selection else []
+    if skipped:
+        lines = ", ".join(map(str, skipped[:8])) + ", ..." * (len(skipped) > 8)
+        verdict = f"So that no training starts, lines with no main guard were left out: {lines}.\n\n{verdict}"
+    print(json.dumps(outcome, indent=2) if as_json else _log.printable(verdict, sys.stdout))
     return 0 if outcome["ok"] else 1
 
 
-def _check(target: str, pickler: str, timeout: float, quiet: bool) -> list[FactoryReport]:
-    place, _, name = target.rpartition(":")
-    if not place or not re.fullmatch(r"[^\W\d][\w.]*", name):
-        raise _not_found(target, "names no factory.", "Write pkg.module:factory or file.py:factory.")
-    module, script = _load(target, place, pickler)
-    try:
-        factory: Any = functools.reduce(getattr, name.split("."), module)
-    except AttributeError:
-        own = [
-            each
-            for each, value in vars(module).items()
-            if getattr(value, "__module__", "") == module.__name__
-        ]
-        fix = f"It must be defined outside the main guard. {place} defines: {', '.join(own) or 'nothing'}."
-        raise _not_found(target, f"does not exist: {place} has no {name!r}.", fix) from None
-    several = isinstance(factory, (list, tuple)) and factory
-    named = (
-        [(f"{name}[{index}]", each) for index, each in enumerate(factory)] if several else [(name, factory)]
+def _check(target: Target, pickler: str, timeout: float, quiet: bool) -> list[FactoryReport]:
+    named = target.find(pickler)
+    check = functools.partial(
+        check_named, pickler=pickler, timeout=timeout, prepare=target.in_worker, quiet=quiet
     )
-    reports = check_named(named, pickler, timeout, script, quiet)
-    if not several and reports[0].result == "function":  # The usual `make_env()`, which returns the factory.
-        return check_named([(f"{name}()", factory())], pickler, timeout, script, quiet)
+    try:
+        reports = check(named)
+    except FactoryError as error:
+        # A function that only makes the factory is never sent to a worker, so it need not pickle.
+        if error.stage != "pickle" or not target.by_name or error.path == named[0][0]:
+            raise
+        reports = []
+        with contextlib.suppress(FactoryError):  # The first error is the one that the user would meet.
+            reports = check([(named[0][0], target.by_name)])
+        if not (reports and reports[0].makes_factories):
+            raise
+    reports = check_made(named, reports, check)
+    if target.selection and target.selection.trains:
+        if not settings.installed:
+            fix = 'Put the lines that train under `if __name__ == "__main__":`.'
+            raise FactoryError("start", [Fault(target.text, "is in a script with no main guard.", fix)])
+        for report in reports:
+            report.needs_install.append("the script has no main guard")
     return reports
 
 
-def _load(target: str, place: str, pickler: str) -> tuple[ModuleType, str | None]:
-    """Import the target's module. Return it, and its name again if it is a script."""
-    is_file = place.endswith(".py") or "/" in place or "\\" in place
-    if is_file and not os.path.isfile(place):
-        raise _not_found(
-            target, f"does not exist: there is no file {os.path.abspath(place)}.", "Check the path."
-        )
-    sys.path.insert(0, os.getcwd())
-    try:
-        module = _import_file(Path(place).resolve()) if is_file else importlib.import_module(place)
-    except (Exception, SystemExit) as error:
-        fix = "Importing it must work, and must not start training: put that under a main guard."
-        raise _not_found(target, f"cannot be imported: {error!r}", fix, format_error(error)) from None
-    if not is_file or not re.search(rb"""(?m)^if\s+__name__\s*==\s*["']__main__""", Path(place).read_bytes()):
-        return module, None
-    if pickler == "cloudpickle":
-        import cloudpickle
-
-        cloudpickle.register_pickle_by_value(module)  # As it would be when run as `__main__`.
-    return module, module.__name__
+def _refit(fault: Fault, target: Target) -> Fault:
+    """Give the fix that suits a command line."""
+    if fault.problem.startswith("cannot be called without arguments") and target.by_name:
+        name = target.text.partition("(")[0] if target.text.endswith(")") else target.text
+        return fault._replace(fix=f"Give its arguments, as in: winsafe-mp check \"{name}('CartPole-v1', 0)\"")
+    if (
+        target.selection
+        and target.selection.skipped
+        and ("NameError" in fault.problem or "has no '" in fault.problem)
+    ):
+        fix = 'If a line that was not run defines it, put the training under `if __name__ == "__main__":`.'
+        return fault._replace(fix=f"{fault.fix} {fix}" if "has no '" in fault.problem else fix)
+    return fault
 
 
-def _import_file(path: Path) -> ModuleType:
-    sys.path.insert(0, str(path.parent))
-    parts = [path.stem]
-    for folder in path.parents:  # Inside a package, its relative imports must work.
-        if not (folder / "__init__.py").is_file():
-            sys.path.insert(1, str(folder))
-            break
-        parts.insert(0, folder.name)
-    module = importlib.import_module(".".join(parts))
-    if not path.samefile(getattr(module, "__file__", None) or os.curdir):
-        raise ImportError(f"the name {module.__name__!r} is taken by {module!r}; rename the file")
-    return module
+def _failure(error: FactoryError) -> str:
+    """Give each different fault once, and the end of the traceback. The JSON has all of both."""
+    different: dict[tuple[str, str], Fault] = {}
+    for fault in error.faults:
+        different.setdefault((fault.problem, fault.where), fault)
+    shown = list(different.values())[:_MOST_FAULTS]
+    lines = error.traceback.splitlines()
+    if (cut := len(lines) - _MOST_TRACEBACK_LINES) > 1:
+        innermost_first = "most recent call first" in error.traceback
+        lines = [*lines[:-cut], "  ..."] if innermost_first else ["  ...", *lines[cut:]]
+    head, _, rest = str(FactoryError(error.stage, shown, "\n".join(lines))).partition("\n")
+    more = len(error.faults) - len(shown)
+    return f"{head}{f' Add --json to see {more} more.' if more else ''}\n{rest}"
 
 
-def _not_found(target: str, problem: str, fix: str, traceback: str = "") -> FactoryError:
-    return FactoryError("import", [Fault(target, problem, fix)], traceback)
+def _success(reports: list[FactoryReport]) -> str:
+    if len(reports) == 1:
+        return str(reports[0])
+    names = [report.name for report in reports]
+    listed = ", ".join(names if len(names) <= 4 else [*names[:2], "...", names[-1]])
+    return f"All {len(reports)} factories work: {listed}. The first:\n{reports[0].with_notes_of(reports)}"

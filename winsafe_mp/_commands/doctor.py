@@ -20,6 +20,7 @@ from .._check.report import human_size
 from .._files import operations, temps
 from .._files.atomic import atomic_write
 from .._files.holders import sync_service
+from .._files.names import resolved
 from .._processes import cap_threads
 
 __all__ = ["examine"]
@@ -119,7 +120,7 @@ def _sync(folder: str) -> Finding:
 
 
 def _network(folder: str) -> Finding:
-    if _is_remote(os.path.realpath(folder)):
+    if _is_remote(resolved(folder)):
         fix = "Write to a local disk, and copy the results when the run ends."
         return Finding("warn", "The folder is on a network drive: slow, and locks may not hold.", fix)
     return Finding("ok", "No sign of a network drive.")
