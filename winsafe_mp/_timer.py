@@ -6,17 +6,15 @@ import time
 
 __all__ = ["Timer"]
 
-_LONGEST_GAP = 2.0
-
 
 class Timer:
-    """Counts the time between calls of `expired()`, which the caller makes at least once a second.
+    """Counts the time between calls of `expired()`, which the caller makes often.
 
-    A longer gap means that the machine slept or the job was suspended, so most of it is left out.
+    A gap over `longest_gap` means that the machine slept or the job was suspended, so the rest is left out.
     """
 
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
+    def __init__(self, seconds: float, longest_gap: float = 2.0) -> None:
+        self.seconds, self._longest_gap = seconds, longest_gap
         self.reset()
 
     def reset(self) -> None:
@@ -24,6 +22,6 @@ class Timer:
 
     def expired(self) -> bool:
         now = time.monotonic()
-        self.elapsed += min(now - self._last, _LONGEST_GAP)
+        self.elapsed += min(now - self._last, self._longest_gap)
         self._last = now
         return self.elapsed >= self.seconds

@@ -24,21 +24,23 @@ The order at exit
 from . import script
 from .classes import get_context, make_process
 from .crash.exit_codes import advise, last_line
-from .crash.printing import raised, settle
+from .crash.printing import add_cause, raised, settle
 from .crash.record import Worker
-from .crash.recorder import each_tick, format_error
+from .crash.recorder import format_error
+from .monitor import each_tick
 from .patches.apply import attach
 from .patches.backend import Backend, get_backend
 from .patches.bootstrap import FIND_PACKAGE, HOME
 from .patches.child import allow_children, importing_main, own_children
-from .patches.launch import Inherited
 from .patches.options import Options
 from .patches.popen import worker_of
+from .patches.starting import Inherited
 from .patches.thread_cap import THREAD_VARIABLES, cap_threads
 from .sharing import StandIns, backend_for, fork_only_locks
 from .shutdown import stop
 from .watch.parent_death import follow_parent
 from .watch.peers import TICK
+from .watch.stall import Stall
 
 __all__ = [
     "FIND_PACKAGE",
@@ -48,8 +50,10 @@ __all__ = [
     "Backend",
     "Inherited",
     "Options",
+    "Stall",
     "StandIns",
     "Worker",
+    "add_cause",
     "advise",
     "allow_children",
     "attach",

@@ -7,6 +7,7 @@ import multiprocessing
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from .._settings import disabled
 from .patches.apply import attach
 from .patches.backend import BACKENDS, Backend, get_backend
 from .patches.options import Options
@@ -26,7 +27,7 @@ def _pickle_process(process: Any) -> bytes:
 @functools.cache
 def _safe_class(name: str, kind: str) -> Any:
     """Return our "Queue", "JoinableQueue" or "Pool" for a backend, or its process for a start method."""
-    backend = attach(name)
+    backend = get_backend(name)
     body: dict[str, object] = {"__module__": __name__, "__qualname__": f"{name}_{kind}"}
     if kind == "Pool":
         from .pool import SafePool
@@ -39,7 +40,12 @@ def _safe_class(name: str, kind: str) -> Any:
     else:
         options = Options(pickler=_pickle_process if name == "multiprocessing" else None)
         stock = backend.context._default_context.get_context(kind).Process
-        return type(stock.__name__, (stock,), {**body, "_winsafe_options": options})
+
+        def start(self: Any) -> None:
+            attach(name)
+            stock.start(self)
+
+        return type(stock.__name__, (stock,), {**body, "_winsafe_options": options, "start": start})
     return type(kind, bases, {**body, "_backend": backend})
 
 
@@ -65,6 +71,9 @@ class _SafeContext:
     def get_context(self, method: str | None = None) -> Any:
         return self if method is None else context_for(self._backend.name, method)
 
+    def Pipe(self, duplex: bool = True) -> Any:
+        return attach(self._backend.name).connection.Pipe(duplex)
+
     def Queue(self, maxsize: int = 0) -> Any:
         return _safe_class(self._backend.name, "Queue")(maxsize, ctx=self)
 
@@ -88,7 +97,7 @@ class _SafeContext:
 
 @functools.cache
 def context_for(name: str, method: str) -> Any:
-    backend = attach(name)
+    backend = get_backend(name) if disabled() else attach(name)  # Each class attaches when it is used.
     stock = type(backend.context._default_context.get_context(method))
     body = {"__module__": "winsafe_mp", "_backend": backend, "Process": _safe_class(name, method)}
     return type(stock.__name__, (_SafeContext, stock), body)()

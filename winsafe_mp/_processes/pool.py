@@ -47,7 +47,7 @@ def _work(backend_name: str, link: Any, initializer: Callable[..., object] | Non
         function = args = kwargs = None
 
 
-class _Crew:
+class _Workers:
     """The pool's state. Its threads hold this and not the pool, so an unused pool can be collected."""
 
     def __init__(
@@ -59,20 +59,20 @@ class _Crew:
         self.processes: list[Any] = []
         self.terminated = False
         self._tasks = self._all_tasks()
-        self._taking, self._setting, self._hiring = threading.Lock(), threading.RLock(), threading.RLock()
+        self._taking, self._setting, self._starting = threading.Lock(), threading.RLock(), threading.RLock()
         self._broken: WorkerDied | None = None
         self.threads: list[threading.Thread] = []
         try:
-            hired = [self._hire() for _ in range(size)]
+            started = [self._start_one() for _ in range(size)]
         except BaseException:
             self.terminate()
             raise
-        self.threads = [threading.Thread(target=self._serve, args=each, daemon=True) for each in hired]
+        self.threads = [threading.Thread(target=self._serve, args=each, daemon=True) for each in started]
         for thread in self.threads:
             thread.start()
 
-    def _hire(self) -> tuple[Any, Any]:
-        with self._hiring:
+    def _start_one(self) -> tuple[Any, Any]:
+        with self._starting:
             if self.terminated:
                 raise EOFError
             near, far = self.context.Pipe()
@@ -83,7 +83,7 @@ class _Crew:
             self.processes.append(process)
             return process, near
 
-    def _dismiss(self, process: Any, link: Any) -> None:
+    def _end_one(self, process: Any, link: Any) -> None:
         try:
             if process.is_alive():
                 link.send_bytes(b"")
@@ -91,7 +91,7 @@ class _Crew:
             pass  # It died just now. Its report is shown when this error is dropped.
         process.join()
         link.close()
-        with self._hiring:
+        with self._starting:
             self.processes.remove(process)
 
     def _all_tasks(self) -> Iterator[_Task]:
@@ -120,11 +120,10 @@ class _Crew:
                     raise self._broken
                 data = self.backend.reduction.ForkingPickler.dumps(call)
                 if process and done >= 0 and not process.is_alive():  # It died while idle.
-                    printing.show(popen.worker_of(process))
-                    self._dismiss(process, link)
+                    self._end_one(process, link)
                     process = None
                 if process is None:
-                    (process, link), done = self._hire(), -1
+                    (process, link), done = self._start_one(), -1
                 if done < 0:
                     link.recv()
                     done = 0
@@ -137,22 +136,22 @@ class _Crew:
                     break
                 result = False, error
                 if process and isinstance(error, (EOFError, ConnectionError)) and error is not self._broken:
-                    process.join(5)
+                    popen.worker_of(process).wait(5)
                     if not isinstance(error, WorkerDied):  # Exit code 0 is a failure too, in mid-task.
                         result = False, printing.raised(popen.worker_of(process), "in the middle of a task")
                     if done < 0:  # It cannot even start, and neither could its replacement.
                         self._broken = result[1]
                     process.kill()
-                    self._dismiss(process, link)
+                    self._end_one(process, link)
                     process = None
             self._set(job, index, result)
             del task, call, result
             data = None
             if process and done == self.tasks_each:
-                self._dismiss(process, link)
+                self._end_one(process, link)
                 process = None
         if process:
-            self._dismiss(process, link)
+            self._end_one(process, link)
 
     def _set(self, job: int, index: int, result: tuple[bool, Any]) -> None:
         with self._setting:
@@ -163,7 +162,7 @@ class _Crew:
             waiting._set(index, result)
 
     def terminate(self) -> None:
-        with self._hiring:
+        with self._starting:
             self.terminated = True
             processes = list(self.processes)
         self.batches.put(None)
@@ -198,11 +197,11 @@ class SafePool:
             check_count(maxtasksperchild, "maxtasksperchild", 1)
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
-        crew = self._crew = _Crew(
+        workers = self._workers = _Workers(
             self._backend, context, size, (initializer, tuple(initargs)), maxtasksperchild
         )
-        self._taskqueue, self._cache, self._pool = crew.batches, crew.cache, crew.processes
-        self._terminate = self._backend.util.Finalize(self, crew.terminate, exitpriority=15)
+        self._taskqueue, self._cache, self._pool = workers.batches, workers.cache, workers.processes
+        self._terminate = self._backend.util.Finalize(self, workers.terminate, exitpriority=15)
         self._state = self._states.RUN
 
     def close(self) -> None:
@@ -213,4 +212,4 @@ class SafePool:
     def join(self) -> None:
         if self._state == self._states.RUN:
             raise ValueError("Pool is still running")
-        self._crew.join()
+        self._workers.join()

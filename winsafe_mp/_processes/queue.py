@@ -7,38 +7,29 @@ the lock holders are on record, so that a message torn by a killed writer can be
 
 from __future__ import annotations
 
-import functools
-import operator
 import os
 import queue
 import threading
 import time
-import warnings
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from .._errors import WorkerDied
+from .._pids import is_running
 from .crash import printing
-from .crash.record import Worker
+from .crash.record import remembered
 from .patches import connection, launch
 from .patches.apply import attach
 from .patches.backend import Backend
-from .patches.wire import Ticker, Wire
-from .watch import peers
-from .watch.peers import End, Wait
+from .watch.join import warn_undelivered
+from .watch.peers import TICK, End
+from .watch.threads import FEEDER
+from .watch.wait import Wait
 
 __all__ = ["SafeJoinableQueue", "SafeQueue"]
 
 _READER, _WRITER = 0, 1
-_UNREAD_FOR = 3.0  # Seconds that an exiting process waits for a reader when it knows of none.
-
-
-class _QueueWire(Wire):
-    _winsafe_ticker: Ticker  # Set by whoever holds the lock.
-
-    def _winsafe_wait(self) -> AbstractContextManager[Ticker]:
-        return nullcontext(self._winsafe_ticker)
 
 
 class _Torn(Exception):
@@ -65,26 +56,27 @@ class SafeQueue:
     _joincancelled: bool
 
     def __init__(self, maxsize: int = 0, *, ctx: Any) -> None:
+        attach(self._backend.name)
         super().__init__(maxsize, ctx=ctx)  # type: ignore[call-arg]
-        self._set_up(self._backend.module("heap").BufferWrapper(16), End())
+        self._set_up(self._backend.module("heap").BufferWrapper(16))
         self._owners[_READER] = self._owners[_WRITER] = 0
 
     def __getstate__(self) -> tuple[Any, ...]:
-        stock = super().__getstate__()  # type: ignore[misc, unused-ignore]
-        return stock, self._memory, launch.hand_over(self._winsafe_end)
+        return super().__getstate__(), self._memory  # type: ignore[misc, unused-ignore]
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         attach(self._backend.name)
         super().__setstate__(state[0])  # type: ignore[misc]
-        self._set_up(state[1], End(inherited=state[2]))
+        self._set_up(state[1])
 
-    def _set_up(self, memory: Any, end: End) -> None:
-        self._memory, self._winsafe_end = memory, end
-        self._owners = memory.create_memoryview().cast("q")
+    def _set_up(self, memory: Any) -> None:
+        self._memory, self._owners = memory, memory.create_memoryview().cast("q")
         self._getters: set[int] = set()
-        end.holds_lock = functools.partial(operator.contains, self._owners)
         for each in (self._reader, self._writer):
-            connection.convert(self._backend, each, _QueueWire, end.tick)
+            if not hasattr(each, "_winsafe_end"):  # It came from a process that does not watch this one.
+                End(each, "a queue", patient=False).escaped = True
+            each._winsafe_end.patient = False
+            connection.watch(each._winsafe_end)
 
     def put(self, obj: object, block: bool = True, timeout: float | None = None) -> None:
         self._check_open()
@@ -129,7 +121,7 @@ class SafeQueue:
             return True
         if not block:
             return False
-        end = self._winsafe_end
+        end = (self._reader if getting else self._writer)._winsafe_end
         deadline = float("inf") if timeout is None else time.monotonic() + timeout
         with Wait(end, forever=timeout is None) as wait:
             while (left := deadline - time.monotonic()) > 0:
@@ -137,30 +129,29 @@ class SafeQueue:
                     return True
                 if not (getting and self._buffer):  # This process's own items are still on their way.
                     wait.tick()
-                if dead := self._dead_owner(_READER):  # It took half a message with it.
-                    raise printing.raised(dead, "while it read from this queue, which cannot be used again,")
+                if pid := self._dead_owner(_READER):  # It took half a message with it.
+                    raise _reader_died(end, pid)
         return False
 
-    def _dead_owner(self, role: int) -> Worker | None:
-        pid = self._owners[role]
-        for worker in self._winsafe_end.holders if pid else ():
-            if worker.pid == pid:
-                worker.refresh()
-                return worker if worker.exitcode is not None and self._owners[role] == pid else None
-        return None
+    def _dead_owner(self, role: int) -> int | None:
+        pid: int = self._owners[role]
+        return pid if pid and not is_running(pid) and self._owners[role] == pid else None
 
     def _receive(self, seconds: float, received: list[bytes]) -> bool:
         if not self._reader.poll(seconds):
-            if seconds and self._dead_owner(_WRITER):
-                self._clear_torn_write()
+            if seconds and self._dead_owner(_WRITER) and self._rlock.acquire(False):
+                try:
+                    self._clear_torn_write()
+                finally:
+                    self._rlock.release()
             return False
-        if not self._rlock.acquire(True, seconds or peers.TICK):
+        if not self._rlock.acquire(True, seconds or TICK):
             return False
         try:
             self._owners[_READER] = os.getpid()
             if not self._reader.poll():  # Another reader was first.
                 return False
-            with Wait(self._winsafe_end) as wait:
+            with Wait(self._reader._winsafe_end) as wait:
                 self._reader._winsafe_ticker = _Calls(lambda: self._mid_message(wait))
                 received.append(self._reader.recv_bytes())
         except _Torn:
@@ -185,15 +176,14 @@ class SafeQueue:
             wait.tick()
 
     def _clear_torn_write(self) -> None:
-        """Free the lock of a dead writer, once all that it wrote has been read."""
-        with _repair:
-            other_reader = self._owners[_READER] not in (0, os.getpid())
-            if not other_reader and self._dead_owner(_WRITER) and not self._reader.poll():
-                self._owners[_WRITER] = 0
-                self._wlock.release()
+        """Free the lock of a dead writer, once all that it wrote has been read. Hold the read lock."""
+        if self._dead_owner(_WRITER) and not self._reader.poll():
+            self._owners[_WRITER] = 0
+            self._wlock.release()
 
     def _start_thread(self) -> None:
         self._buffer.clear()
+        launch.hook_exit(self._backend)
         feeder = self._feeder = _Feeder(self)
         self._thread = feeder.thread
         finalize = self._backend.util.Finalize
@@ -226,16 +216,18 @@ class SafeJoinableQueue(SafeQueue):
         self._until(done, True, None)
 
 
-_repair = threading.Lock()
+def _reader_died(end: End, pid: int) -> WorkerDied:
+    during = "while it read from this queue, which cannot be used again,"
+    for worker in (*end.far.holders, *remembered()):
+        if worker.pid == pid:
+            worker.wait(1)
+            return printing.raised(worker, during)
+    return WorkerDied(pid=pid, summary=f"A process (pid {pid}) died {during.rstrip(',')}.")
 
 
 def _join(thread: threading.Thread) -> None:
     if thread.is_alive() and thread is not threading.current_thread():
         thread.join()
-
-
-class _Unread(Exception):
-    """Nobody will ever read what is still to be sent."""
 
 
 class _Feeder:
@@ -244,12 +236,16 @@ class _Feeder:
     def __init__(self, owner: SafeQueue) -> None:
         self._items, self._changed = owner._buffer, owner._notempty
         self._reader, self._writer, self._wlock = owner._reader, owner._writer, owner._wlock
-        self._owners, self._end, self._getters = owner._owners, owner._winsafe_end, owner._getters
+        self._owners, self._getters, self._exiting = (
+            owner._owners,
+            owner._getters,
+            owner._backend.util.is_exiting,
+        )
         self._memory = owner._memory  # Or the heap would hand `_owners` to someone else.
         self._stopping = self.finished = self._abandoned = False
         self._sending = threading.Lock()
-        self.thread = threading.Thread(target=self._run, name=peers.FEEDER, daemon=True)
-        self.inline = peers.exiting()
+        self.thread = threading.Thread(target=self._feed, name=FEEDER, daemon=True)
+        self.inline = self._exiting()
         if not self.inline:
             try:
                 self.thread.start()
@@ -261,59 +257,38 @@ class _Feeder:
             self._stopping = True
             self._changed.notify()
 
-    def _run(self) -> None:
+    def _feed(self) -> None:
+        buffer = self._items  # By this name and this function's, `watch.threads` knows an idle feeder.
         while not self.finished:
             with self._changed:
-                self._changed.wait_for(lambda: self._items or self._stopping)
-                self.finished = not self._items
+                while not buffer and not self._stopping:
+                    self._changed.wait()
+                self.finished = not buffer
             self.flush()
         # The stock feeder closes the pipe under any thread that reads it, which is the storm at exit.
-        if not peers.exiting() and not self._getters:
+        if not self._exiting() and not self._getters:
             self._reader.close()
             self._writer.close()
 
     def flush(self) -> None:
         with self._sending:
             try:
-                while self._items:
-                    if self._abandoned:
-                        raise _Unread
+                while self._items and not self._abandoned:
                     self._send(self._items[0])
                     self._items.popleft()
-            except _Unread:
-                count, self._abandoned = len(self._items), True
+            except EOFError:  # Nobody will ever read it.
+                self._abandoned = True
+            if self._abandoned and self._items:
+                warn_undelivered(f"{len(self._items)} item(s)")
                 self._items.clear()
-                warnings.warn(
-                    f"{count} item(s) put on a queue were never delivered: no process is left to read them. "
-                    "winsafe_mp.shutdown(processes, [queue]) collects what is still queued.",
-                    RuntimeWarning,
-                    stacklevel=1,
-                )
 
     def _send(self, data: memoryview) -> None:
-        with Wait(self._end) as wait:
-            stalled: list[float] = []
-            ticker = self._writer._winsafe_ticker = _Calls(lambda: self._stalled(wait, stalled))
-            if self._wlock is None:  # Windows delivers a message whole, so it needs no lock.
-                self._writer.send_bytes(data)
-                return
-            while not self._wlock.acquire(True, self._end.tick):
-                ticker.tick()
+        if self._wlock is None:  # Windows delivers a message whole, so it needs no lock.
+            self._writer.send_bytes(data)
+            return
+        with self._wlock:
             try:
                 self._owners[_WRITER] = os.getpid()
                 self._writer.send_bytes(data)
             finally:
                 self._owners[_WRITER] = 0
-                self._wlock.release()
-
-    def _stalled(self, wait: Wait, since: list[float]) -> None:
-        """Give up only once the queue is closed or the process exits. Until then a reader may yet come."""
-        if not (self._stopping or self.inline):
-            return
-        end = self._end
-        if wait.verdict():
-            raise _Unread
-        if peers.exiting() and end.inherited is None and all(worker.over for worker in end.holders):
-            since.append(time.monotonic())
-            if since[-1] - since[0] > _UNREAD_FOR and not peers.any_children() and not end.escaped:
-                raise _Unread

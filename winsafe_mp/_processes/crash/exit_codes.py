@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import signal
 
-__all__ = ["GUARD_ADVICE", "advise", "describe", "last_line"]
+__all__ = ["GUARD_ADVICE", "advise", "describe", "fatal_dump", "last_line"]
 
 GUARD_ADVICE = """\
 Each worker imports your script again, and the script started workers while being imported.
@@ -46,6 +46,15 @@ _WINDOWS = {
     0xC0000374: ("heap corruption", _NATIVE),
     0xC0000409: ("abort() or a stack buffer overrun", _NATIVE),
 }
+_EXCEPTIONS = {  # Those that `faulthandler` names. It gives the others by their codes.
+    0xC0000005: "access violation",
+    0xC0000006: "page error",
+    0xC000008E: "float divide by zero",
+    0xC0000091: "float overflow",
+    0xC0000094: "int divide by zero",
+    0xC0000095: "integer overflow",
+    0xC00000FD: "stack overflow",
+}
 _SIGNALS = {
     "SIGSEGV": ("segmentation fault", _NATIVE),
     "SIGABRT": ("aborted", _NATIVE),
@@ -72,6 +81,19 @@ def _decode(exitcode: int) -> tuple[str, str]:
 def describe(exitcode: int) -> str:
     meaning, _ = _decode(exitcode)
     return f"exit code {exitcode}" + (meaning and f" ({meaning})")
+
+
+def fatal_dump(dumps: str, exitcode: int) -> str:
+    """Return the dump of the crash that gave `exitcode`, out of all that `faulthandler` wrote.
+
+    On Windows it also dumps exceptions that native code goes on to handle.
+    """
+    for dump in reversed(re.split(r"(?=Fatal Python error|Windows fatal exception)", dumps)[1:]):
+        kind, _, what = dump.partition("\n")[0].partition(": ")
+        agrees = what in (f"code 0x{exitcode:08x}", _EXCEPTIONS.get(exitcode))
+        if agrees if kind.startswith("Windows") else exitcode:
+            return dump.partition("\nExtension modules:")[0]
+    return ""
 
 
 def last_line(traceback: str) -> str:

@@ -1,7 +1,11 @@
-"""See that each failure reaches stderr exactly once, whether its error is caught or not."""
+"""In the parent: see that each failure reaches the screen soon, whether its error is caught or not.
+
+`record.Printing` says whose turn it is. In doubt, a failure is printed twice.
+"""
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 import threading
@@ -12,33 +16,119 @@ from typing import Any, TypeVar
 
 from ... import _log
 from ..._errors import WorkerDied
-from .record import Worker, living
+from ..._timer import Timer
+from .. import monitor
+from .record import Printing, Worker, living, remembered
 
-__all__ = ["flush", "harmless", "mark_shown", "on_end", "raised", "settle", "show", "source"]
+__all__ = [
+    *(
+        "add_cause",
+        "ended",
+        "flush",
+        "follow_workers",
+        "harmless",
+        "interrupted_here",
+        "mark_shown",
+        "note_interrupt",
+    ),
+    *("raised", "screen", "settle", "show", "source", "take_failures"),
+]
 
 E = TypeVar("E", bound=BaseException)
 
 _SAME_FAULT_WITHIN = 10.0  # Seconds. Sixteen workers with one bug make one message.
+_RAISED_WITHIN = 2.0  # How long a report waits for Python to print it as part of an error.
 
-_owed: dict[Worker, None] = {}
+_due: dict[Worker, Timer] = {}
 _printed: dict[str, float] = {}
 _sources: weakref.WeakKeyDictionary[BaseException, Worker] = weakref.WeakKeyDictionary()
 _hooks: dict[tuple[object, str], object] = {}
+_next_look = Timer(0.9)
+
+
+def screen() -> str:
+    """Name what `sys.stderr` writes to. Empty if that is nothing, or a window such as IDLE's or Jupyter's."""
+    if not isinstance(stream := sys.stderr, io.TextIOWrapper):
+        return ""
+    try:
+        status = os.fstat(stream.fileno())
+        return f"{status.st_dev}/{status.st_ino}/{status.st_mode}/{stream.isatty()}"
+    except (OSError, ValueError):
+        return ""
+
+
+# Learning of failures
+
+
+def follow_workers() -> None:
+    """Look for failures in the background, for as long as there are workers."""
+    monitor.each_tick(_tick)
+
+
+def _tick() -> None:
+    if _next_look.expired():
+        _next_look.reset()
+        take_failures()
+    for worker, timer in list(_due.items()):
+        if timer.expired():
+            show(worker)
+    monitor.stop_calling(_tick)
+    if living() or _due:
+        follow_workers()
+
+
+def take_failures() -> None:
+    """Take over the printing from the children that are failing. A healthy child is not even polled."""
+    for worker in living():
+        worker.report.refresh()
+        if worker.report.dumps:
+            worker.refresh()
+        if worker.ending:
+            _consider(worker)
+
+
+def ended(worker: Worker, *, joined: bool) -> None:
+    """Decide about a child that has exited. If the program itself has `joined` it, no error is coming."""
+    _consider(worker)
+    if joined and worker.ending != "interrupt" and not worker.raised:
+        show(worker)
+
+
+def _consider(worker: Worker) -> None:
+    if _printed_itself(worker):
+        settle(worker)
+    elif not worker.failed or worker.ending in ("exit", "released"):
+        _due.pop(worker, None)
+    elif worker.traceback or worker.explicit:
+        worker.advance("fail")
+        _schedule(worker)
+
+
+def _schedule(worker: Worker) -> None:
+    if worker.printing is Printing.PARENT:
+        _due.setdefault(worker, Timer(_RAISED_WITHIN))
+        follow_workers()
 
 
 def raised(worker: Worker, during: str = "") -> WorkerDied:
     """Return the error to raise for `worker`. If Python never prints it, the report is shown anyway."""
     worker.raised = True
+    worker.advance("raise")
+    _schedule(worker)
+    take_failures()
     error = worker.error(during)
-    for other in [worker, *living()]:
-        other.refresh()
-        if other is worker or (other.ending and other.traceback == worker.traceback):
-            other.take()
-            _owed[other] = None
     _sources[error] = worker
-    weakref.finalize(error, _dropped, worker, os.getpid())
+    pid = os.getpid()
+    weakref.finalize(error, lambda: show(worker) if pid == os.getpid() else None)
     _watch_hooks()
     return error
+
+
+def add_cause(error: BaseException, worker: Worker) -> None:
+    """Make a library's own vague error end with what happened to `worker`, which has just died."""
+    worker.wait(1)
+    error.__cause__ = cause = raised(worker)
+    error.args = ("\n".join(filter(None, [str(error), cause.summary, cause.advice])),)
 
 
 def source(error: BaseException | None) -> Worker | None:
@@ -46,45 +136,78 @@ def source(error: BaseException | None) -> Worker | None:
     return _sources.get(error) if isinstance(error, WorkerDied) else None
 
 
-def harmless(error: E) -> E:
-    """Mark an error met during exit, so that Python logs it rather than prints it if nothing catches it."""
-    vars(error)["_winsafe_harmless"] = True
-    _watch_hooks()
-    return error
+# Printing them
 
 
-def on_end(worker: Worker) -> None:
-    """Decide about a child that has just been seen to exit."""
-    if worker.said("printed"):
-        _remember(worker)
-    elif worker.ending in ("error", "guard") or (
-        worker.failed and not worker.ending and (worker.report.native or worker.explicit)
-    ):
-        if worker.awaited or worker.ending == "guard":
-            _owed[worker] = None  # An error may yet be raised for it, or a sibling may be printing.
-        else:
-            show(worker)
-
-
-def show(worker: Worker) -> None:
-    _owed.pop(worker, None)
-    worker.take()
-    if not _on_screen(worker):
+def show(worker: Worker, event: str = "print") -> None:
+    _due.pop(worker, None)
+    if worker.advance(event) and not _on_screen(worker) and not _was_ctrl_c(worker):
         _remember(worker)
         _log.to_stderr(f"winsafe_mp: {worker.error()}")
-    worker.shown = True
 
 
 def settle(worker: Worker) -> None:
     """Note that the caller reports this worker's failure in its own way, so nothing is to be printed."""
-    worker.take()
-    worker.shown = True
+    worker.advance("seen")
 
 
 def flush() -> None:
-    """Show every report that is still owed."""
-    for worker in list(_owed):
-        show(worker)
+    """At exit: show every report that is still owed."""
+    take_failures()
+    for worker in [*_due, *(each for each in remembered() if each.traceback and each.ending != "exit")]:
+        show(worker, "exit")
+
+
+def _key(worker: Worker) -> str:
+    if worker.ending in ("guard", "interrupt"):
+        return worker.ending
+    return worker.traceback if worker.ending else worker.label()
+
+
+def _remember(worker: Worker) -> None:
+    worker.advance("seen")
+    now = time.monotonic()
+    for key, when in list(_printed.items()):
+        if key != "guard" and now - when > _SAME_FAULT_WITHIN:
+            _printed.pop(key, None)
+    _printed[_key(worker)] = now
+
+
+def _printed_itself(worker: Worker) -> bool:
+    worker.report.refresh()
+    return worker.report.records.get("printed") == (screen() or "nowhere")
+
+
+def _on_screen(worker: Worker) -> bool:
+    key = _key(worker)
+    return _printed_itself(worker) or (key in _printed if key == "guard" else _lately(key))
+
+
+def _lately(key: str) -> bool:
+    return key in _printed and time.monotonic() - _printed[key] < _SAME_FAULT_WITHIN
+
+
+# Ctrl-C reaches every process, and then this one's KeyboardInterrupt is the only news.
+
+
+def note_interrupt() -> None:
+    _printed["KeyboardInterrupt"] = time.monotonic()
+
+
+def interrupted_here() -> bool:
+    errors = sys.exc_info()[1], getattr(sys, "last_value", None)
+    return _lately("KeyboardInterrupt") or any(isinstance(each, KeyboardInterrupt) for each in errors)
+
+
+def _was_ctrl_c(worker: Worker) -> bool:
+    if worker.ending != "interrupt":
+        return False
+    others = [each for each in [*living(), *remembered()] if each is not worker]
+    spared = any(each.ending != "interrupt" for each in living())
+    return interrupted_here() or (not spared and any(each.ending == "interrupt" for each in others))
+
+
+# Learning what Python prints
 
 
 def mark_shown(error: BaseException | None) -> list[WorkerDied]:
@@ -98,34 +221,11 @@ def mark_shown(error: BaseException | None) -> list[WorkerDied]:
     return repeats
 
 
-def _dropped(worker: Worker, pid: int) -> None:
-    if pid == os.getpid():
-        show(worker)
-
-
-def _key(worker: Worker) -> str:
-    if worker.ending == "guard":
-        return "guard"
-    return worker.traceback if worker.ending else worker.label()
-
-
-def _remember(worker: Worker) -> None:
-    worker.shown = True
-    now = time.monotonic()
-    for key, when in list(_printed.items()):
-        if key != "guard" and now - when > _SAME_FAULT_WITHIN:
-            _printed.pop(key, None)
-    _printed[_key(worker)] = now
-
-
-def _on_screen(worker: Worker) -> bool:
-    key = _key(worker)
-    worker.report.refresh()
-    if worker.shown or worker.said("printed"):
-        return True
-    if any(other.said("printed") and _key(other) == key for other in living()):
-        return True
-    return key in _printed and (key == "guard" or time.monotonic() - _printed[key] < _SAME_FAULT_WITHIN)
+def harmless(error: E) -> E:
+    """Mark an error met during exit, so that Python logs it rather than prints it if nothing catches it."""
+    vars(error)["_winsafe_harmless"] = True
+    _watch_hooks()
+    return error
 
 
 def _chain(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
@@ -176,4 +276,4 @@ def _wrap(previous: Callable[..., object]) -> Callable[..., None]:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_owed.clear)
+    os.register_at_fork(after_in_child=_due.clear)

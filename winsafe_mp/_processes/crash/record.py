@@ -2,50 +2,81 @@
 
 from __future__ import annotations
 
+import enum
+import json
 import os
-import signal
-import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
+from typing import Any, Protocol
 
 from ... import _log
 from ..._errors import WorkerDied
 from . import exit_codes
-from .report import BLOCKED, ENDINGS, HUNG_UP, INTERRUPT, LEASE, REQUEST, STACK, TAKEN, Report
+from .report import STACK_SIGNAL, Report
 
-__all__ = ["Worker", "living", "renew_leases"]
+__all__ = ["Printing", "Worker", "living", "remembered"]
 
-_EXIT_GRACE = 2.0  # Seconds for a child that has reported its failure to exit as well.
+# The kinds of record that carry a traceback. "released" is the end of a wait that this process called off.
+_ENDINGS = ("error", "guard", "hangup", "interrupt", "exit", "released")
 
 _living: dict[Worker, None] = {}
+_remembered: deque[Worker] = deque(maxlen=256)
+
+
+class Printing(enum.Enum):
+    """Who prints a worker's failure."""
+
+    CHILD = "the child, if it has anything to say"
+    CALLER = "the caller that started it, in its own way; else this process, at exit"
+    PARENT = "this process, in a moment, unless Python prints an error that carries it"
+    DONE = "nobody: it is on the screen"
+
+
+# For each event, the states that it changes. Whatever leads to DONE by "print" or "exit" is printed.
+_NEXT = {
+    "take": {Printing.CHILD: Printing.CALLER},
+    "fail": {Printing.CHILD: Printing.PARENT},
+    "raise": {Printing.CHILD: Printing.PARENT, Printing.CALLER: Printing.PARENT},
+    "print": {Printing.PARENT: Printing.DONE},
+    "exit": {Printing.PARENT: Printing.DONE, Printing.CALLER: Printing.DONE},
+    "seen": dict.fromkeys(Printing, Printing.DONE),
+}
+
+
+class Handle(Protocol):
+    pid: int
+
+    def collect(self) -> None:
+        """Call `Worker.ended` if the process is gone."""
 
 
 class Worker:
     def __init__(self, name: str, *, daemon: bool, explicit: bool) -> None:
         self.name, self.daemon = name, daemon
         self.explicit = explicit  # Started through our own classes, not merely under `install()`.
+        self.role = ""  # What it does, such as "env 3".
         self.pid: int | None = None
         self.exitcode: int | None = None
-        self.awaited = False  # It holds a pipe or queue on which its failure can be raised.
-        self.stopped = False  # This process called terminate() or kill() on it.
+        self.forked_at = 0  # If it is a fork: it has a copy of every end whose token is lower.
+        self.ends: list[Any] = []  # Kept while it lives: it may wait on one that this process has dropped.
+        self.proxies: list[object] = []  # Kept while it lives, and so their managers are.
+        self.stopped = False  # This process called terminate(), kill() or interrupt() on it.
         self.stopped_at_exit = self._stopped_first = False
         self.raised = False
-        self.shown = False
-        self._poll: Callable[[], object] | None = None
-        self._on_end: Callable[[Worker], None] | None = None
+        self.printing = Printing.CHILD
+        self._handle: Handle | None = None
         self._lock = threading.RLock()
-        self._lease = 0
-        self._ending_since: float | None = None
         try:
             self.report = Report.create()
         except OSError as error:  # No temp folder, or no descriptor to spare: the child prints for itself.
             _log.warning(f"{name} starts without a crash report: {error}")
-            self.report = Report(None)
+            self.report = Report()
 
-    def started(self, pid: int, poll: Callable[[], object], on_end: Callable[[Worker], None]) -> None:
-        """`poll` must lead to `ended` once the process is gone."""
-        self.pid, self._poll, self._on_end = pid, poll, on_end
+    def started(self, handle: Handle) -> None:
+        self.pid, self._handle = handle.pid, handle
+        self.report.close_place()
         _living[self] = None
 
     def ended(self, exitcode: int) -> None:
@@ -53,113 +84,70 @@ class Worker:
             if self.exitcode is not None:
                 return
             self.report.refresh()
-            self.report.close()
-            self.exitcode, self._poll = exitcode, None
+            self.exitcode, self._handle = exitcode, None
+            for each in remembered():
+                each.left_forks()
+            if self.left_forks() or self.failed:
+                if len(_remembered) == _remembered.maxlen:
+                    _remembered[0].report.close()
+                _remembered.append(self)
             _living.pop(self, None)
+        self.ends, self.proxies = [], []
         if self.failed:
             _log.info(f"crash report: {self.error()}")
-        if self._on_end:
-            self._on_end(self)
+
+    def left_forks(self) -> bool:
+        """Has it ended, while a process that it forked lives on?"""
+        if self.exitcode is None or self.report.in_use():
+            return self.exitcode is not None
+        self.report.close()
+        return False
 
     def stopping(self, *, at_exit: bool) -> None:
         if not self.stopped:
             self.stopped, self.stopped_at_exit, self._stopped_first = True, at_exit, self.ending is None
 
     def refresh(self) -> None:
-        if poll := self._poll:
-            poll()
+        if handle := self._handle:
+            handle.collect()
             self.report.refresh()
-            if self._ending_since is None and self.ending:
-                self._ending_since = time.monotonic()
 
-    def wait(self, seconds: float, enough: Callable[[], bool] = lambda: False) -> None:
-        """Wait for an exit that is due any moment, taking over the failure if there is one."""
+    def wait(self, seconds: float, enough: Callable[[], object] = lambda: False) -> None:
+        """Wait for an exit that is due any moment. If the child fails, it leaves the printing to us."""
         deadline, pause = time.monotonic() + seconds, 0.0005
         while True:
             self.refresh()
-            if self.ending:
-                self.take()
-            if self.over or (enough() and not self.ending) or time.monotonic() > deadline:
+            if self.ending in ("error", "hangup"):
+                self.advance("fail")
+            if self.exitcode is not None or (enough() and not self.ending) or time.monotonic() > deadline:
                 return
             time.sleep(pause)
             pause = min(pause * 2, 0.02)
 
+    # How it ended
+
+    def said(self, kind: str) -> bool:
+        return kind in self.report.records
+
     @property
     def ending(self) -> str | None:
         """The kind of failure that the child has reported, if any."""
-        return next((kind for kind, _ in self.report.records if kind in ENDINGS), None)
-
-    @property
-    def over(self) -> bool:
-        """It has exited, or it has failed and is stuck on its way out."""
-        since = self._ending_since
-        return self.exitcode is not None or (since is not None and time.monotonic() - since > _EXIT_GRACE)
+        return next(filter(self.said, _ENDINGS), None)
 
     @property
     def failed(self) -> bool:
-        if self.ending == "exit":
-            return not self._stopped_first  # Else a SIGTERM handler did as it was told.
+        if self.ending in ("exit", "interrupt"):
+            return not self._stopped_first  # Else it did as it was told.
         return self.ending is not None or (bool(self.exitcode) and not self.stopped)
 
     @property
-    def blocked(self) -> bool:
-        return bool(self.report.flag(BLOCKED)) and not self.said("passed")
-
-    @property
     def traceback(self) -> str:
-        python = next((text for kind, text in self.report.records if kind in ENDINGS), "")
-        return python or self.report.native
-
-    def said(self, kind: str, text: object = None) -> bool:
-        records = self.report.records
-        return any(each == kind for each, _ in records) if text is None else (kind, str(text)) in records
-
-    def take(self) -> None:
-        """Tell the child not to print its traceback: this process will."""
-        self._set_lease(TAKEN)
-
-    def give_back(self) -> None:
-        self._set_lease(0)
-
-    def _set_lease(self, value: int) -> None:
-        with self._lock:
-            self._lease = value
-            self.report.set_flag(LEASE, value)
-
-    def renew_lease(self) -> None:
-        with self._lock:
-            if self._lease != TAKEN:
-                self._set_lease(self._lease % (TAKEN - 1) + 1)
-
-    def hang_up(self) -> None:
-        self.report.set_flag(HUNG_UP, 1)
-
-    def stack(self) -> str:
-        """Ask a hanging child where it is. It must have been started with `Options(stacks=True)`."""
-        self.refresh()
-        if self.exitcode is not None or not self.pid or not self.said("stacks"):
-            return ""
-        if sys.platform == "win32":
-            self.report.set_flag(REQUEST, STACK)
-        else:
-            os.kill(self.pid, signal.SIGUSR2)
-        self.wait(3, lambda: bool(self.report.stack))
-        time.sleep(0.1)  # It is written line by line.
-        self.refresh()
-        threads = self.report.stack.strip().split("\n\n")
-        return "\n\n".join(each for each in threads if " in watch" not in each or "recorder.py" not in each)
-
-    def interrupt(self) -> None:
-        """Run the handler that the child gave to `Recorder.accept_interrupts`, if it has."""
-        self.refresh()
-        if self.exitcode is None and self.pid and self.said("interruptible"):
-            if sys.platform == "win32":
-                self.report.set_flag(REQUEST, INTERRUPT)
-            else:
-                os.kill(self.pid, signal.SIGUSR1)
+        if ending := self.ending:
+            return self.report.records[ending]
+        return exit_codes.fatal_dump(self.report.dumps, self.exitcode or 0)
 
     def label(self) -> str:
-        return f"Worker {self.name!r} (pid {self.pid})"
+        return f"Worker {self.name!r} ({self.role and f'{self.role}, '}pid {self.pid})"
 
     def error(self, during: str = "") -> WorkerDied:
         code = self.exitcode
@@ -176,23 +164,73 @@ class Worker:
             )
         return WorkerDied(self.name, self.pid, code, self.traceback, summary, advice)
 
+    # Who prints that
+
+    def advance(self, event: str) -> bool:
+        """Return whether `event` changed the state."""
+        with self._lock:
+            before = self.printing
+            self.printing = _NEXT[event].get(before, before)
+            if self.printing is not before is Printing.CHILD:
+                self.report.count_up("taken")
+            return self.printing is not before
+
+    def take(self) -> None:
+        """Note that the caller will report this worker's failure."""
+        self.advance("take")
+
+    @property
+    def shown(self) -> bool:
+        return self.printing is Printing.DONE
+
+    # Questions to a living child
+
+    def ask(self, question: str) -> int:
+        """Return the number under which to look for the answer."""
+        return self.report.count_up(question)
+
+    def answer(self, question: str, number: int) -> Any:
+        self.report.refresh()
+        answered, answer = json.loads(self.report.records.get(question, "[0, null]"))
+        return answer if answered >= number else None
+
+    def signal_for_stack(self) -> bool:
+        """For a child that holds the GIL, and so cannot answer: have its stack written to `report.dumps`."""
+        self.refresh()
+        if not (STACK_SIGNAL and self.pid and self.exitcode is None and self.said("listening")):
+            return False
+        self.report.dumps = ""
+        os.kill(self.pid, STACK_SIGNAL)
+        return True
+
+    def stack(self) -> str:
+        """Ask a hanging child where it is."""
+        number = self.ask("stack")
+        self.wait(3, lambda: not self.said("listening") or self.answer("stack", number))
+        if answer := self.answer("stack", number):
+            return str(answer["text"])
+        if self.signal_for_stack():
+            self.wait(1, lambda: bool(self.report.dumps))
+            time.sleep(0.1)  # It is written line by line.
+            self.refresh()
+            return self.report.dumps.strip()
+        return ""
+
 
 def living() -> list[Worker]:
     return list(_living)
 
 
-def renew_leases() -> None:
-    """Ask failing children to hold their tracebacks back a little longer: this process is listening."""
-    for worker in living():
-        worker.refresh()
-        if worker.ending:
-            worker.renew_lease()
+def remembered() -> list[Worker]:
+    """Return the ended workers that still matter: those that failed, or left forks behind."""
+    return list(_remembered)
 
 
 def _forget_after_fork() -> None:
-    for worker in _living:
+    for worker in (*_living, *_remembered):
         worker.report.close_after_fork()
     _living.clear()
+    _remembered.clear()
 
 
 if hasattr(os, "register_at_fork"):

@@ -2,97 +2,67 @@
 
 from __future__ import annotations
 
-import _thread
 import faulthandler
 import os
-import signal
 import sys
 import time
 import traceback
-from collections.abc import Callable
 
 from ... import _log
+from ..._pids import is_running
+from .. import monitor
 from . import exit_codes, printing
-from .report import BLOCKED, HUNG_UP, LEASE, REQUEST, STACK, TAKEN, Report
+from .report import STACK_SIGNAL, Report
 
-__all__ = ["Recorder", "current", "each_tick", "format_error"]
+__all__ = ["PACKAGE", "Recorder", "current", "format_error"]
 
-_LEASE_SECONDS = 1.0
-_LONGEST_HOLD = 10.0
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_HOLD_SECONDS = 1.5  # The parent looks about once a second.
+PACKAGE = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3)) + os.sep
 
 current: Recorder | None = None
 
 
 class Recorder:
-    def __init__(self, name: str, place: int | str | None, *, awaited: bool, first: bool) -> None:
-        """`first` is true for the first child that its parent spawned."""
+    def __init__(
+        self, name: str, place: int | str | None, parent_pid: int, screen: str, awaited: bool
+    ) -> None:
+        """`screen` is the parent's. A child is `awaited` if its failure is likely to be raised there."""
         global current
         current = self
-        self.name, self.awaited, self.first = name, awaited, first
-        self.parent_alive: Callable[[], bool] = lambda: True
-        self.report = Report(None)
-        self.log: int | None = None
+        self.name, self._parent_pid, self._screen, self._awaited = name, parent_pid, screen, awaited
+        self.report = Report()
+        self._users_faulthandler = faulthandler.is_enabled()
         if place is not None:
             try:
-                self.report, self.log = Report.join(place)
+                self.report = Report.join(place)
             except OSError as error:  # The parent is gone already, or a scanner holds the file.
                 _log.info(f"{name} runs without a crash report: {error}")
-            else:
-                faulthandler.enable(self.log)
-                # Tells the parent of Ctrl-C at once, even from native code, and leaves the handler alone.
-                signal.set_wakeup_fd(self.log, warn_on_full_buffer=False)
+        self._dumps_to = self.report.descriptor
+        if self._dumps_to is not None:
+            faulthandler.enable(self._dumps_to)
+            if sys.platform != "win32" and STACK_SIGNAL:
+                faulthandler.register(STACK_SIGNAL, self._dumps_to)
+            monitor.each_tick(self._keep_dumps_readable)
+
+    def _keep_dumps_readable(self) -> None:
+        """Send a crash's stack to stderr once the program has closed the report, or nobody is to read it."""
+        assert self._dumps_to is not None
+        if self.report.usable() is not None:
+            if not self._users_faulthandler or is_running(self._parent_pid):
+                return
+            self.report.close()
+        monitor.stop_calling(self._keep_dumps_readable)
+        try:
+            os.fstat(self._dumps_to)
+        except OSError:  # The number is free. Take it, before one of the program's files does.
+            os.dup2(2, self._dumps_to, inheritable=False)
 
     def say(self, kind: str, text: object = "") -> bool:
-        if self.log is None:
-            return False
-        data = Report.encode(kind, str(text))
         try:
-            return os.write(self.log, data) == len(data)
+            return self.report.append(kind, text)
         except OSError as error:
             _log.info(f"{self.name} cannot write its crash report: {error}")
             return False
-
-    def answer_stack_requests(self) -> None:
-        """Let `Worker.stack` see where this process is."""
-        if (log := self.log) is None:
-            return
-        if sys.platform == "win32":  # No signals there, so a hang that holds the GIL gets no answer.
-
-            def watch() -> None:
-                while True:
-                    time.sleep(0.5)
-                    if request := self.report.flag(REQUEST):
-                        self.report.set_flag(REQUEST, 0)
-                        faulthandler.dump_traceback(log) if request == STACK else signal.raise_signal(
-                            signal.SIGINT
-                        )
-
-            _thread.start_new_thread(watch, ())
-        else:
-            faulthandler.register(signal.SIGUSR2, log)
-        self.say("stacks")
-
-    def accept_interrupts(self, handler: Callable[..., None]) -> None:
-        """Ignore Ctrl-C from now on, and run `handler` in the main thread at `Worker.interrupt`."""
-        if sys.platform == "win32":
-            from ... import _win32
-
-            _win32.ignore_ctrl_c()
-            signal.signal(signal.SIGINT, handler)  # The one signal that ends a sleep there.
-        else:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-            signal.signal(signal.SIGUSR1, handler)
-        self.say("interruptible")
-
-    def set_blocked(self, blocked: bool) -> None:
-        self.report.set_flag(BLOCKED, blocked)
-
-    def hung_up(self) -> bool:
-        return bool(self.report.flag(HUNG_UP))
-
-    def abandoned(self) -> bool:
-        return self.hung_up() or not self.parent_alive()
 
     def exiting(self, error: SystemExit) -> None:
         if error.code not in (None, 0):
@@ -103,51 +73,43 @@ class Recorder:
         kind, text = _kind(error), format_error(error)
         if kind == "guard":  # The stock text is long, and names `freeze_support`, which misleads.
             text = text.rpartition("RuntimeError")[0] + "RuntimeError: this line starts a process on import\n"
-        if self.say(kind, text) and self._someone_else_tells(kind):
+        recorded, parent_lives = self.say(kind, text), is_running(self._parent_pid)
+        if kind == "released" or (kind == "hangup" and not parent_lives):
+            if summary := getattr(error, "summary", ""):  # The sibling's own traceback has been shown.
+                _log.to_stderr(f"Process {self.name} cannot go on: {summary}")
             return
-        self.say("printed")
+        # A child whose stderr goes elsewhere, such as to a log of its own, prints there in any case.
+        if recorded and parent_lives and printing.screen() == self._screen and self._parent_prints(kind):
+            return
+        self.say("printed", printing.screen())
         advice = exit_codes.GUARD_ADVICE if kind == "guard" else exit_codes.advise(1, text, native=False)
         _log.to_stderr(f"Process {self.name}:\n{text}{advice and chr(10) + advice}")
 
-    def _someone_else_tells(self, kind: str) -> bool:
-        if kind == "interrupt":
-            return True  # Ctrl-C reaches the parent too.
-        if kind == "guard" and not self.first:
-            return True  # Every sibling fails alike, and the parent makes sure that one is shown.
-        if kind == "hangup" and self.abandoned():
-            return True
-        if not self.awaited:
-            return False
-        lease, started = self.report.flag(LEASE), time.monotonic()
-        renewed = started
+    def _parent_prints(self, kind: str) -> bool:
+        if kind in ("guard", "interrupt"):
+            return True  # Every sibling is likely to end alike, and the parent shows one at most.
+        deadline = time.monotonic() + _HOLD_SECONDS * self._awaited
         try:
-            while lease != TAKEN:
-                now = time.monotonic()
-                if now - renewed > _LEASE_SECONDS or now - started > _LONGEST_HOLD:
+            while not self.report.counters()["taken"]:
+                if time.monotonic() >= deadline:
                     return False
                 time.sleep(0.01)
-                if (latest := self.report.flag(LEASE)) != lease:
-                    lease, renewed = latest, now
         except KeyboardInterrupt:
             return False
         return True
 
-
-def each_tick(action: Callable[[], object]) -> None:
-    """In a child: call `action` twice a second, from a thread that `threading` does not know."""
-
-    def repeat() -> None:
-        while True:
-            time.sleep(0.5)
-            action()
-
-    _thread.start_new_thread(repeat, ())
+    def after_fork(self) -> None:
+        """Give `faulthandler` back. The report stays open, which tells the parent that a fork lives."""
+        if self._dumps_to is not None:
+            faulthandler.enable(2) if self._users_faulthandler else faulthandler.disable()
+            if sys.platform != "win32" and STACK_SIGNAL:
+                faulthandler.unregister(STACK_SIGNAL)
 
 
 def format_error(error: BaseException) -> str:
     """Format a traceback, less our own frames at its top."""
     frames = error.__traceback__
-    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_PACKAGE):
+    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(PACKAGE):
         frames = frames.tb_next
     printing.mark_shown(error)  # A grandchild's failure travels on inside this text.
     try:
@@ -161,18 +123,13 @@ def _kind(error: BaseException) -> str:
         return "interrupt"
     if isinstance(error, RuntimeError) and "bootstrapping phase" in "".join(map(str, error.args[:1])):
         return "guard"
-    return "hangup" if getattr(error, "_winsafe_hangup", False) else "error"
+    return str(vars(error).get("_winsafe_ending", "error"))
 
 
 def _stop_after_fork() -> None:
     global current
-    if current and current.log is not None:
-        faulthandler.disable()
-        if sys.platform != "win32":
-            faulthandler.unregister(signal.SIGUSR2)
-        if (theirs := signal.set_wakeup_fd(-1)) != current.log:
-            signal.set_wakeup_fd(theirs)
-        current.report.close_after_fork()
+    if current:
+        current.after_fork()
     current = None
 
 

@@ -1,127 +1,179 @@
 """The file through which a child tells its parent how it ended, even from a native crash.
 
-It has no lasting name, so nothing is left behind however either side dies. Four bytes of flags
-come first. After them the child appends records (NUL, kind, space, escaped text, newline),
-`faulthandler` appends plain text, and the interpreter appends the number of each signal it gets.
+It has no lasting name, so nothing is left behind however either side dies. It starts with a few
+counters, which only the parent writes. After them come records (NUL, kind, space, escaped text,
+newline), and the plain text that `faulthandler` writes.
 """
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import signal
+import struct
 import sys
 import threading
 
-__all__ = ["BLOCKED", "ENDINGS", "HUNG_UP", "INTERRUPT", "LEASE", "REQUEST", "STACK", "TAKEN", "Report"]
+if sys.platform == "win32":
+    import msvcrt
 
-LEASE = 0  # The parent changes this byte while it listens, or sets it to TAKEN: it will print.
-HUNG_UP = 1  # The parent is exiting, and will never answer.
-BLOCKED = 2  # The child is waiting, with no timeout, on a pipe or queue that it was started with.
-REQUEST = 3  # On Windows, which has no signals: the parent asks a hanging child for STACK or INTERRUPT.
-STACK, INTERRUPT = 1, 2
-TAKEN = 255
-ENDINGS = ("error", "guard", "hangup", "interrupt", "exit")  # The kinds of record that carry a traceback.
+    _SHARED = os.O_RDWR | os.O_BINARY | os.O_TEMPORARY | os.O_NOINHERIT
+else:
+    import fcntl
 
-_FLAGS = 4
+__all__ = ["COUNTERS", "STACK_SIGNAL", "Report"]
+
+# The parent counts one up to say: I will print your failure; tell me briefly, or in full, what your
+# threads wait for; send me your stack; I have appended a record that ends some of your waits.
+COUNTERS = ("taken", "brief", "full", "stack", "release")
+# Makes a child that holds the GIL write its stack. No program sends a signal of so high a number.
+STACK_SIGNAL: int | None = None
+if sys.platform == "linux":
+    STACK_SIGNAL = signal.SIGRTMAX - 3
+
+_HEADER = struct.Struct(f"<{len(COUNTERS)}I")
 _RECORD = re.compile(rb"\0(\w+) ([^\n]*)\n")
-_NATIVE = re.compile(rb"(Fatal Python error|Windows fatal exception).*", re.DOTALL)
-_STACK = re.compile(rb"(Current thread|Thread|Stack) (0x|\().*", re.DOTALL)
+_MOST_TEXT = 1 << 18
 
 
 class Report:
-    def __init__(self, descriptor: int | None, path: str | None = None) -> None:
-        self.descriptor, self.path = descriptor, path
+    """Attributes:
+    records: The last text of each kind.
+    dumps: The end of what `faulthandler` has written.
+    place: In the parent, what the child needs to open the file.
+    """
+
+    def __init__(self, descriptor: int | None = None, place: int | str | None = None) -> None:
+        self.descriptor, self.place = descriptor, place
+        self.records: dict[str, str] = {}
+        self.dumps = ""
+        self._identity = None if descriptor is None else _identity(descriptor)
         self._lock = threading.RLock()
-        self._data = b""
-        self.records: list[tuple[str, str]] = []
-        self.native = ""  # What `faulthandler` wrote at a crash.
-        self.stack = ""  # What it wrote on request.
-        self.interrupted = False
+        self._offset = _HEADER.size
 
     @classmethod
     def create(cls) -> Report:
         import tempfile
 
-        path = None
-        if sys.platform == "win32":
-            path = os.path.join(tempfile.gettempdir(), f"winsafe_mp-{os.urandom(8).hex()}.tmp")
-            descriptor = os.open(path, _SHARED | os.O_CREAT | os.O_EXCL | os.O_SHORT_LIVED)
-        else:
-            with tempfile.TemporaryFile() as file:
-                descriptor = os.dup(file.fileno())
-        os.write(descriptor, bytes(_FLAGS))
-        return cls(descriptor, path)
+        with contextlib.ExitStack() as on_error:
+            if sys.platform == "win32":
+                place = os.path.join(tempfile.gettempdir(), f"winsafe_mp-{os.urandom(8).hex()}.tmp")
+                descriptor = os.open(place, _SHARED | os.O_CREAT | os.O_EXCL | os.O_SHORT_LIVED)
+                on_error.callback(os.close, descriptor)
+            else:
+                descriptor, path = tempfile.mkstemp(prefix="winsafe_mp-")
+                on_error.callback(os.close, descriptor)
+                try:
+                    place = os.open(path, os.O_RDWR | os.O_APPEND)
+                finally:
+                    os.unlink(path)
+                on_error.callback(os.close, place)
+                fcntl.flock(place, fcntl.LOCK_SH)  # See `in_use`.
+            os.write(descriptor, bytes(_HEADER.size))
+            on_error.pop_all()
+        return cls(descriptor, place)
 
     @classmethod
-    def join(cls, place: int | str) -> tuple[Report, int]:
-        """In the child: return the report, and a descriptor that appends to it."""
+    def join(cls, place: int | str) -> Report:
+        """In the child: open the file under a high number.
+
+        `faulthandler` cannot check a number before it writes. If the program closes all its descriptors,
+        the files that it opens next get the low ones.
+        """
         if sys.platform == "win32":
             assert isinstance(place, str)
-            return cls(os.open(place, _SHARED)), os.open(place, _SHARED | os.O_APPEND)
+            low, limit = os.open(place, _SHARED | os.O_APPEND), 1024
         else:
             assert isinstance(place, int)
-            os.set_inheritable(place, False)
-            os.set_blocking(place, False)  # It means nothing for a file, but `set_wakeup_fd` insists.
-            return cls(place), place  # All other access is by offset, so the position stays at the end.
+            low, limit = place, os.sysconf("SC_OPEN_MAX")
+        top = limit if 0 < limit < 1024 else 1024
+        free = next((number for number in range(top - 1, low, -1) if _identity(number) is None), low)
+        if free != low:
+            os.dup2(low, free, inheritable=False)
+            os.close(low)
+        return cls(free)
 
-    @staticmethod
-    def encode(kind: str, text: str) -> bytes:
-        return b"\0%s %s\n" % (kind.encode(), text.encode("unicode_escape"))
+    def usable(self) -> int | None:
+        """Return the descriptor, unless the program has closed it: its number may now be another file's."""
+        if self.descriptor is not None and _identity(self.descriptor) != self._identity:
+            self.descriptor = None
+        return self.descriptor
 
-    def flag(self, index: int) -> int:
-        return (self._read(index, 1) or b"\0")[0]
+    def append(self, kind: str, text: object = "") -> bool:
+        data = b"\0%s %s\n" % (kind.encode(), str(text).encode("unicode_escape"))
+        return self._write(data, 0, os.SEEK_END)
 
-    def set_flag(self, index: int, value: int) -> None:
+    def counters(self) -> dict[str, int]:
+        return dict(zip(COUNTERS, _HEADER.unpack(self._read(0, _HEADER.size).ljust(_HEADER.size, b"\0"))))  # noqa: B905
+
+    def count_up(self, name: str) -> int:
         with self._lock:
-            if self.descriptor is None:
-                return
-            if sys.platform == "win32":
-                os.lseek(self.descriptor, index, os.SEEK_SET)
-                os.write(self.descriptor, bytes([value]))
-            else:
-                os.pwrite(self.descriptor, bytes([value]), index)
+            number = self.counters()[name] + 1
+            self._write(struct.pack("<I", number), 4 * COUNTERS.index(name), os.SEEK_SET)
+        return number
 
     def refresh(self) -> None:
         with self._lock:
-            known = len(self._data)
-            while more := self._read(_FLAGS + len(self._data), 1 << 16):
-                self._data += more
-            if len(self._data) == known:
-                return
-            found = _RECORD.findall(self._data)
-            self.records = [(kind.decode(), text.decode("unicode_escape")) for kind, text in found]
-            rest = _RECORD.sub(b"", self._data)
-            self.interrupted = signal.SIGINT in rest
-            if native := _NATIVE.search(rest):
-                self.native = _text(native.group()).partition("\nExtension modules:")[0]
-            elif stack := _STACK.search(rest):
-                self.stack = _text(stack.group())
+            data = b""
+            while more := self._read(self._offset + len(data), 1 << 16):
+                data += more
+            if (last := data.rfind(b"\0")) > data.rfind(b"\n"):
+                data = data[:last]  # A record that is still being written.
+            self._offset += len(data)
+            for kind, text in _RECORD.findall(data):
+                self.records[kind.decode()] = text.decode("unicode_escape")
+            if plain := _RECORD.sub(b"", data):
+                self.dumps = (self.dumps + plain.decode("ascii", "replace").replace("\r", ""))[-_MOST_TEXT:]
+
+    def in_use(self) -> bool:
+        """Once the child has ended: is a process that it forked still alive? Those share its lock."""
+        with self._lock:
+            if sys.platform != "win32" and (descriptor := self.usable()) is not None:
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return True
+        return False
+
+    def close_place(self) -> None:
+        """In the parent, once the child has its copy."""
+        place, self.place = self.place, None
+        if isinstance(place, int):
+            os.close(place)
 
     def close(self) -> None:
         with self._lock:
-            if self.descriptor is not None:
-                os.close(self.descriptor)
+            self.close_place()
+            if (descriptor := self.usable()) is not None:
                 self.descriptor = None
+                os.close(descriptor)
 
     def close_after_fork(self) -> None:
         self._lock = threading.RLock()  # Its holder, if any, was not copied.
         self.close()
 
+    def _write(self, data: bytes, offset: int, whence: int) -> bool:
+        with self._lock:
+            if (descriptor := self.usable()) is None:
+                return False
+            os.lseek(descriptor, offset, whence)
+            return os.write(descriptor, data) == len(data)
+
     def _read(self, offset: int, size: int) -> bytes:
         with self._lock:
-            if self.descriptor is None:
+            if (descriptor := self.usable()) is None:
                 return b""
-            if sys.platform == "win32":
-                os.lseek(self.descriptor, offset, os.SEEK_SET)
-                return os.read(self.descriptor, size)
-            else:
-                return os.pread(self.descriptor, size, offset)
+            os.lseek(descriptor, offset, os.SEEK_SET)
+            return os.read(descriptor, size)
 
 
-def _text(data: bytes) -> str:
-    return data.decode("utf-8", "backslashreplace").replace("\r\n", "\n")
-
-
-if sys.platform == "win32":
-    _SHARED = os.O_RDWR | os.O_BINARY | os.O_TEMPORARY | os.O_NOINHERIT
+def _identity(descriptor: int) -> object:
+    try:
+        if sys.platform == "win32":
+            return msvcrt.get_osfhandle(descriptor)
+        else:
+            status = os.fstat(descriptor)
+            return status.st_dev, status.st_ino
+    except OSError:
+        return None

@@ -17,7 +17,8 @@ class Patch(NamedTuple):
     """One change.
 
     Attributes:
-        target: "module.name" or "module.Class.name", inside the package.
+        target: "module.name" or "module.Class.name", inside the package. The module "futures" is
+            `concurrent.futures.process`.
         replacement: "file.function" in this folder. It is given the backend and the target, and returns
             what takes the target's place. For a static or class method, both are the plain function.
         needs: The private names that the replacement relies on, spelled as `target` is. "name(a, b)" is
@@ -60,7 +61,7 @@ TABLE = (
             Patch(
                 "process.BaseProcess.start",
                 "launch.start",
-                ("process._children", "process._dangling", "util.Finalize", "util.is_exiting"),
+                ("process._children", "process._dangling", "util.Finalize", "util._afterfork_registry"),
             ),
             Patch(
                 "reduction.dump",
@@ -101,4 +102,67 @@ TABLE = (
         (Patch("connection._exhaustive_wait", "many_handles.exhaustive_wait"),),
         when=_WINDOWS and sys.version_info < (3, 13),
     ),
+    Group(
+        "queues",
+        "queues",
+        (
+            Patch(
+                "queues.Queue.__init__",
+                "queues.init",
+                ("queues.Queue._feed(buffer)", "queues.Queue.get:_rlock"),
+            ),
+            Patch("queues.SimpleQueue.__init__", "queues.init"),
+        ),
+    ),
+    Group(
+        "locks, events and barriers",
+        "synchronize",
+        (
+            Patch("synchronize.SemLock._make_methods", "locks.make_methods"),
+            Patch(
+                "synchronize.SemLock.__enter__", "locks.enter", ("synchronize.SemLock.__enter__:_semlock",)
+            ),
+            Patch("synchronize.SemLock.__getstate__", "locks.getstate"),
+            Patch("synchronize.SemLock.__setstate__", "locks.setstate"),
+        ),
+        when=sys.platform != "darwin",  # There a wait with a timeout polls, which would slow every handover.
+    ),
+    Group(
+        "Pool",
+        "pool",
+        (
+            Patch(
+                "pool.Pool._repopulate_pool",
+                "pool.repopulate",
+                (
+                    "pool.Pool._setup_queues:_quick_get",
+                    "pool.MapResult._set:_number_left",
+                    "pool.IMapIterator._set_length",
+                ),
+            ),
+            Patch(
+                "pool.Pool._repopulate_pool_static",
+                "pool.repopulate_static",
+                (
+                    "pool.Pool._repopulate_pool_static(ctx, Process, processes, pool, inqueue)",
+                    "pool.worker(inqueue, outqueue)",
+                ),
+            ),
+            Patch("pool.Pool._check_running", "pool.check_running"),
+            Patch(
+                "pool.Pool._help_stuff_finish",
+                "pool.help_stuff_finish",
+                ("pool.Pool._help_stuff_finish(inqueue, task_handler, size)",),
+            ),
+            Patch("pool.ApplyResult.wait", "pool.wait", ("pool.ApplyResult.wait:_event",)),
+            Patch(
+                "pool.IMapIterator.next",
+                "pool.next",
+                tuple(f"pool.IMapIterator.next:{each}" for each in ("_cond", "_items", "_index", "_length")),
+            ),
+            Patch("pool.IMapIterator.__next__", "pool.next"),
+        ),
+    ),
+    Group("Manager", "managers", (Patch("managers.BaseProxy.__reduce__", "managers.reduce"),)),
+    Group("BrokenProcessPool", "futures", (Patch("futures.BrokenProcessPool.__init__", "executor.init"),)),
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -52,6 +53,11 @@ class Backend:
                 if attribute and attribute not in code.co_names:
                     return need
         return None
+
+    def starts_directly(self) -> bool:
+        """Is a child the process that is started? After `set_executable`, that may be a launcher."""
+        known = (sys.executable, getattr(sys, "_base_executable", sys.executable))
+        return os.fsdecode(self.module("spawn").get_executable()) in known
 
     def reducers(self) -> dict[type, Callable[[Any], Any]]:
         """Return the backend's own ways to pickle pipes, sockets, shared memory and the like."""

@@ -16,7 +16,9 @@ from typing import Any
 from ..._settings import settings
 from ..crash import recorder
 from ..watch import parent_death
-from . import launch
+from ..watch.answers import answer_parent
+from ..watch.reach import reachable
+from . import connection, launch, starting
 from .apply import attach
 from .backend import Backend, loaded_backends
 from .thread_cap import cap_threads
@@ -42,15 +44,26 @@ def spawned(pickled_plan: bytes, place: int | str | None) -> None:
 def _begin(backend: Backend, plan: launch.Plan, place: int | str | None) -> None:
     _starting[:] = [plan]
     launch.tie_all_children = False
-    me = recorder.Recorder(plan.name, place, awaited=plan.awaited, first=plan.first)
-    if plan.stacks:
-        me.answer_stack_requests()
+    me = recorder.Recorder(plan.name, place, plan.parent_pid, plan.screen, plan.awaited)
+    answer_parent(me, forked=plan.method == "fork")
     if plan.method != "spawn" and _CLOSES_QUEUES_FIRST:
         atexit._clear()  # Hooks that came with the fork are the parent's to run.
     if plan.threads:
         cap_threads(plan.threads)
     if plan.tied:
         parent_death.follow_parent(plan.parent_pid, from_main_thread=plan.from_main_thread)
+
+
+def _after_fork(forked: launch.Launch, plan: launch.Plan) -> None:
+    report = forked.worker.report
+    place, report.place = report.place, None
+    report.close()
+    # While this process has its parent's report open, the grandparent waits for it too.
+    if forked.recorder and not reachable([forked.process], forked.from_above, quick=True):
+        forked.recorder.report.close_after_fork()
+    _begin(forked.backend, plan, place)
+    for end in forked.worker.ends:
+        connection.watch(end)
 
 
 def _record_start_up(backend: Backend) -> None:
@@ -113,12 +126,9 @@ def own_children() -> list[Any]:
 
 def bootstrap(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
     def _bootstrap(self: Any, *args: Any, **kwargs: Any) -> Any:
-        forked = launch.take_over_fork()
-        if forked and forked.process is self and forked.plan:
-            _begin(backend, forked.plan, forked.worker.report.descriptor)
-            for end in forked.ends:
-                end.inherited = end.token
-                end.watch()
+        forked = starting.take_over_fork()
+        if isinstance(forked, launch.Launch) and forked.process is self and forked.plan:
+            _after_fork(forked, forked.plan)
         if _starting:
             _starting.clear()
             self.run = functools.partial(_run, backend, self, self.run, vars(self).get("run"))
@@ -134,7 +144,6 @@ def _run(backend: Backend, process: Any, run: Callable[[], object], own: object)
     else:
         process.run = own
     recorder.current.say("running")
-    recorder.current.parent_alive = backend.process.parent_process().is_alive
     try:
         _recorded(run)
     finally:

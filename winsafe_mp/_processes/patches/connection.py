@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import functools
 import sys
-import weakref
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from ... import _log
 from ..crash import printing
-from ..watch.peers import End, Wait
-from . import launch
-from .backend import Backend
-from .wire import Wire, wire_state
+from ..watch import exit
+from ..watch.peers import End, open_ends
+from ..watch.wait import Wait, explain_break
+from . import starting
+from .backend import Backend, loaded_backends
+from .wire import Ticker, Wire, wire_state
 
-__all__ = ["borrow", "convert", "pipe", "reducers", "wait"]
+__all__ = ["borrow", "pipe", "reducers", "retire_all", "wait", "watch"]
 
 
 def stock_class(backend: Backend) -> type:
@@ -24,10 +25,12 @@ def stock_class(backend: Backend) -> type:
     return kind
 
 
-def convert(backend: Backend, connection: Any, mixin: type, tick: float) -> None:
-    """Give `connection` the methods of `mixin`. Another thread may be using it, so the class changes last."""
-    vars(connection).update(wire_state(connection.fileno(), tick))
-    connection.__class__ = _subclass(backend, mixin)
+def watch(end: End) -> None:
+    """Make a pipe end's calls tick. Another thread may be using it, so its class changes last."""
+    connection = end.owner
+    if backend := next((each for each in loaded_backends() if type(connection) is stock_class(each)), None):
+        vars(connection).update(wire_state(connection.fileno(), end.tick))
+        connection.__class__ = _subclass(backend, _Watched)
 
 
 def borrow(backend: Backend, connection: Any, mixin: type, tick: float) -> Any:
@@ -56,11 +59,13 @@ class _Watched(Wire):
     _readable: bool
     _writable: bool
 
-    def _winsafe_wait(self) -> Wait:
-        return Wait(self._winsafe_end)
+    _winsafe_ticker: Ticker | None = None  # Set by an owner that judges this end's waits itself.
+
+    def _winsafe_wait(self) -> AbstractContextManager[Ticker]:
+        return nullcontext(self._winsafe_ticker) if self._winsafe_ticker else Wait(self._winsafe_end)
 
     def _winsafe_broken(self, error: BaseException, *, sending: bool) -> BaseException | None:
-        return self._winsafe_end.broken(error, sending=sending)
+        return explain_break(self._winsafe_end, error, sending=sending)
 
     # The stock methods make their checks in calls of their own. Doing without pays for our ticks.
 
@@ -76,32 +81,23 @@ class _Watched(Wire):
 
     def _poll(self, timeout: float | None) -> bool:
         try:
-            return bool(super()._poll(timeout))  # type: ignore[misc]
+            return bool(super()._poll(timeout))  # type: ignore[misc, unused-ignore]
         except ConnectionError as error:  # Windows raises here, where others say "ready".
             return bool(self._winsafe_raise(error))
 
     def close(self) -> None:
-        if self._handle is not None:
-            self._winsafe_end.closing()
+        # On the way out of an exception, the parent should wait for that.
+        if self._handle is not None and sys.exc_info()[1] is None:
+            self._winsafe_end.tell_parent("closed")
         super().close()  # type: ignore[misc]
 
 
-def _tag(backend: Backend, connection: Any, end: End) -> End:
-    reference = weakref.ref(connection)  # A cycle would keep the pipe open after its last use.
-
-    def open_here() -> bool:
-        return (alive := reference()) is not None and not alive.closed
-
-    def watch() -> None:
-        if (alive := reference()) is not None and not alive.closed and type(alive) is stock_class(backend):
-            convert(backend, alive, _Watched, end.tick)
-
-    def retire(hushed: bool) -> None:
-        if isinstance(alive := reference(), _Watched):
-            _retire(alive, stock_class(backend), hushed)
-
-    connection._winsafe_end, end.open_here, end.watch, end.retire = end, open_here, watch, retire
-    return end
+def retire_all() -> None:
+    for end in open_ends():
+        if isinstance(connection := end.owner, _Watched):
+            _retire(
+                connection, type(connection).__bases__[-1], end.what == "a pipe" and exit.is_no_news(end.far)
+            )
 
 
 def _retire(connection: Any, stock: type, hushed: bool) -> None:
@@ -111,7 +107,7 @@ def _retire(connection: Any, stock: type, hushed: bool) -> None:
     """
     finalizing, silent_eof = sys.is_finalizing, printing.harmless(EOFError()) if hushed else None
     if hushed:
-        _log.debug(f"{connection._winsafe_end.clean_end()} Messages to it during exit are dropped.")
+        _log.debug(f"{connection._winsafe_end.far.clean_end()} Messages to it during exit are dropped.")
 
     def late(name: str) -> Callable[..., Any]:
         def method(*args: Any, **kwargs: Any) -> Any:
@@ -132,31 +128,31 @@ def _retire(connection: Any, stock: type, hushed: bool) -> None:
 
 def _reduce(backend: Backend, connection: Any) -> tuple[Any, ...]:
     end = getattr(connection, "_winsafe_end", None)
-    token = launch.hand_over(end) if end else None
+    token = starting.hand_over(end) if end else None
     popen = backend.context.get_spawning_popen()
-    if sys.platform == "win32" and launch.current() and popen:
+    if sys.platform == "win32" and starting.current() and popen and backend.starts_directly():
         # The stock way parks a copy in this process for the child to take, which leaks if it dies first.
         handle = popen.duplicate_for_child(connection.fileno())
         rebuild, args = stock_class(backend), (handle, connection.readable, connection.writable)
     else:
         name = "reduce_pipe_connection" if sys.platform == "win32" else "reduce_connection"
         rebuild, args = getattr(backend.connection, name)(connection)
-    return (rebuild, args) if token is None else (_rebuild, (backend, token, rebuild, args))
+    if end is None or token is None:
+        return rebuild, args
+    return _rebuild, (rebuild, args, end.what, end.patient, token)
 
 
-def _rebuild(backend: Backend, token: int, rebuild: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+def _rebuild(rebuild: Callable[..., Any], args: tuple[Any, ...], what: str, patient: bool, token: int) -> Any:
     connection = rebuild(*args)
-    _tag(backend, connection, End(inherited=token)).watch()
+    watch(End(connection, what, patient=patient, inherited=token))
     return connection
 
 
 def pipe(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
     def pipe(*args: Any, **kwargs: Any) -> Any:
         pair = stock(*args, **kwargs)
-        # A queue has many writers and readers, and supervisors replace those that die.
-        if sys._getframe(2).f_globals.get("__name__") != f"{backend.name}.queues":
-            first, second = (_tag(backend, connection, End()) for connection in pair)
-            first.far, second.far = second, first
+        first, second = (End(connection, "a pipe", patient=False) for connection in pair)
+        first.far, second.far = second, first
         return pair
 
     return pipe
@@ -169,15 +165,16 @@ def wait(backend: Backend, stock: Callable[..., list[Any]]) -> Callable[..., lis
         objects = list(object_list)
         if not objects or not all(isinstance(each, _Watched) for each in objects):
             return stock(objects, None)
-        if ready := stock(objects, objects[0]._winsafe_end.tick):
+        tick = objects[0]._winsafe_end.tick
+        if ready := stock(objects, tick):
             return ready
-        with ExitStack() as stack:
-            waits = [stack.enter_context(each._winsafe_wait()) for each in objects]
-            # Once every one of them is hopeless, call them ready, as at EOF. Their `recv()` says why.
-            while not all([each.verdict() for each in waits]):  # noqa: C419
-                if ready := stock(objects, objects[0]._winsafe_end.tick):
+        with Wait(*(each._winsafe_end for each in objects)) as waiting:
+            while not waiting.verdict():
+                if ready := stock(objects, tick):
                     return ready
-        return stock(objects, 0) or objects
+            if waiting.released:
+                raise waiting.released
+        return stock(objects, 0) or objects  # As at EOF. Their `recv()` says why.
 
     return wait
 

@@ -14,9 +14,7 @@ from typing import Any
 
 from .backend import Backend
 
-__all__ = ["SURELY_BUFFERED", "deliver", "spawnv_passfds"]
-
-SURELY_BUFFERED = 4096
+__all__ = ["deliver", "spawnv_passfds"]
 
 
 def deliver(popen: Any, file: Any, *parts: bytes) -> None:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import copyreg
 import io
-import itertools
 import operator
 import os
 import pickle
@@ -15,31 +13,20 @@ from typing import Any
 
 from ..._errors import raise_in_place
 from ..._settings import settings
-from ..crash import printing
-from ..crash.record import Worker
+from ..crash import printing, recorder
 from ..watch import exit, parent_death, peers
-from ..watch.fork_arguments import find_ends
-from ..watch.peers import End
-from . import delivery, popen
+from ..watch.reach import handed_to
+from . import backlog, connection, delivery, popen, starting
 from .backend import Backend
 from .bootstrap import FIND_PACKAGE, HOME
 from .options import Options
 from .payload import build_payload
 
-__all__ = [
-    "Inherited",
-    "Launch",
-    "current",
-    "hand_over",
-    "running_pids",
-    "take_over_fork",
-]
+__all__ = ["Launch", "Plan", "dump", "hook_exit", "start"]
 
 _BOOTSTRAP = f"{FIND_PACKAGE}from {__package__}.child import spawned\nspawned(plan, place)"
 
 tie_all_children = False  # In a vector-env worker, whatever the env starts must end with it.
-_thread = threading.local()
-_spawned = itertools.count()
 _exit_hooked: set[tuple[int, str]] = set()
 
 
@@ -48,12 +35,11 @@ class Plan:
 
     def __init__(self, launch: Launch) -> None:
         self.backend, self.name = launch.backend.name, launch.worker.name
-        self.awaited = launch.worker.awaited or bool(launch.ends)
-        self.first = launch.method != "fork" and next(_spawned) == 0
+        self.awaited = launch.awaited or any(not end.patient for end in launch.ends)
         self.method, self.tied, self.parent_pid = launch.method, launch.tied, os.getpid()
         self.from_main_thread = threading.current_thread() is threading.main_thread()
         self.threads = settings.worker_threads or launch.options.threads
-        self.stacks = launch.options.stacks
+        self.screen = printing.screen()
         self.settings = {**vars(settings), "env_index": None}
 
 
@@ -67,77 +53,60 @@ class _Call:
         return self._call
 
 
-class Inherited:
-    """A descriptor or a Windows handle that, in a starting process's arguments, becomes the child's own."""
-
-    def __init__(self, number: int) -> None:
-        self._number = number
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        launch = current()
-        assert launch is not None
-        if sys.platform == "win32":
-            return int, (launch.backend.context.get_spawning_popen().duplicate_for_child(self._number),)
-        else:
-            return _claim, (launch.backend.reduction.DupFd(self._number),)
-
-
-def _claim(duplicate: Any) -> int:
-    descriptor: int = duplicate.detach()
-    os.set_inheritable(descriptor, False)
-    return descriptor
-
-
-class Launch:
+class Launch(starting.Start):
     def __init__(self, backend: Backend, process: Any, method: str) -> None:
-        self.backend, self.process, self.method = backend, process, method
         options: Options | None = getattr(process, "_winsafe_options", None)
-        self.options = options or Options()
+        super().__init__(backend, process, explicit=options is not None)
+        self.method, self.options = method, options or Options()
         vars(process).pop("_winsafe_options", None)  # They are for this side, and need not pickle.
+        self.awaited = vars(process).pop("_winsafe_awaited", self.options.awaited)
         self.tied = process.daemon or tie_all_children
         if self.options.popen:
             process._Popen, self.tied = self.options.popen, False
-        self.worker = Worker(process.name, daemon=process.daemon, explicit=options is not None)
-        self.worker.awaited = self.options.awaited
-        self.ends: list[End] = find_ends(process) if method == "fork" else []
-        self.plan = Plan(self) if method == "fork" else None
+        self.plan: Plan | None = None
+        # For a fork: what ties this process to its own parent.
+        self.recorder, self.from_above = recorder.current, set[int]()
         self._preparation: dict[str, Any] | None = None
         self._popen: Any = None
-        self._took_over = False
 
     def run(self, start: Callable[[Any], None]) -> None:
-        worker, outer = self.worker, current()
-        _thread.launch = self
+        worker = self.worker
         try:
-            start(self.process)
+            with self:
+                self._fork(start) if self.method == "fork" else start(self.process)
         except BaseException as error:
-            died = self._clean_up(error)
-            if died:
+            if self._clean_up(error):
                 raise_in_place(printing.raised(worker, "before it had read its arguments"), error.__context__)
             raise
-        finally:
-            _thread.launch = outer
-        familiar = self.options.popen or popen.is_stock(self.backend, self.process._popen)
-        known = self.plan is not None and familiar
-        if not known:  # Another library's kind of process, such as loky's.
-            worker.report.close()
-        else:
-            self._watch(self.process._popen)
-            worker.give_back()
-            worker.refresh()
-            if worker.ending in ("error", "guard") and self._took_over:
-                printing.show(worker)
-        for end in self.ends:
+        worker.ends = worker.ends or self.ends
+        known = self.plan and (self.options.popen or popen.is_stock(self.backend, self.process._popen))
+        for end in self.ends if known else worker.ends:
             end.hand_to(worker if known else None)
+        for end in worker.ends:
+            connection.watch(end.far)
+        backlog.send_again(self.ends)
+        if known:
+            self._watch(self.process._popen)
+        else:  # Another library's kind of process, such as loky's.
+            worker.report.close()
+
+    def _fork(self, start: Callable[[Any], None]) -> None:
+        """Nothing is pickled, so we must look for what the child is given."""
+        worker = self.worker
+        worker.ends = peers.open_ends()
+        self.from_above = {end.key for end in worker.ends if end.inherited is not None}
+        forkers = [] if worker.daemon else list(self.backend.util._afterfork_registry.values())
+        proxies = [each for each in forkers if hasattr(type(each), "_callmethod")]
+        handed = handed_to(self.process, {*(end.key for end in worker.ends), *map(id, proxies)})
+        self.ends = [end for end in worker.ends if end.key in handed]
+        worker.proxies = [each for each in proxies if id(each) in handed]
+        self.plan = Plan(self)
+        with peers.followed_fork() as worker.forked_at:
+            start(self.process)
 
     def _watch(self, stock_popen: Any) -> None:
         popen.watch(stock_popen, self.worker)
-        if (os.getpid(), self.backend.name) not in _exit_hooked:
-            _exit_hooked.add((os.getpid(), self.backend.name))
-            # multiprocessing runs priorities of 0 and more before it terminates daemons, the rest after.
-            self.backend.util.Finalize(None, exit.before_exit, exitpriority=100)
-            self.backend.util.Finalize(None, exit.after_exit, exitpriority=-1)
-            self.backend.util.Finalize(None, popen.retire_all, (self.backend,), exitpriority=-1)
+        hook_exit(self.backend)
 
     def _clean_up(self, error: BaseException) -> bool:
         """Leave no half-started child behind. Return whether it was the child that failed."""
@@ -148,7 +117,7 @@ class Launch:
         if getattr(half, "pid", None) is None:
             worker.report.close()
             return False
-        worker.awaited = True
+        worker.take()
         self._watch(half)
         if died:
             worker.wait(10)
@@ -167,79 +136,36 @@ class Launch:
         if value is not self.process or self._preparation is None:
             return False
         preparation, self._preparation = self._preparation, None
-        _share_reducers(self.backend)
+        starting.share_reducers(self.backend)
         payload = build_payload(self.backend, self.process, self.method, self.options, preparation, stock)
         self.plan = Plan(self)
-        report = self.worker.report
         # The child cannot import this package yet, so `Inherited` is of no use here.
-        place: object = report.path
-        if sys.platform != "win32" and report.descriptor is not None:
-            place = _Call(operator.methodcaller("detach"), self.backend.reduction.DupFd(report.descriptor))
+        place: object = self.worker.report.place
+        if sys.platform != "win32" and isinstance(place, int):
+            place = _Call(operator.methodcaller("detach"), self.backend.reduction.DupFd(place))
         scope = {"home": HOME, "plan": pickle.dumps(self.plan), "place": place}
         head = io.BytesIO()
         stock({**preparation, "winsafe_mp": _Call(exec, _BOOTSTRAP, scope)}, head)
-        if len(payload) > delivery.SURELY_BUFFERED:
-            self._took_over = True
-            self.worker.take()  # While `start()` is blocked, a failure of the child is ours to raise.
         delivery.deliver(self._popen, file, head.getvalue(), payload)
         return True
 
 
-def current() -> Launch | None:
-    return getattr(_thread, "launch", None)
+def hook_exit(backend: Backend) -> None:
+    if (os.getpid(), backend.name) not in _exit_hooked:
+        _exit_hooked.add((os.getpid(), backend.name))
+        # multiprocessing runs priorities of 0 and more before it terminates daemons, the rest after.
+        backend.util.Finalize(None, exit.before_exit, exitpriority=100)
+        backend.util.Finalize(None, _after_exit, (backend,), exitpriority=-1)
 
 
-def take_over_fork() -> Launch | None:
-    """In a forked child: return the launch that made it, which is now over."""
-    launch, _thread.launch = current(), None
-    return launch
-
-
-def hand_over(end: End) -> int | None:
-    """Note that `end` is being pickled. Return its token if it goes to a child that we are starting."""
-    launch = current()
-    if launch is None or launch.backend.context.get_spawning_popen() is None:
-        end.hand_to(None)
-        return None
-    if end not in launch.ends:
-        launch.ends.append(end)
-    return end.token
-
-
-def running_pids(backend: Backend) -> list[int]:
-    return [
-        each.pid for each in list(backend.process._children) if each._popen and each._popen.returncode is None
-    ]
-
-
-def _share_reducers(backend: Backend) -> None:
-    """Let cloudpickle carry pipes, queues and shared values too, as SB3's and Gymnasium's wrappers need.
-
-    It does not know multiprocessing's reducers, and would copy a handle's number without the handle.
-    """
-    for kind, reducer in backend.reducers().items():
-        ours = kind.__module__ in (f"{backend.name}.connection", f"{backend.name}.heap")
-        if (ours or _is_ctype(reducer)) and kind not in copyreg.dispatch_table:
-            copyreg.pickle(kind, _reduce_if_launching)
-
-
-def _is_ctype(reducer: object) -> bool:
-    return getattr(reducer, "__name__", "") == "reduce_ctype"
-
-
-def _reduce_if_launching(value: Any) -> Any:
-    launch = current()
-    if launch and launch.backend.context.get_spawning_popen():
-        reducer = launch.backend.reducers().get(type(value))
-        if reducer and (not _is_ctype(reducer) or hasattr(value, "_wrapper")):
-            return reducer(value)
-    return value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+def _after_exit(backend: Backend) -> None:
+    printing.flush()
+    backlog.flush_at_exit()
+    connection.retire_all()
+    popen.retire_all(backend)
 
 
 def start(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], None]:
-    peers.exit_checks.append(backend.util.is_exiting)
-    peers.child_listers.append(lambda: running_pids(backend))
-
     def start(self: Any) -> None:
         default = backend.context._default_context
         method = (
@@ -250,18 +176,16 @@ def start(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], Non
         protected = settings.installed or tie_all_children or hasattr(self, "_winsafe_options")
         if protected and self._popen is None and not self._closed:
             Launch(backend, self, method).run(stock)
-            return
-        for end in find_ends(self) if method == "fork" else ():
-            end.hand_to(None)
-        stock(self)
+        else:
+            stock(self)
 
     return start
 
 
 def dump(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
     def dump(obj: object, file: Any, *args: Any, **kwargs: Any) -> None:
-        launch = current()
-        if not (launch and launch.backend is backend and launch.dump(stock, obj, file)):
+        launch = starting.current()
+        if not (isinstance(launch, Launch) and launch.backend is backend and launch.dump(stock, obj, file)):
             stock(obj, file, *args, **kwargs)
 
     return dump

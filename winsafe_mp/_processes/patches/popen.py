@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import multiprocessing.connection
 import os
@@ -11,18 +12,22 @@ from typing import Any
 
 from ..crash import printing
 from ..crash.record import Worker
-from ..watch import exit, peers
+from ..watch import exit
+from ..watch.join import Join
+from ..watch.peers import TICK
+from . import backlog
 from .backend import Backend
 
 __all__ = ["is_stock", "retire_all", "watch", "worker_of"]
 
 
 def is_stock(backend: Backend, popen: object) -> bool:
-    return type(popen).__module__.startswith(f"{backend.name}.popen_")
+    """A subclass counts, such as PyInstaller's."""
+    return any(each.__module__.startswith(f"{backend.name}.popen_") for each in type(popen).__mro__)
 
 
 def worker_of(process: Any) -> Worker:
-    """Return the record of a process that was started through our own classes."""
+    """Return the record of a protected process. Raises `AttributeError` for any other."""
     worker: Worker = process._popen._winsafe_worker
     return worker
 
@@ -30,14 +35,16 @@ def worker_of(process: Any) -> Worker:
 def watch(popen: Any, worker: Worker) -> None:
     popen._winsafe_worker, popen._winsafe_reaping = worker, threading.RLock()
     popen.__class__ = _watched(type(popen))  # type: ignore[arg-type]
-    worker.started(popen.pid, popen._winsafe_poll, printing.on_end)
+    worker.started(popen)
+    printing.follow_workers()
 
 
 def retire_all(backend: Backend) -> None:
-    """At exit, keep `join()` working for a `__del__` that runs after the backend's globals are wiped."""
+    """At exit, keep `join()` working for a `__del__` that runs after the modules' globals are wiped."""
     for process in list(backend.process._dangling):
-        if isinstance(process._popen, _Watched) and process._popen.returncode is not None:
+        if isinstance(popen := process._popen, _Watched) and popen.returncode is not None:
             vars(process).update(join=lambda timeout=None: None, is_alive=lambda: False)
+            vars(popen).update(poll=lambda code=popen.returncode: code, terminate=bool, kill=bool)
 
 
 @functools.cache
@@ -51,45 +58,60 @@ class _Watched:
     sentinel: int
     returncode: int | None
 
-    def _winsafe_note(self, code: int | None) -> int | None:
-        if code is not None:
-            self._winsafe_worker.ended(code)
-            # Its work is done, and a late `join()` must not need this module, which may be gone by then.
-            vars(self).update(poll=lambda *_: code, wait=lambda timeout=None: code)
-            vars(self).update(terminate=lambda: None, kill=lambda: None)
+    def _winsafe_note(self, code: int | None, *, joined: bool = False) -> int | None:
+        worker = self._winsafe_worker
+        if code is not None and (worker.exitcode is None or joined):
+            worker.ended(code)
+            printing.ended(worker, joined=joined)
         return code
 
-    def _winsafe_poll(self) -> None:
-        # If another thread is in `join()`, the exit status is for it to collect: it can be read only once.
-        if self._winsafe_reaping.acquire(blocking=False):
-            try:
-                self.poll()
-            finally:
-                self._winsafe_reaping.release()
+    def collect(self) -> None:
+        self.poll()
 
     def poll(self, *flag: int) -> int | None:
-        if sys.platform != "win32" and flag and flag[0] != os.WNOHANG:
-            with self._winsafe_reaping:
-                return self._winsafe_note(super().poll(*flag))  # type: ignore[misc]
-        return self._winsafe_note(super().poll(*flag))  # type: ignore[misc]
+        # An exit status can be read only once, so a thread that came second would take the child to be alive.
+        blocking = sys.platform != "win32" and bool(flag) and flag[0] != os.WNOHANG
+        if not self._winsafe_reaping.acquire(timeout=-1 if blocking else TICK / 2):
+            return self.returncode
+        try:
+            return self._winsafe_note(super().poll(*flag))  # type: ignore[misc]
+        finally:
+            self._winsafe_reaping.release()
 
     def wait(self, timeout: float | None = None) -> int | None:
-        if timeout is None and peers.exiting():
-            join = exit.ExitJoin()
-            while self.wait(peers.TICK) is None and self.poll() is None:
+        try:
+            code = super().wait(TICK if timeout is None else timeout)  # type: ignore[misc]
+            if code is None and timeout is None:
+                code = self._winsafe_join()
+        except KeyboardInterrupt:
+            printing.note_interrupt()
+            raise
+        return self._winsafe_note(code, joined=timeout != 0)
+
+    def _winsafe_join(self) -> int | None:
+        stock_wait = super().wait  # type: ignore[misc]
+        with contextlib.closing(Join(self._winsafe_worker)) as join:
+            # A sentinel is not enough: the child's own forks keep it open.
+            while stock_wait(0 if join.unread else TICK) is None and self.poll() is None:
+                if multiprocessing.connection.wait([self.sentinel], 0):
+                    return stock_wait(None)  # type: ignore[no-any-return]  # None if the program collected it.
                 join.tick()
-        return self._winsafe_note(super().wait(timeout))  # type: ignore[misc]
+                backlog.take(join.unread)
+            backlog.finish(join.unread)
+        return self.returncode
 
     def _winsafe_stopping(self) -> None:
-        self._winsafe_poll()
         worker = self._winsafe_worker
-        if worker.exitcode is None and not worker.stopped:
-            # A sentinel fires a moment before the exit status can be had. That death is not our doing.
-            if multiprocessing.connection.wait([self.sentinel], 0):
-                worker.wait(0.2)
-            worker.report.refresh()
+        worker.refresh()
+        # A sentinel fires a moment before the exit status can be had. That death is not our doing.
+        if (
+            worker.exitcode is None
+            and not worker.stopped
+            and multiprocessing.connection.wait([self.sentinel], 0)
+        ):
+            worker.wait(0.2)
         if worker.exitcode is None:
-            worker.stopping(at_exit=peers.exiting())
+            worker.stopping(at_exit=exit.begun)
 
     def terminate(self) -> None:
         self._winsafe_stopping()
@@ -98,3 +120,7 @@ class _Watched:
     def kill(self) -> None:
         self._winsafe_stopping()
         super().kill()  # type: ignore[misc]
+
+    def interrupt(self) -> None:
+        self._winsafe_stopping()
+        super().interrupt()  # type: ignore[misc]

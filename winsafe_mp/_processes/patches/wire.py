@@ -10,7 +10,6 @@ import errno
 import io
 import os
 import select
-import socket
 import stat
 import struct
 import sys
@@ -18,7 +17,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from ... import _log
 from ..._errors import raise_in_place
 
 __all__ = ["Ticker", "Wire", "wire_state"]
@@ -138,10 +136,11 @@ if sys.platform == "win32":
             return buffer
 
 else:
+    import fcntl
+    import termios
+
     _SHORT, _LONG = struct.Struct("!i"), struct.Struct("!Q")
     _ATOMIC = select.PIPE_BUF - _SHORT.size  # Up to this size a message arrives in one piece.
-    # What a socket that polls as writable takes without blocking.
-    _SOCKET_CHUNK = 1 << 16 if sys.platform == "linux" else 2048
 
     def wire_state(handle: int, tick: float) -> dict[str, object]:
         pollers = {
@@ -150,41 +149,14 @@ else:
         }
         return {"_winsafe_ms": int(tick * 1000), **pollers}
 
-    def _poller(descriptor: int, event: int) -> Callable[[int], list[tuple[int, int]]]:
+    def _poller(descriptor: int, event: int) -> Callable[[float], list[tuple[int, int]]]:
         poller = select.poll()
         poller.register(descriptor, event)
         return poller.poll
 
     class Wire(_Common):
-        _winsafe_in: Callable[[int], list[tuple[int, int]]]
-        _winsafe_out: Callable[[int], list[tuple[int, int]]]
-
-        _winsafe_timed: bool | None = None  # Whether the socket's calls time out. None until it is decided.
-
-        def _winsafe_set_timed(self, timed: bool) -> bool:
-            """A call that times out costs no extra. A poll ahead of a read can double its time."""
-            self._winsafe_timed = False
-            if stat.S_ISSOCK(os.fstat(self._handle).st_mode):
-                blocking = os.get_blocking(self._handle)
-                view = socket.socket(fileno=self._handle)
-                try:
-                    limit = struct.pack("ll", 0, 1000 * self._winsafe_ms * timed)
-                    for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
-                        view.setsockopt(socket.SOL_SOCKET, option, limit)
-                    self._winsafe_timed = timed
-                except OSError as error:  # macOS refuses once the peer is gone.
-                    _log.debug(f"cannot set a pipe's timeout: {error}")
-                finally:
-                    view.detach()
-                    os.set_blocking(self._handle, blocking)  # `setdefaulttimeout` would have changed it.
-            return self._winsafe_timed
-
-        def fileno(self) -> int:
-            # Whoever takes the descriptor, such as `recv_handle` or a pickler, expects calls that block.
-            if self._winsafe_timed and self._handle is not None:
-                self._winsafe_set_timed(False)
-            self._winsafe_timed = False
-            return super().fileno()  # type: ignore[misc, no-any-return]
+        _winsafe_in: Callable[[float], list[tuple[int, int]]]
+        _winsafe_out: Callable[[float], list[tuple[int, int]]]
 
         def _winsafe_await(self, event: int) -> None:
             """Return once a read or write will not block."""
@@ -203,12 +175,6 @@ else:
                 if size > _ATOMIC:
                     self._winsafe_send_large(buf)
                     return
-                if self._winsafe_timed:
-                    try:
-                        os.write(self._handle, _SHORT.pack(size) + buf)
-                        return
-                    except BlockingIOError:
-                        pass  # Nothing was written: so small a message goes whole or not at all.
                 try:
                     ready = self._winsafe_out(0)
                 except RuntimeError:  # Another thread is using the poller; small writes may overlap.
@@ -223,34 +189,30 @@ else:
             size = len(buf)
             header = _SHORT.pack(size) if size <= 0x7FFFFFFF else _SHORT.pack(-1) + _LONG.pack(size)
             parts = [header + buf] if size <= 16384 else [header, buf]
-            # A socket's mode is shared with its readers, so there we write no more than surely fits.
-            chunk = _SOCKET_CHUNK if stat.S_ISSOCK(os.fstat(self._handle).st_mode) else None
+            is_socket = stat.S_ISSOCK(os.fstat(self._handle).st_mode)
             for part in parts:
                 rest = memoryview(part)
                 while rest:
                     self._winsafe_await(select.POLLOUT)
-                    written = (
-                        os.write(self._handle, rest[:chunk]) if chunk else _write_some(self._handle, rest)
-                    )
-                    rest = rest[written:]
+                    rest = rest[os.write(self._handle, rest[: _room(self._handle, is_socket)]) :]
+
+        def _poll(self, timeout: float | None) -> bool:
+            try:
+                ready = self._winsafe_in(self._winsafe_ms if timeout is None else max(timeout, 0) * 1000)
+            except RuntimeError:  # Another thread is using the poller.
+                return bool(super()._poll(timeout))  # type: ignore[misc]
+            return bool(ready or (timeout is None and super()._poll(None)))  # type: ignore[misc]
 
         def _recv_bytes(self, maxsize: int | None = None) -> io.BytesIO | None:
             buffer = io.BytesIO()
             try:
-                header = None
-                if self._winsafe_timed or (self._winsafe_timed is None and self._winsafe_set_timed(True)):
-                    try:  # noqa: SIM105 - `suppress` would cost a microsecond.
-                        header = os.read(self._handle, 4)
-                    except BlockingIOError:
-                        pass
-                if header is None:
-                    try:
-                        ready = not self._winsafe_timed and self._winsafe_in(self._winsafe_ms)
-                    except RuntimeError:
-                        ready = []
-                    if not ready or self._handle is None:
-                        self._winsafe_await(select.POLLIN)
-                    header = os.read(self._handle, 4)
+                try:
+                    ready = self._winsafe_in(self._winsafe_ms)
+                except RuntimeError:
+                    ready = []
+                if not ready or self._handle is None:
+                    self._winsafe_await(select.POLLIN)
+                header = os.read(self._handle, 4)
                 if len(header) < 4:
                     if not header:
                         raise EOFError
@@ -277,14 +239,14 @@ else:
                 size -= buffer.write(chunk)
             return buffer
 
-    def _write_some(pipe: int, data: memoryview) -> int:
-        """Write what fits. A pipe that polls as writable promises room for one page only."""
-        if not os.get_blocking(pipe):
-            return os.write(pipe, data)
-        os.set_blocking(pipe, False)
-        try:
-            return os.write(pipe, data)
-        except BlockingIOError:
-            return 0
-        finally:
-            os.set_blocking(pipe, True)
+    def _room(descriptor: int, is_socket: bool) -> int:
+        """Return how much a descriptor that polls as writable takes without blocking.
+
+        Its blocking mode and its timeouts are shared with every other holder, so they are not ours to set.
+        """
+        if sys.platform != "linux":
+            return 2048 if is_socket else 16384
+        if is_socket:
+            return 1 << 16
+        empty = fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)) == bytes(4)
+        return fcntl.fcntl(descriptor, fcntl.F_GETPIPE_SZ) if empty else select.PIPE_BUF

@@ -1,4 +1,4 @@
-"""The parent's part in an orderly exit. The order, and its reasons, are in this package's docstring."""
+"""The parent's part in an orderly exit. The order, and its reasons, are in the docstring of `_processes`."""
 
 from __future__ import annotations
 
@@ -7,88 +7,111 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
+from ..._timer import Timer
 from ..crash import printing
 from ..crash.record import Worker, living
-from . import peers
+from .peers import End
+from .stall import Stall, stuck_among
+from .survey import Steps
 
-__all__ = ["ExitJoin", "after_exit", "before_exit"]
+__all__ = ["before_exit", "begun", "is_no_news", "uncaught"]
+
+T = TypeVar("T")
 
 _CLEANUP_SECONDS = 5.0
 _START_SECONDS = 60.0
 
+begun = False
 
-def _uncaught() -> BaseException | None:
+
+def uncaught() -> BaseException | None:
     return getattr(sys, "last_value", None)
 
 
+def is_no_news(far: End) -> bool:
+    """During exit: is this end gone for a reason that the user knows, or is told in another way?"""
+    return any(each.failed or each.stopped_at_exit or printing.interrupted_here() for each in far.holders)
+
+
 def before_exit() -> None:
+    global begun
+    begun = True
     try:
-        _let_interrupted_finish()
-        # Locks lose their names next, and a child that is still starting could then not open them.
-        starting = [
-            worker for worker in living() if not worker.daemon and worker.report.descriptor is not None
-        ]
+        _let_interrupted_finish([each for each in living() if each.daemon])
         if sys.platform != "win32":
+            # Locks lose their names next, and a child that is still starting could then not open them.
+            starting = [each for each in living() if not each.daemon and each.report.descriptor is not None]
             _wait_until(
                 starting, lambda worker: worker.said("running") or bool(worker.ending), _START_SECONDS
             )
+        if uncaught() is None:
+            _run(_outlive_users_of_managers(), 0.02)
     except KeyboardInterrupt:
         return  # A second Ctrl-C means "now".
 
 
-def after_exit() -> None:
-    printing.flush()
-    peers.retire_ends()
-
-
-def _let_interrupted_finish() -> None:
+def _let_interrupted_finish(daemons: list[Worker]) -> None:
     """Give daemon workers that got Ctrl-C time for their `finally` blocks, ahead of termination."""
-    daemons = [worker for worker in living() if worker.daemon]
-    if not daemons:
-        return
-    interrupted = isinstance(_uncaught(), KeyboardInterrupt)
-    # A worker notes the signal only once it is given a core.
-    _wait_until(daemons, _got_ctrl_c, 0.5 if interrupted else 0.05)
-    if interrupted and sys.platform != "win32":
-        for worker in daemons:
-            if worker.exitcode is None and worker.pid and not _got_ctrl_c(worker):
-                os.kill(worker.pid, signal.SIGINT)  # It was sent to this process alone.
-        _wait_until(daemons, _got_ctrl_c, 0.5)
-    _wait_until([each for each in daemons if _got_ctrl_c(each)], lambda _: False, _CLEANUP_SECONDS)
+    asked = {worker: worker.ask("brief") for worker in daemons}
+    _wait_until(
+        daemons, lambda worker: not worker.said("running") or worker.answer("brief", asked[worker]), 0.5
+    )
+    finishing = []
+    for worker, number in asked.items():
+        answer = worker.answer("brief", number)
+        if worker.exitcode is not None or not answer:
+            continue
+        if answer["interrupted"] or worker.ending == "interrupt":
+            printing.note_interrupt()
+            finishing.append(worker)
+        elif isinstance(uncaught(), KeyboardInterrupt) and not answer["ignores_ctrl_c"]:
+            if not answer["activity"]["stuck"]:  # It may have left its `except` block, and be saving.
+                finishing.append(worker)
+            elif sys.platform != "win32" and worker.pid:  # The signal was sent to this process alone.
+                os.kill(worker.pid, signal.SIGINT)
+                finishing.append(worker)
+    _wait_until(finishing, lambda _: False, _CLEANUP_SECONDS)
 
 
-def _got_ctrl_c(worker: Worker) -> bool:
-    return worker.report.interrupted or worker.ending == "interrupt"
+def _outlive_users_of_managers() -> Steps[None]:
+    """Managers are shut down next, ahead of the workers that the exit then waits for."""
+    stall, looking = Stall("the exit's join()"), None
+    while users := [each for each in living() if each.proxies and not each.daemon]:
+        looking = looking or stuck_among(users)
+        try:
+            next(looking)
+        except StopIteration as done:
+            if len(done.value) == len(users):
+                return  # They may be waiting for just that shutdown, or for a daemon's end.
+            looking = None
+        stall.tick(dict.fromkeys(users, "a user of a Manager"))
+        yield
+        for worker in users:
+            worker.refresh()
+
+
+def _run(steps: Steps[None], seconds: float) -> None:
+    for _ in steps:
+        time.sleep(seconds)
 
 
 def _wait_until(workers: list[Worker], done: Callable[[Worker], bool], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while workers and time.monotonic() < deadline:
+    timer = Timer(seconds)
+    while True:
         for worker in workers:
             worker.refresh()
         workers = [worker for worker in workers if worker.exitcode is None and not done(worker)]
+        if not workers or timer.expired():
+            return
         time.sleep(0.01)
 
 
-class ExitJoin:
-    """Looks after the children while the exiting parent waits for them."""
+def _forget_after_fork() -> None:
+    global begun
+    begun = False
 
-    def __init__(self) -> None:
-        self._stuck_since: float | None = None
 
-    def tick(self) -> None:
-        for worker in living():
-            worker.refresh()
-            if worker.ending in ("error", "guard") and worker.awaited:
-                printing.show(worker)
-            elif worker.ending:
-                worker.take()
-        # A daemon thread may still be serving the children, unless the program has failed anyway.
-        if (peers.has_other_threads() and _uncaught() is None) or not peers.all_blocked():
-            self._stuck_since = None
-        elif self._stuck_since is None:
-            self._stuck_since = time.monotonic()
-        elif time.monotonic() - self._stuck_since > peers.STUCK_SECONDS:
-            for worker in living():
-                worker.hang_up()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_after_fork)

@@ -1,0 +1,66 @@
+"""Watch stock locks and semaphores. Events, conditions, barriers and queues are made of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..watch.peers import CHILD_TICK, End
+from ..watch.wait import Wait
+from . import starting
+from .backend import Backend
+
+__all__ = ["enter", "getstate", "make_methods", "setstate"]
+
+_MARK = "winsafe_mp"
+
+
+def _wait(acquire: Callable[[bool, float], bool], end: End) -> bool:
+    with Wait(end) as wait:
+        while True:
+            wait.tick()
+            if acquire(True, end.tick):
+                return True
+
+
+def make_methods(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], None]:
+    def _make_methods(self: Any) -> None:
+        stock(self)
+        stock_acquire, end = self._semlock.acquire, End(self, "a lock, event or barrier", patient=True)
+
+        def acquire(block: bool = True, timeout: float | None = None) -> bool:
+            if timeout is None and block:
+                return stock_acquire(True, CHILD_TICK) or _wait(stock_acquire, end)
+            return stock_acquire(block, timeout)  # type: ignore[no-any-return]
+
+        self.acquire = acquire
+
+    return _make_methods
+
+
+def enter(backend: Backend, stock: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    def __enter__(self: Any) -> bool:
+        if self._semlock.acquire(True, CHILD_TICK):
+            return True
+        end = getattr(self, "_winsafe_end", None)  # One that was made before `install()` has none.
+        return _wait(self._semlock.acquire, end) if end else stock(self)
+
+    return __enter__
+
+
+def getstate(backend: Backend, stock: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def __getstate__(self: Any) -> Any:
+        state, end = stock(self), getattr(self, "_winsafe_end", None)
+        token = starting.hand_over(end) if end else None
+        return state if token is None else (_MARK, token, state)
+
+    return __getstate__
+
+
+def setstate(backend: Backend, stock: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    def __setstate__(self: Any, state: Any) -> None:
+        marked = state[0] == _MARK
+        stock(self, state[2] if marked else state)
+        self._winsafe_end.inherited, self._winsafe_end.escaped = state[1] if marked else None, not marked
+
+    return __setstate__

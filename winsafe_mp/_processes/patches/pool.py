@@ -1,0 +1,260 @@
+"""Make a stock `Pool` fail the task of a worker that died, where it would wait for ever.
+
+Each worker keeps a note of its stage (`pool_worker`). The pool's own result thread reads the notes of the
+dead, and delivers the errors. A worker that died in mid-message leaves a queue that nobody can read, and
+then every task fails. So it does if no worker can start.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..._errors import WorkerDied
+from ..._settings import settings
+from ..._timer import Timer
+from ..crash import printing
+from ..crash.record import Worker
+from ..watch.peers import TICK
+from ..watch.stall import Stall
+from .backend import Backend
+from .pool_worker import Note, Stage, task_of, work
+from .popen import worker_of
+
+__all__ = ["check_running", "help_stuff_finish", "next", "repopulate", "repopulate_static", "wait"]
+
+_START_SECONDS = 3.0  # For this long, an initializer that fails may be one that works at the next try.
+
+
+class _Watch:
+    """One pool's. The pool's threads hold this, so it must not hold the pool, which would never be freed."""
+
+    def __init__(self, backend: Backend, pool: Any) -> None:
+        self.backend = backend
+        self.broken: WorkerDied | None = None
+        self.started = self.terminating = self.stopped = self._finished = False
+        self.notes: dict[Any, Note] = {}
+        self._tasks, self._results, self._cache = pool._inqueue, pool._outqueue, pool._cache
+        self._size, self._stock_put = pool._processes, pool._quick_put
+        self._errors: deque[tuple[int, int, BaseException]] = deque()
+        self._failed_starts, self._failing_since = 0, 0.0
+        self._lock, self._next_look = threading.RLock(), Timer(TICK)
+        pool._quick_put, pool._quick_get, self._results.put = self._put_task, self._get_result, self._put_last
+        for connection in (self._tasks._writer, self._results._reader, self._results._writer):
+            connection._winsafe_ticker = self
+
+    def tick(self) -> None:
+        """Called while one of the pool's threads waits in mid-message."""
+        self.look()
+        if self.broken or self.stopped:
+            raise BrokenPipeError("The pool has ended.")
+
+    def look(self) -> None:
+        with self._lock:
+            printing.take_failures()
+            for process, note in list(self.notes.items()):
+                if note.stage() is not Stage.STARTING:
+                    self._failed_starts = 0
+                worker_of(process).refresh()
+                if worker_of(process).exitcode is not None:
+                    self._after_end(worker_of(process), self.notes.pop(process))
+
+    def _after_end(self, worker: Worker, note: Note) -> None:
+        stage = note.stage()
+        if stage is Stage.WAITING:
+            self._tasks._rlock.release()
+        elif stage is Stage.STARTING:
+            self._failing_since = self._failing_since if self._failed_starts else time.monotonic()
+            self._failed_starts += 1
+            none_started = all(each.stage() is Stage.STARTING for each in self.notes.values())
+            long_enough = time.monotonic() - self._failing_since > _START_SECONDS
+            if none_started and long_enough and self._failed_starts > self._size:
+                self._break(worker, "while it started, as did every other worker of its pool,")
+        elif stage in (Stage.LOADING, Stage.RUNNING) and (task := note.task()):
+            if task[0] in self._cache and not self.terminating:
+                self._errors.append((*task, printing.raised(worker, "in the middle of a task")))
+        elif stage is not Stage.IDLE:
+            self._break(worker, "in the middle of a message, so that its pool cannot go on,")
+
+    def _break(self, worker: Worker, during: str) -> None:
+        if not self.broken:
+            self.give_up(worker.error(during) if self.terminating else printing.raised(worker, during))
+
+    def give_up(self, error: WorkerDied) -> None:
+        self.broken = error
+        for process in list(self.notes):
+            process.terminate()
+
+    def acquire(self, lock: Any) -> bool:
+        """Return False if a dead worker has the lock for good."""
+        while not self.broken:
+            if lock.acquire(True, TICK):
+                return True
+            self.look()
+        return False
+
+    def _put_task(self, task: Any) -> None:
+        if not self.broken:
+            try:
+                self._stock_put(task)
+            except BrokenPipeError:
+                if not (self.broken or self.stopped):
+                    raise
+
+    def _put_last(self, sentinel: None) -> None:
+        self._finished = True
+        lock = self._results._wlock
+        if not self.broken and (lock is None or self.acquire(lock)):
+            try:
+                self._results._writer.send(sentinel)
+            except BrokenPipeError:
+                pass  # The result thread needs no sentinel once the pool has ended.
+            finally:
+                if lock is not None:
+                    lock.release()
+
+    def _get_result(self) -> Any:
+        reader = self._results._reader
+        while not self.broken:
+            if self._next_look.expired():
+                self._next_look.reset()
+                self.look()
+            if self._errors:
+                return self._failure(*self._errors.popleft())
+            if not self.broken and reader.poll(TICK):
+                try:
+                    return self._load(reader.recv_bytes())
+                except BrokenPipeError:
+                    if not self.broken:
+                        raise
+        while True:
+            for job, result in list(self._cache.items()):
+                result._set(*self._failure(job, getattr(result, "_index", 0), self.broken)[1:])
+                if job in self._cache:  # An `imap`, which now has no more to give.
+                    result._set_length(result._index)
+            if self._finished:
+                return None
+            time.sleep(TICK)
+
+    def _load(self, message: bytes) -> Any:
+        try:
+            return self.backend.reduction.ForkingPickler.loads(message)
+        except Exception as error:  # It would end the result thread, and with that the pool.
+            if not (task := task_of(message)):
+                raise
+            return *task, (False, error)
+
+    def _failure(self, job: int, index: int, error: BaseException) -> tuple[Any, ...]:
+        if hasattr(result := self._cache.get(job), "_number_left"):
+            result._number_left = 1  # Raise now, not once the map's other parts are done.
+        return job, index, (False, error)
+
+
+def repopulate(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], None]:
+    def _repopulate_pool(self: Any) -> None:
+        kind = backend.module("queues").SimpleQueue
+        queues = self._inqueue, self._outqueue
+        familiar = all(type(each).get is kind.get and type(each).put is kind.put for each in queues)
+        if settings.installed and familiar and not hasattr(self._inqueue, "_winsafe_watch"):
+            self._inqueue._winsafe_watch = _Watch(backend, self)
+        stock(self)
+
+    return _repopulate_pool
+
+
+def repopulate_static(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
+    def _repopulate_pool_static(ctx: Any, Process: Any, size: int, pool: Any, tasks: Any, *rest: Any) -> None:
+        if (watch := getattr(tasks, "_winsafe_watch", None)) is None:
+            return stock(ctx, Process, size, pool, tasks, *rest)
+        made: dict[Any, Note] = {}
+
+        def make(ctx: Any, *, target: Any, args: Any) -> Any:
+            note = Note(backend)
+            process = Process(ctx, target=work, args=(target, note, *args))
+            process._winsafe_awaited, made[process] = True, note
+            return process
+
+        try:
+            if not watch.broken:
+                stock(ctx, make, size, pool, tasks, *rest)
+        except WorkerDied as error:  # It died before it had read its arguments.
+            if not watch.started:
+                raise
+            watch.give_up(error)
+        finally:
+            watch.notes.update({each: note for each, note in made.items() if _has_record(each)})
+        watch.started = True
+
+    return _repopulate_pool_static
+
+
+def _has_record(process: Any) -> bool:
+    return hasattr(getattr(process, "_popen", None), "_winsafe_worker")
+
+
+def check_running(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], None]:
+    def _check_running(self: Any) -> None:
+        stock(self)
+        if (watch := getattr(getattr(self, "_inqueue", None), "_winsafe_watch", None)) and watch.broken:
+            raise watch.broken
+
+    return _check_running
+
+
+def help_stuff_finish(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
+    def _help_stuff_finish(tasks: Any, task_handler: threading.Thread, size: int) -> None:
+        if (watch := getattr(tasks, "_winsafe_watch", None)) is None:
+            return stock(tasks, task_handler, size)
+        # The stock way takes the workers' lock, which a dead one may hold, and reads what blocks the task
+        # thread. Here that thread's write gives up by itself, once no worker can read half a task.
+        watch.terminating = True
+        watch.acquire(tasks._rlock)
+        watch.stopped = True
+
+    return _help_stuff_finish
+
+
+def _ticks(result: Any, timeout: float | None) -> Iterator[float]:
+    """Yield how long to wait next. On Windows, Ctrl-C does not end a wait for a thread's lock."""
+    processes = getattr(result._pool, "_pool", ())
+    stall, deadline = Stall("a Pool's results", for_work=True), time.monotonic() + (timeout or 0)
+    while timeout is None:
+        yield TICK
+        stall.tick({worker_of(each): "" for each in list(processes) if _has_record(each)})
+    while (left := deadline - time.monotonic()) > 0:
+        yield min(left, TICK)
+
+
+def _await(result: Any, timeout: float | None, arrived: Callable[[float], object]) -> None:
+    try:
+        any(map(arrived, _ticks(result, timeout)))
+    except KeyboardInterrupt:
+        printing.note_interrupt()
+        raise
+
+
+def wait(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
+    def wait(self: Any, timeout: float | None = None) -> None:
+        if not self._event.is_set():
+            _await(self, timeout, self._event.wait)
+
+    return wait
+
+
+def next(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
+    def next(self: Any, timeout: float | None = None) -> Any:
+        def ready() -> bool:
+            return bool(self._items) or self._index == self._length
+
+        def arrived(seconds: float) -> bool:
+            with self._cond:
+                return bool(self._cond.wait_for(ready, seconds))
+
+        if not ready():
+            _await(self, timeout, arrived)
+        return stock(self, timeout and 0)
+
+    return next

@@ -1,0 +1,119 @@
+"""In the parent: ask the children and this process what their threads do, without ever blocking.
+
+The steps are generators, which a blocked call advances once per tick.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ..._timer import Timer
+from ..crash.record import Worker, living, remembered
+from . import threads
+from .peers import by_token
+from .verdict import Activity, can_wake, usable_ends
+
+__all__ = ["Picture", "Steps", "activities", "answers", "failures", "pause", "picture"]
+
+T = TypeVar("T")
+Steps = Generator[None, None, T]
+
+_ANSWER_SECONDS = 3.0
+_UNKNOWN = 0  # Stands for any end that this process has no record of.
+
+
+class Picture(NamedTuple):
+    here: Activity
+    children: dict[Worker, Activity]
+    unseen: frozenset[int]
+
+    def usable(self) -> frozenset[int]:
+        return usable_ends([self.here, *self.children.values()], self.unseen)
+
+    def asleep(self) -> dict[Worker, Activity]:
+        """Return the children that cannot end, and that nothing can wake."""
+        usable = self.usable()
+        return {
+            worker: each
+            for worker, each in self.children.items()
+            if each.stuck and not can_wake(each, usable)
+        }
+
+    def signature(self) -> object:
+        """A picture is not taken in one instant. It is proof only if the next has the same waits in it."""
+        usable = self.usable()
+        processes = [(None, self.here), *self.children.items()]
+        return {
+            name: (each.waits, each.feeding, each.awaited)
+            for name, each in processes
+            if each.awaited and not can_wake(each, usable)
+        }
+
+    def culprit(self, awaited: Iterable[int]) -> Worker | None:
+        """Return the failed worker that held an end for which the caller, or a sleeping child, waits."""
+        theirs = (token for each in self.asleep().values() for token in each.awaited)
+        ends = [end for token in (*awaited, *theirs) if (end := by_token.get(token))]
+        forks = (each for end in ends for each in end.possible_holders() if each.failed)
+        return next(filter(None, (end.culprit() for end in ends)), None) or next(forks, None)
+
+
+def failures() -> bool:
+    return any(each.failed for each in (*remembered(), *living()))
+
+
+def pause(seconds: float) -> Steps[None]:
+    """Let time pass, but no longer than until a worker ends."""
+    timer, before = Timer(seconds), living()
+    yield
+    while not timer.expired() and living() == before:
+        yield
+
+
+def answers(workers: Iterable[Worker], question: str) -> Steps[dict[Worker, Any]]:
+    """Return each worker's answer, or None if it gave none: it is starting, holds the GIL, or has ended."""
+    asked, timer = {worker: worker.ask(question) for worker in workers}, Timer(_ANSWER_SECONDS)
+    while True:
+        found = {worker: worker.answer(question, number) for worker, number in asked.items()}
+        if timer.expired() or all(each or not _can_answer(worker) for worker, each in found.items()):
+            return found
+        yield
+
+
+def _can_answer(worker: Worker) -> bool:
+    worker.refresh()
+    return worker.exitcode is None and worker.said("listening")
+
+
+def activities(workers: Iterable[Worker], question: str) -> Steps[dict[Worker, Activity]]:
+    found = yield from answers(workers, question)
+    return {worker: _activity(worker, each) for worker, each in found.items() if worker.exitcode is None}
+
+
+def _activity(worker: Worker, answer: Any) -> Activity:
+    if answer is None:
+        return Activity(running=frozenset(end.token for end in worker.ends), busy=True)
+    fields: Any = {
+        name: frozenset(each) if isinstance(each, list) else each for name, each in answer["activity"].items()
+    }
+    return _awaiting_far_ends(Activity(**fields))
+
+
+def _awaiting_far_ends(activity: Activity) -> Activity:
+    """A thread names the end that it waits on. It is woken through the far one."""
+    ends = map(by_token.get, activity.awaited)
+    return activity._replace(awaited=frozenset(end.far.token if end else _UNKNOWN for end in ends))
+
+
+def picture(workers: Sequence[Worker]) -> Steps[Picture]:
+    """Ask `workers`. The other children are taken to be running."""
+    fresh = threads.FreshTicks()
+    children = yield from activities(workers, "full")
+    while not fresh.passed():
+        yield
+    children = {worker: children.get(worker) or _activity(worker, None) for worker in living()}
+    ends = list(by_token.values())
+    # The main thread is not walked: at a prompt or in a notebook, it may go on to run anything.
+    here = threads.look({end: end.token for end in ends}, walk_main=False, walk_others=True)
+    unseen = frozenset(end.token for end in ends if end.unseen()) | {_UNKNOWN}
+    return Picture(_awaiting_far_ends(here), children, unseen)
