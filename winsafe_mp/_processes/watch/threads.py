@@ -59,9 +59,10 @@ def _without_collection(function: Callable[[], T]) -> T:
 
 def top_frames() -> dict[int, FrameType]:
     """Return where each of the program's threads is, but for the caller's and those of idle queues."""
-    ours = threading.get_ident(), monitor.thread_id()
     frames = _without_collection(sys._current_frames)
-    return {ident: frame for ident, frame in frames.items() if ident not in ours and not _idle_feeder(frame)}
+    del frames[threading.get_ident()]  # It leads back here: a cycle that would keep the others' locals.
+    frames.pop(monitor.thread_id() or 0, None)
+    return {ident: frame for ident, frame in frames.items() if not _idle_feeder(frame)}
 
 
 def frames_of(frame: FrameType | None) -> Iterator[FrameType]:
