@@ -1,5 +1,6 @@
 """Envs for the vector tests. Workers import this, so it imports nothing heavy."""
 
+import _thread
 import copy
 import multiprocessing
 import os
@@ -70,6 +71,34 @@ class Sampler(gym.Env):
         return self.knob + first + second
 
 
+class Talkative(Sampler):
+    """Gives an info of the kind named by `form` on nearly every step."""
+
+    FORMS = ("plain", "numpy", "arrays", "flag", "wavering", "huge", "nested")
+    form = "plain"
+
+    def reset(self, *, seed=None, options=None):
+        if options:
+            options["level"].append(2)  # Each env must have a copy of its own.
+        observation, info = super().reset(seed=seed, options=options)
+        return observation, {"y": 1, "x": 0.5} if info.get("draw") else info
+
+    def step(self, action):
+        *result, _ = super().step(action)
+        x, n = self.np_random.random(), self.steps
+        infos = {
+            None: {},
+            "plain": {"x": x, "y": n, "on": x < 0.5},
+            "numpy": {"x": np.float32(x), "y": np.uint8(n % 256), "z": np.float64(x)},
+            "arrays": {"mask": self.np_random.random((2, 3)) < 0.5, "y": n},
+            "flag": {"success": np.bool_(x < 0.5)},
+            "wavering": {"x": x if x < 0.9 else 7, "y": n} if n % 7 else {"y": n, "x": x},
+            "huge": {"big": n} if x < 0.9 else {"text": [2**70]},
+            "nested": {"x": x, "more": {"y": n}},
+        }
+        return *result, infos[self.form]
+
+
 class Stubborn(Exception):
     def __init__(self, what, why):
         super().__init__(f"{what} because {why}")
@@ -92,6 +121,8 @@ class Faulty(gym.Env):
             threading.Event().wait()
         if self.fault == "sleep":
             time.sleep(1000)
+        if self.fault == "interrupt":
+            raise KeyboardInterrupt
         if self.fault == "stubborn":
             raise Stubborn("it failed", "it must")
         fail(self.fault)
@@ -127,6 +158,33 @@ class Faulty(gym.Env):
         child = multiprocessing.get_context("spawn").Process(target=threading.Event.wait, args=(Forever(),))
         child.start()
         return child.pid
+
+
+class Gated(Faulty):
+    """In each step it says that it has arrived, and waits to be let through."""
+
+    def __init__(self, folder, arrived, gate):
+        super().__init__(folder, 1)
+        self.arrived, self.gate = arrived, gate
+
+    def step(self, action):
+        self.arrived.release()
+        self.gate.acquire()
+        return super().step(action)
+
+
+class Watched(Faulty):
+    """A watchdog ends each of its steps. With action 0, the env catches that."""
+
+    def step(self, action):
+        try:
+            threading.Thread(target=_thread.interrupt_main).start()
+            while True:
+                time.sleep(0.01)
+        except KeyboardInterrupt:
+            if action:
+                raise
+        return super().step(action)[0], -1.0, False, False, {}
 
 
 class Forever:

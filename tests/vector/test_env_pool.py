@@ -3,10 +3,13 @@
 import gc
 import multiprocessing
 import os
+import pickle
+import sys
 import threading
 import traceback
 from contextlib import closing
 from functools import partial
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import psutil
@@ -14,9 +17,11 @@ import pytest
 
 import winsafe_mp
 from winsafe_mp import FactoryError, WorkerDied
+from winsafe_mp._vector import cores
+from winsafe_mp._vector.cores import usable_cores
 
 from ..programs.faults import EXPECTED
-from ..support import DEADLINE, METHODS, interrupted, posix_only, succeeded
+from ..support import DEADLINE, METHODS, WINDOWS, interrupted, posix_only, succeeded
 
 gym = pytest.importorskip("gymnasium", minversion="1.0")
 
@@ -138,7 +143,11 @@ def test_close_is_bounded():
 
 
 def test_a_forgotten_vector_env_closes_its_envs_and_its_arrays_stay_valid(tmp_path):
-    envs = AsyncVectorEnv([partial(Sampler, "frame")] * 3, workers=1)
+    class Noting(Sampler):
+        def close(self):
+            Faulty(tmp_path).close()
+
+    envs = AsyncVectorEnv([partial(Noting, "frame")] * 3, workers=1)
     kept = envs.reset(seed=0)[0][1, 5:]
     copy = kept.copy()
     for _ in range(6):
@@ -146,7 +155,7 @@ def test_a_forgotten_vector_env_closes_its_envs_and_its_arrays_stay_valid(tmp_pa
     (process,) = envs.processes
     del envs
     gc.collect()
-    assert process.exitcode == 0
+    assert (process.exitcode, closed(tmp_path)) == (0, [0, 0, 0])
     assert np.array_equal(kept, copy)
 
 
@@ -179,11 +188,70 @@ def test_an_envs_own_child_ends_with_its_worker():
     assert not child.is_running()
 
 
+def handles():
+    return psutil.Process().num_handles() if WINDOWS else psutil.Process().num_fds()
+
+
+def test_a_closed_vector_env_holds_no_descriptor():
+    kept, counts = [], []
+    for _ in range(3):  # The first also opens what stays for the whole program.
+        with closing(
+            AsyncVectorEnv([partial(Sampler, "frame")] * 3, workers="auto", max_concurrency=1)
+        ) as envs:
+            envs.reset()
+        kept.append(envs)
+        counts.append(handles())
+    assert counts[1] == counts[2]
+    assert [each.exitcode for each in envs.processes] == [0] * min(3, usable_cores())
+
+
+def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch):
+    monkeypatch.setattr(cores, "_CGROUP", tmp_path)
+    for quota, limit in {"max 100000": None, "150000 100000": 2, "50000 100000": 1}.items():
+        (tmp_path / "cpu.max").write_text(quota + "\n")
+        assert cores._container_limit(["cpu.max"]) == limit
+    assert usable_cores() == 1 or sys.platform != "linux"
+
+
+MACOS = """
+import resource, psutil, warnings
+from tests.vector.envs import Faulty
+from winsafe_mp._vector import wakeup
+from winsafe_mp.gymnasium import AsyncVectorEnv
+
+wakeup.USE_SEMAPHORES = False
+warnings.simplefilter("ignore")
+before = psutil.Process().num_fds()
+resource.setrlimit(resource.RLIMIT_NOFILE, (before + 20, 256))
+envs = AsyncVectorEnv([Faulty] * 12, context="fork", restarts=1)
+print((psutil.Process().num_fds() - before) // 12, envs.step([0] * 12)[0].sum())
+envs.processes[3].kill()
+print([envs.step([0] * 12)[1].sum().item() for _ in range(3)])
+"""
+
+
 @posix_only
-def test_the_wakeups_of_macos(monkeypatch):
-    monkeypatch.setattr(winsafe_mp._vector.wakeup, "USE_SEMAPHORES", False)
-    with closing(three(workers=2)) as envs:
-        assert [envs.step(ACTIONS)[0].sum() for _ in range(3)] == [3, 6, 9]
+def test_the_pipes_of_macos_and_its_low_limit_on_open_files(run):
+    assert succeeded(run("-c", MACOS)).splitlines() == ["4 12.0", "[11.0, 11.0, 12.0]"]
+
+
+def test_messages_go_through_multiprocessings_own_pickler():
+    class Linked(Faulty):
+        def greet(self):
+            self.link.send(self.index)
+            near, far = multiprocessing.Pipe()
+            self.kept = near, far
+            near.send("from the env")
+            return far
+
+    near, far = multiprocessing.Pipe()
+    with closing(AsyncVectorEnv([partial(Linked, index=index) for index in range(2)], workers=1)) as envs:
+        envs.set_attr("link", far)
+        assert [end.recv() for end in envs.call("greet")] == ["from the env"] * 2
+        assert [near.recv(), near.recv()] == [0, 1]
+        envs.set_attr("knob", fixed := np.frombuffer(b"12345678"))
+        stock = pickle.loads(ForkingPickler.dumps(fixed))
+        assert envs.get_attr("knob")[0].flags.writeable == stock.flags.writeable
 
 
 @pytest.mark.parametrize(
@@ -194,6 +262,7 @@ def test_the_wakeups_of_macos(monkeypatch):
         (Faulty, {}, TypeError, "list of functions"),
         ([], {}, ValueError, "empty"),
         ([Faulty], {"workers": 0}, ValueError, "workers"),
+        ([Faulty], {"workers": "all"}, TypeError, "'auto'"),
         ([Faulty], {"restarts": True}, TypeError, "restarts"),
         ([Faulty], {"step_timeout": "1"}, TypeError, "step_timeout"),
         ([Faulty], {"context": "clone"}, ValueError, "start method"),
@@ -252,6 +321,7 @@ def test_the_script_is_imported_when_needed_or_asked_for(run, why):
 STEPPING = """
 import os, time
 from functools import partial
+from multiprocessing.reduction import ForkingPickler
 from tests.vector.envs import Faulty
 from winsafe_mp.gymnasium import AsyncVectorEnv
 

@@ -18,6 +18,7 @@ from ..support import succeeded
 
 pytest.importorskip("gymnasium", minversion="1.0")
 
+from winsafe_mp._vector.forkserver import ForkServer
 from winsafe_mp.gymnasium import AsyncVectorEnv
 
 from .envs import Faulty
@@ -86,6 +87,18 @@ def test_a_killed_server_takes_its_workers_along_and_a_restart_replaces_it(capfd
         with pytest.raises(WorkerDied, match="env 0"):
             envs.step([0])
     assert_reported_once(capfd)
+
+
+def test_a_server_that_dies_during_a_start_gives_a_clear_error(monkeypatch):
+    def die_first(server, descriptors):
+        os.kill(server.pid, signal.SIGSTOP)
+        ask(server, descriptors)
+        os.kill(server.pid, signal.SIGKILL)
+
+    ask = ForkServer.ask_for_child
+    monkeypatch.setattr(ForkServer, "ask_for_child", die_first)
+    with pytest.raises(WorkerDied, match="env 0 could not start, because the process that forks"):
+        AsyncVectorEnv([Faulty])
 
 
 UNCLOSED_FILE = """

@@ -10,7 +10,7 @@ gym = pytest.importorskip("gymnasium", minversion="1.0")
 
 from winsafe_mp.gymnasium import AsyncVectorEnv  # noqa: E402
 
-from .envs import Faulty, Sampler, assert_same, closed  # noqa: E402
+from .envs import Faulty, Sampler, Talkative, assert_same, closed  # noqa: E402
 from .stock import in_threads  # noqa: E402
 
 HAS_MODES = hasattr(gym.vector, "AutoresetMode")
@@ -65,6 +65,14 @@ def test_the_other_autoreset_modes(mode):
     compare(partial(Sampler, "frame"), autoreset_mode=mode, masked=mode == "Disabled", ours={"workers": 2})
 
 
+def test_a_regular_info_is_not_pickled():
+    with closing(AsyncVectorEnv([Talkative] * 4, workers=1)) as envs:
+        envs.reset(seed=0)
+        for _ in range(40):
+            envs.step(np.zeros(4, int))
+        assert [each.key for each in envs._pool.exchange.layout.info] == ["x", "y", "on"]
+
+
 def test_vector_wrappers():
     wrappers = gym.wrappers.vector
     compare(Sampler, wrap=lambda envs: wrappers.NormalizeReward(wrappers.NormalizeObservation(envs)))
@@ -79,7 +87,7 @@ def test_it_is_a_drop_in():
 
 
 def test_calls_attributes_and_the_order_of_calls():
-    with closing(AsyncVectorEnv([Sampler] * 3, workers=2, max_concurrency=1)) as envs:
+    with closing(AsyncVectorEnv([Sampler] * 3, workers=2)) as envs:
         envs.set_attr("knob", [1, 2, 3])
         assert envs.call("add", 10, second=100) == (111, 112, 113)
         assert [frame.mean() for frame in envs.render()] == [1, 2, 3]

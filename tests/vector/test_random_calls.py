@@ -1,0 +1,16 @@
+import pytest
+
+from ..support import WINDOWS, needs, succeeded
+
+
+@pytest.mark.parametrize(
+    ("family", "seeds"),
+    [
+        pytest.param("gymnasium", range(2 if WINDOWS else 4), marks=needs("gymnasium")),
+        pytest.param("sb3", range(3), marks=[needs("stable_baselines3"), *[pytest.mark.slow] * WINDOWS]),
+    ],
+)
+def test_random_calls_with_signals_give_the_stock_results(run, family, seeds):
+    pytest.importorskip("gymnasium", minversion="1.0")
+    result = run("-m", "tests.vector.random_calls", family, *seeds, start_new_session=not WINDOWS)
+    assert succeeded(result).split() == ["401"] * len(seeds)
