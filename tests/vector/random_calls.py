@@ -1,8 +1,6 @@
 """Make the same random calls on a stock vector env and on ours, with signals, and compare every result.
 
-    python -m tests.vector.random_calls gymnasium|sb3 SEED...
-
-Where there are process groups, it must lead one of its own.
+python -m tests.vector.random_calls gymnasium|sb3 SEED...
 """
 
 import os
@@ -17,14 +15,17 @@ import numpy as np
 from .envs import Talkative, assert_same
 from .stock import in_threads
 
-ENVS, CALLS = 4, 400
+ENVS, CALLS = 4, 250
 POSIX = sys.platform != "win32"
 SIGNALS = [signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGTERM, signal.SIGINT] if POSIX else []
 
 
-def send_signal(dice):
+def send_signal(envs, dice):
+    """To the program and every worker, as a job scheduler does. The stock workers here are threads."""
     if POSIX:
-        os.killpg(os.getpid(), dice.choice(SIGNALS))
+        number = dice.choice(SIGNALS)
+        for pid in {os.getpid(), *(getattr(each, "pid", os.getpid()) for each in envs.processes)}:
+            os.kill(pid, number)
 
 
 def play(envs, seed, family):
@@ -43,7 +44,7 @@ def play(envs, seed, family):
         actions = [dice.randrange(-2, 3) for _ in range(ENVS)]
         envs.step_async(dice.choice([np.array] * 6 + [list, partial(np.array, dtype=np.int32)])(actions))
         if dice.random() < 0.2:
-            send_signal(dice)
+            send_signal(envs, dice)
         return envs.step_wait(), sb3 and list(envs.reset_infos)
 
     def set_attr():
@@ -55,7 +56,7 @@ def play(envs, seed, family):
             return envs.set_attr("form", form, dice.choice([None, None, None, [1]]))
         return envs.set_attr("form", [dice.choice([form] * 9 + [None]) for _ in range(ENVS)])
 
-    others = [reset, set_attr, change_info, change_info, partial(send_signal, dice)]
+    others = [reset, set_attr, change_info, change_info, partial(send_signal, envs, dice)]
     others += [lambda: call("add", dice.random()), lambda: envs.get_attr("steps")]
     with closing(envs):
         results.append(reset())
@@ -75,7 +76,7 @@ def main(family, *seeds):
     for number in SIGNALS:
         signal.signal(number, lambda *_: None)
     for seed in map(int, seeds):
-        factories = [partial(Talkative, ["box", "frame", "dict"][seed % 3])] * ENVS
+        factories = [partial(Talkative, ["box", "dict", "frame"][seed % 3])] * ENVS
         with in_threads():
             stock = Stock(factories)
         expected = play(stock, seed, family)

@@ -107,6 +107,29 @@ def test_a_hang_is_reported_with_its_stack(stage):
     assert "in arrive" in caught.value.traceback
 
 
+STALLING = """
+import winsafe_mp
+from tests.vector.envs import Faulty
+from winsafe_mp.gymnasium import AsyncVectorEnv
+
+winsafe_mp.install(stall_report=1)
+AsyncVectorEnv([Faulty, lambda: Faulty(fault="hang")], workers=1).step([0, 0])
+"""
+
+
+def test_without_a_timeout_a_stall_is_reported_and_the_wait_goes_on(run):
+    program, report = run.start("-c", STALLING), ""
+    for line in iter(program.stderr.readline, ""):
+        report += line
+        if "If it is stuck" in line:
+            break
+    assert program.poll() is None, report
+    program.kill()
+    run.finish(program)
+    for words in ("in step(), and goes on waiting", "It waits for env 1 in", "in arrive"):
+        assert words in report
+
+
 @pytest.mark.parametrize("fault", ["raise", "crash", "hang"])
 def test_restarts_truncate_the_episode_until_the_budget_is_spent(fault):
     with closing(three(workers=2, restarts=1, step_timeout=3 if fault == "hang" else None)) as envs:

@@ -19,7 +19,7 @@ assert sys.platform == "linux"
 __all__ = ["serve"]
 
 # Sent to the whole group, these are for the parent and the workers. This process ends with the parent.
-_IGNORED = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
+_IGNORED = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2
 
 
 def serve(name: str, link: int, parent_pid: int) -> None:

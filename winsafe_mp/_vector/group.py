@@ -15,11 +15,11 @@ import numpy as np
 from .. import _log
 from .._errors import WorkerDied, WorkerTimeout
 from .._processes import TICK, Worker, raised, settle, stop, worker_of
-from .._timer import Timer
 from .control import CALL, CLOSE, COMMAND, MAILBOX_BYTES, MORE, NO_ENV, PART, STEP, Control, barrier, order
 from .descriptors import make_room_for, release_process
 from .forkserver import ForkServer
 from .memory import Memory
+from .patience import Patience
 from .permits import WAITING, Permits
 from .remote_errors import RemoteError
 from .signals import ctrl_c_bit, handled_signals, interrupt
@@ -164,7 +164,7 @@ class WorkerGroup:
     ) -> Iterable[EnvWorker]:
         """Yield each worker as it finishes or is lost. `timeout` is per env, `until` is the caller's own."""
         pending, looked = list(workers), time.monotonic()
-        timers: dict[EnvWorker, tuple[int, Timer]] = {}
+        patience = None
         while True:
             waiting = []
             for worker in pending:
@@ -177,24 +177,26 @@ class WorkerGroup:
             if not pending:
                 return
             if now - looked >= TICK / 2:
-                looked = now
-                for worker in pending:
-                    late = timeout is not None and self._is_late(worker, timeout, timers)
-                    self._examine(worker, doing, timeout if late else None)
-                if self._permits:
-                    self._permits.replace_lost(self._control.permit)
+                looked, patience = now, patience or Patience(doing, timeout)
+                self._look_at(pending, patience, doing, timeout)
             elif until is not None and now > until:
                 raise NotYet
             else:
                 self._wakeups.done[pending[-1].number].wait(TICK if until is None else min(TICK, until - now))
 
-    def _is_late(self, worker: EnvWorker, timeout: float, timers: dict[EnvWorker, tuple[int, Timer]]) -> bool:
-        """Each env has its own time, which starts only once its worker has a permit."""
-        at = self._control.at_env[worker.number]
-        if worker not in timers or timers[worker][0] != at or self._control.permit[worker.number] == WAITING:
-            timers[worker] = at, Timer(timeout)
-            return False
-        return timers[worker][1].expired()
+    def _look_at(self, busy: list[EnvWorker], patience: Patience, doing: str, timeout: float | None) -> None:
+        permit = self._control.permit
+        overdue = patience.overdue(
+            {
+                each.record: self._running(each)
+                for each in busy
+                if each.record and permit[each.number] != WAITING
+            }
+        )
+        for worker in busy:
+            self._examine(worker, doing, timeout if worker.record in overdue else None)
+        if self._permits:
+            self._permits.replace_lost(permit)
 
     def _examine(self, worker: EnvWorker, doing: str, overdue: float | None) -> None:
         record = worker.record
