@@ -20,6 +20,7 @@ import winsafe_mp
 DEADLINE = 150
 WINDOWS = sys.platform == "win32"
 METHODS = sorted(get_all_start_methods())
+RUN = ("-m", "winsafe_mp", "run")
 PROGRAMS = Path(__file__).with_name("programs")
 REPOSITORY = Path(__file__).parents[1]
 
@@ -85,11 +86,21 @@ class Runner:
     def __call__(self, *arguments, **options):
         return self.finish(self.start(*arguments, **options))
 
+    def together(self, commands):
+        """Run programs that mostly wait, all at once."""
+        processes = [self.start(*each) for each in commands]
+        outputs = [each.communicate(timeout=DEADLINE) for each in processes]
+        assert self.survivors(within=10) == []
+        return [
+            subprocess.CompletedProcess(each.args, each.returncode, *output)
+            for each, output in zip(processes, outputs, strict=True)
+        ]
+
     def script(self, source, *arguments, **options):
         return self(self.write("script.py", source).name, *arguments, **options)
 
     def protected(self, *arguments, **options):
-        return self("-m", "winsafe_mp", "run", *arguments, **options)
+        return self(*RUN, *arguments, **options)
 
     def survivors(self, within=0):
         deadline = time.monotonic() + within
@@ -104,8 +115,8 @@ class Runner:
                 mine = process.environ().get("WINSAFE_TEST_RUN") == self.token
                 if mine and not any("conhost" in each.lower() for each in process.cmdline()[:1]):
                     yield process
-            except (psutil.Error, OSError):
-                continue  # It has just ended, or is someone else's.
+            except (psutil.Error, OSError, SystemError):
+                continue  # It has just ended, or is someone else's. macOS can say so with a SystemError.
 
     def leftovers(self):
         return sorted(path.name for path in self.temp.iterdir())

@@ -224,11 +224,11 @@ def test_a_clean_exit_that_leaves_no_eof_is_still_noticed(run):
     assert result.stderr.splitlines()[-1].startswith("EOFError: Worker 'SpawnProcess-1'")
 
 
-@pytest.mark.parametrize("language", ["zh_CN.GBK", "es_ES.ISO-8859-1"])
-def test_messages_survive_any_locale_and_a_strict_cp1252_console(run, language):
+@pytest.mark.parametrize("encoding", ["cp1252", "gbk", "ascii"])
+def test_messages_survive_a_strict_console_of_any_encoding(run, encoding):
     source = r"""
         import sys, winsafe_mp
-        sys.stderr.reconfigure(encoding="cp1252", errors="strict")
+        sys.stderr.reconfigure(encoding=sys.argv[1], errors="strict")
         TEXT = "管道已结束 la canalización \U0001f3ae \udcff"
         def work(link): raise OSError(TEXT)
         if __name__ == "__main__":
@@ -239,9 +239,10 @@ def test_messages_survive_any_locale_and_a_strict_cp1252_console(run, language):
             except winsafe_mp.WorkerDied as error:
                 assert TEXT in error.traceback
     """
-    result = run.script(source, env={"LC_ALL": language, "PYTHONUTF8": "0"}, encoding="cp1252")
+    result = run.script(source, encoding, encoding=encoding)
     assert result.returncode == 0, result.stderr
-    assert "\\u7ba1\\u9053\\u5df2\\u7ed3\\u675f la canalización \\U0001f3ae" in result.stderr
+    text = "管道已结束 la canalización \U0001f3ae".encode(encoding, "backslashreplace").decode(encoding)
+    assert text in result.stderr
 
 
 @posix_only

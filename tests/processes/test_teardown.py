@@ -3,10 +3,9 @@
 import psutil
 import pytest
 
-from ..support import METHODS, PROGRAMS, interrupted, needs, succeeded
+from ..support import METHODS, PROGRAMS, RUN, interrupted, needs, succeeded
 
 TRAINER = (PROGRAMS / "trainer.py", "multiprocessing")
-RUN = ("-m", "winsafe_mp", "run")
 
 
 def test_without_protection_del_ends_a_good_run_with_an_error(run):
@@ -40,7 +39,7 @@ def test_the_parents_own_error_is_the_last_word(run, flags):
 def test_ctrl_c_gives_one_interrupt_and_workers_clean_up(run, method, flags):
     result = interrupted(run, *RUN, *TRAINER, method, "waits", *flags)
     assert result.stderr.count("Traceback") == (0 if "catch" in flags else 1), result.stderr
-    assert result.stderr.endswith("" if "catch" in flags else "KeyboardInterrupt\n")
+    assert result.stderr.splitlines()[-1:] == ([] if "catch" in flags else ["KeyboardInterrupt"])
     assert len(list(run.folder.glob("cleaned-*"))) == 3
 
 
