@@ -25,7 +25,7 @@ from .._processes import (
     stop,
     worker_of,
 )
-from .._settings import check_seconds
+from .._settings import check_seconds, settings
 from .diagnosis import diagnose
 from .packing import PICKLERS, examine, pack
 from .report import FactoryReport, human_size
@@ -164,7 +164,9 @@ class _Trial:
         backend = backend_for(self._shared)
         if locks := fork_only_locks(self._shared):
             self._stand_ins = StandIns(get_backend(backend), locks)
-        options = Options(self._stand_ins.dumps if self._stand_ins else None, stacks=True)
+        options = Options(self._stand_ins.dumps if self._stand_ins else None)
+        if not settings.installed:  # A stock vector env's worker then imports the script, guard or not.
+            options = options._replace(import_main=True)
         self._link, far = get_context(backend=backend).Pipe()
         arguments = (far, self._shared, self.pickler, prepare, quiet)
         process = make_process(backend, "spawn", options, target=run_trial, args=arguments, daemon=True)
