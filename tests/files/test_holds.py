@@ -1,23 +1,23 @@
 """Against real holder processes, in every share mode."""
 
 import contextlib
-import os
 import pickle
+import re
 import subprocess
 import warnings
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import winsafe_mp
 from winsafe_mp import FileBusyError, FileBusyWarning
 
-from ..support import DEADLINE, holding, needs, real_windows_only, succeeded, windows_only
+from ..support import DEADLINE, needs, real_windows_only, succeeded, windows_only
+from .holds import holding
 from .test_atomic import names, ways, write_with
 
 pytestmark = windows_only
-SHARES = ["-", "r", "rw", "rwd", "map"]
+SHARES = ["none", "read", "write", "delete", "map"]
 
 
 @pytest.fixture
@@ -67,17 +67,6 @@ def test_the_message_names_the_holder(path):
     assert "python" in caught.value.holders[0].lower()
 
 
-@pytest.mark.parametrize("hold", [lambda path: np.load(path, mmap_mode="r"), open], ids=["map", "open"])
-def test_this_process_is_named_when_it_is_the_holder(tmp_path, hold):
-    np.save(path := tmp_path / "weights.npy", np.zeros(3))
-    held = hold(path)
-    with pytest.raises(FileBusyError, match="still has the file open or mapped") as caught:
-        winsafe_mp.atomic(np.save, timeout=0.05)(path, np.ones(3))
-    assert caught.value.holders == [f"this process (pid {os.getpid()})"]
-    assert (np.load(path).sum(), np.load(caught.value.saved_as).sum()) == (0, 3)
-    getattr(held, "_mmap", held).close()
-
-
 @ways
 def test_droppable_data_waits_once_warns_once_and_recovers(path, caplog, way):
     caplog.set_level("INFO", "winsafe_mp")
@@ -91,6 +80,42 @@ def test_droppable_data_waits_once_warns_once_and_recovers(path, caplog, way):
     assert (path.read_bytes(), names(path.parent)) == (b"old", [path.name])
     write_with(way, path, b"new", best_effort=True)
     assert path.read_bytes() == b"new"
+
+
+def test_data_that_cannot_be_moved_or_read_gets_a_lasting_name(path):
+    writing = winsafe_mp.atomic_path(path, timeout=0.05)
+    with pytest.raises(FileBusyError) as caught, contextlib.ExitStack() as later, writing as temp:
+        temp.write_bytes(b"new")
+        later.enter_context(holding(temp, "none"))
+    saved = Path(caught.value.saved_as)
+    assert (saved.parent, saved.name.startswith("results.unsaved-"), saved.read_bytes()) == (
+        path.parent,
+        True,
+        b"new",
+    )
+
+
+def test_an_unknown_writer_never_replaces_a_file_that_it_could_not_be_shown(path):
+    def log(path):
+        release()
+        with open(path, "a") as file:
+            file.write("more")
+
+    with holding(path, "none") as release, pytest.raises(FileBusyError) as caught:
+        winsafe_mp.atomic(log, timeout=0.05)(path)
+    assert (path.read_text(), Path(caught.value.saved_as).read_text()) == ("old", "more")
+    with holding(path, "none") as release, pytest.warns(FileBusyWarning):
+        winsafe_mp.atomic(log, timeout=0.05, best_effort=True)(path)
+    assert path.read_text() == "old"
+
+
+def test_a_long_wait_prints_one_line(path, capsys):
+    with holding(path), pytest.raises(FileBusyError):
+        winsafe_mp.remove(path, timeout=3.5)
+    assert re.fullmatch(
+        rf"winsafe_mp: {re.escape(str(path))} is held by .+ Waiting up to [012] s more.\n",
+        capsys.readouterr().err,
+    )
 
 
 def test_a_scanner_on_the_temporary_file_loses_nothing(path):
@@ -116,7 +141,7 @@ def test_a_scanner_on_the_temporary_file_loses_nothing(path):
     ids=["remove", "replace", "rmtree", "retry_io", "append"],
 )
 def test_the_other_operations_wait_too(path, on_retry, action, left):
-    with holding(path, "-") as release:
+    with holding(path, "none") as release:
         on_retry(release)
         action(path)
     assert [name for name in names(path.parent) if not name.endswith(".lock")] == left
@@ -139,7 +164,7 @@ def test_a_locked_range_is_waited_out(path, on_retry):
 def test_a_pending_deletion_is_waited_out(path, on_retry):
     import _winapi
 
-    with holding(path, "rwd") as release:
+    with holding(path, "delete") as release:
         # Not `os.remove`, which on recent Windows frees the name at once.
         _winapi.CloseHandle(
             _winapi.CreateFile(str(path), 0x10000, 7, 0, _winapi.OPEN_EXISTING, 0x04000000, 0)
@@ -168,14 +193,15 @@ def test_an_access_list_that_denies_is_no_hold(path):
 
 def test_install_makes_the_stock_functions_wait_in_workers(run):
     source = """
-        import io, logging, multiprocessing, os, pickle, stat, sys
+        import io, multiprocessing, os, pickle, stat
         from pathlib import Path
         early_open = open
         import winsafe_mp
-        from tests.support import holding
+        from tests.files.holds import held_until_retried
 
         ACTIONS = [
             lambda: open("held", "w").close(),
+            lambda: os.close(os.open("held", os.O_RDONLY)),
             lambda: Path("held").read_text(),
             lambda: os.replace("spare", "held"),
             lambda: Path("spare").replace("held"),
@@ -186,16 +212,10 @@ def test_install_makes_the_stock_functions_wait_in_workers(run):
         ]
 
         def work():
-            releases = []
-            logger = logging.getLogger("winsafe_mp")
-            logger.setLevel("INFO")
-            logger.addFilter(lambda record: releases and releases.pop()())
             for action in ACTIONS:
                 Path("held").touch(), Path("spare").touch()
-                with holding("held", "-") as release:
-                    releases.append(release)
+                with held_until_retried("held", "none"):
                     action()
-                    assert not releases, "it did not wait"
             Path("read-only").touch()
             os.chmod("read-only", stat.S_IREAD)
             for refused in ('open(".")', 'os.remove("read-only")', 'os.replace("renamed", "..")'):

@@ -41,6 +41,6 @@ def _checkpoint(file: Any) -> Iterator[Any]:
 
 
 def _is_cut_short(path: str) -> bool:
-    """Torch does not notice if the last few kilobytes of its archive cannot be written."""
+    """Do not count on torch to notice that the last buffer of its archive could not be written."""
     with open(path, "rb") as file:
         return b"PK".startswith(file.read(2)) and not zipfile.is_zipfile(file)

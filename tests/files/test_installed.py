@@ -1,0 +1,75 @@
+"""What `install()` does for code that we do not own. Each program holds many checks, to import only once."""
+
+from pathlib import Path
+
+import pytest
+
+from ..support import WINE, needs, succeeded, windows_only
+
+PROGRAMS = Path(__file__).with_name("programs")
+
+
+def passes(run, program, *arguments):
+    result = run.protected("--droppable", "preview*", PROGRAMS / program, *arguments)
+    assert (result.returncode, result.stdout.splitlines()[-1:]) == (0, ["done"]), (
+        result.stdout + result.stderr
+    )
+    assert list(run.folder.rglob(".wsmp-*")) == []
+    assert [name for name in run.leftovers() if name.startswith(".wsmp-")] == []
+
+
+@windows_only
+def test_the_standard_library(run):
+    passes(run, "standard.py")
+
+
+@needs("stable_baselines3")
+def test_checkpoints(run):
+    passes(run, "checkpoints.py")
+
+
+@windows_only
+@pytest.mark.parametrize(
+    "library",
+    [
+        pytest.param(name, marks=needs(name))
+        for name in ("cv2", "h5py", "imageio_ffmpeg", "moviepy", "safetensors")
+    ],
+)
+def test_a_native_writer(run, library):
+    if library == "safetensors" and WINE and run("-c", "import safetensors").returncode:
+        pytest.skip("its recent builds need a DLL that Wine lacks")
+    passes(run, "native.py", library)
+
+
+@windows_only
+@needs("IPython")
+def test_open_in_a_cell_when_ipython_came_first(run):
+    source = """
+        from IPython.core.interactiveshell import InteractiveShell
+        from tests.files.holds import held_until_retried
+        shell = InteractiveShell.instance()
+        shell.run_cell("import winsafe_mp; winsafe_mp.install(); open('a', 'w').close()").raise_error()
+        with held_until_retried("a"):
+            shell.run_cell("with open('a', 'w') as file: file.write('new')").raise_error()
+    """
+    succeeded(run.script(source, env={"IPYTHONDIR": str(run.folder)}))
+    assert (run.folder / "a").read_text() == "new"
+
+
+@needs("joblib")
+def test_joblib_workers(run):
+    source = """
+        import multiprocessing, os, joblib, winsafe_mp
+        def trial():
+            if os.name == "nt":
+                from tests.files.holds import held_until_retried
+                open("a", "w").close()
+                with held_until_retried("a"):
+                    open("a", "w").close()
+            from winsafe_mp._settings import settings
+            return multiprocessing.current_process().name[:4], settings.installed, settings.droppable
+        winsafe_mp.install(droppable=["preview*"])
+        print(*joblib.Parallel(2)([joblib.delayed(trial)()]))
+    """
+    assert succeeded(run.script(source)) == "('Loky', True, ('preview*',))\n"
