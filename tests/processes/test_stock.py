@@ -64,19 +64,15 @@ def test_an_error_while_cleaning_up_does_not_hide_the_first(run):
     assert result.stderr.index("KeyError: 'the first error'") < result.stderr.index("WorkerDied")
 
 
-def test_a_missing_guard_gives_one_message_with_the_fix(run):
-    result = run.protected(TRAINER, "multiprocessing", "spawn", "works", "no-guard")
-    assert result.returncode == 1
-    assert result.stderr.count('if __name__ == "__main__":') == 1, result.stderr
-
-
-def test_a_missing_guard_is_told_once_without_pipes_too(run):
+def test_a_start_outside_the_guard_that_workers_meet_is_told_once(run):
     result = run.script("""
         import winsafe_mp
-        workers = [winsafe_mp.Process(target=print) for _ in range(4)]
-        [each.start() for each in workers]
-        [each.join() for each in reversed(workers)]
-        print([each.exitcode for each in workers])
+        if __name__ == "__main__":
+            workers = [winsafe_mp.Process(target=print) for _ in range(4)]
+            [each.start() for each in workers]
+            [each.join() for each in reversed(workers)]
+            print([each.exitcode for each in workers])
+        winsafe_mp.Process(target=int).start()
     """)
     assert result.stdout == "[1, 1, 1, 1]\n"
     assert result.stderr.count('if __name__ == "__main__":') == 1, result.stderr

@@ -88,7 +88,7 @@ def main():
     print("finished")
 
 
-if __name__ == "__main__" or "no-guard" in FLAGS:
+if __name__ == "__main__":
     if "thread" in FLAGS:
         starter = threading.Thread(target=lambda: globals().update(early=Envs()))
         starter.start()

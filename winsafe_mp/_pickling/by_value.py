@@ -27,7 +27,15 @@ import cloudpickle
 from .._errors import Fault
 from . import rebuild
 from .call import Call
-from .names import assigned_globals, global_names, has_name, is_definition, is_scripts, mentioned_names
+from .names import (
+    assigned_globals,
+    global_names,
+    has_name,
+    is_definition,
+    is_library,
+    is_scripts,
+    mentioned_names,
+)
 from .stand_in import StandIn, reason_of
 
 __all__ = ["RECIPES", "ValuePickler", "class_attributes", "find_singleton", "unusable"]
@@ -44,6 +52,7 @@ _FUNCTION_ATTRIBUTES = [
     "__dict__",
 ]
 _AT_CREATION = ("__module__", "__slots__", "__orig_bases__", "_type_", "_length_")
+_FLAGS, _WRITTEN_IN_PYTHON = 3 << 8, 2 << 8  # A heap type that is not immutable.
 _MADE_AT_CREATION = ("_abc_impl", "__annotate_func__", "__annotations_cache__", "__slotnames__")
 
 
@@ -123,11 +132,13 @@ class ValuePickler(pickle.Pickler):
     def _by_name(self, value: Any) -> bool:
         return has_name(value) and not (self._lacks and self._lacks(value))
 
-    def _class(self, kind: Any) -> Recipe:
-        if kind.__module__ == "builtins" and not kind.__flags__ & 1 << 9:  # Such as the type of None.
-            return typing.cast(Recipe, cloudpickle.CloudPickler(io.BytesIO()).reducer_override(kind))
+    def _class(self, kind: Any) -> Any:
+        if kind.__flags__ & _FLAGS != _WRITTEN_IN_PYTHON:  # Such as the type of None.
+            name = next((name for name, each in vars(types).items() if each is kind), None)
+            return (rebuild.find, ("types", name)) if name else NotImplemented
+        meta = next((Call(type, base) for base in kind.__bases__ if type(base) is type(kind)), type(kind))
         body = {name: vars(kind)[name] for name in _AT_CREATION if name in vars(kind)}
-        made = rebuild.token_of(kind), type(kind), kind.__name__, kind.__bases__
+        made = rebuild.token_of(kind), meta, kind.__name__, kind.__bases__
         virtual = abc._get_dump(kind)[0] if isinstance(kind, abc.ABCMeta) else ()  # type: ignore[attr-defined]
         state = self.class_attributes(kind), [each for reference in virtual if (each := reference())]
         body["__qualname__"] = kind.__qualname__
@@ -164,7 +175,7 @@ class ValuePickler(pickle.Pickler):
         module = sys.modules.get(scope.get("__name__", ""))
         if module is None or vars(module) is not scope:
             return self._home_like(scope), self._named_values(function)
-        if _is_library(module):
+        if is_library(module.__name__):
             return module.__name__, {}
         # The program may have changed its own module's globals, and the receiver need not import all of it.
         return self._home_like(scope), self._named_values(function, module.__name__)
@@ -221,7 +232,7 @@ def class_attributes(kind: type) -> dict[str, object]:
         name: value
         for name, value in vars(kind).items()
         if name not in _AT_CREATION + _MADE_AT_CREATION
-        and not (type(value) in made and value.__objclass__ is kind)
+        and not (type(value) in made and value.__objclass__ in (kind, object))
         and type(value).__name__ != "CField"  # ctypes makes them from `_fields_`.
     }
 
@@ -243,11 +254,6 @@ def _is_module(value: object) -> bool:
     return issubclass(type(value), types.ModuleType)
 
 
-def _is_library(module: types.ModuleType) -> bool:
-    package = module.__name__.partition(".")[0]
-    return package in sys.stdlib_module_names or "-packages" in (vars(module).get("__file__") or "")
-
-
 def find_singleton(value: object) -> Recipe | None:
     """A library's one instance, such as the generator behind `random.random`, is the receiver's own."""
     for stream in ("stdout", "stderr", "__stdout__", "__stderr__"):
@@ -264,6 +270,6 @@ def find_singleton(value: object) -> Recipe | None:
 @functools.cache
 def _singletons(name: str) -> dict[int, str]:
     module = sys.modules.get(name)
-    if module is None or name == "builtins" or not _is_library(module):
+    if module is None or name == "builtins" or not is_library(name):
         return {}
     return {id(value): key for key, value in list(vars(module).items())}

@@ -15,7 +15,9 @@ __all__ = [
     "global_names",
     "has_name",
     "is_definition",
+    "is_library",
     "is_scripts",
+    "is_scripts_definition",
     "mentioned_names",
 ]
 
@@ -30,6 +32,16 @@ def is_definition(value: object) -> bool:
 
 def is_scripts(scope: dict[str, Any]) -> bool:
     return scope.get("__name__") in MAIN
+
+
+def is_scripts_definition(value: Any) -> bool:
+    return is_definition(value) and value.__module__ in MAIN
+
+
+def is_library(module: str) -> bool:
+    """Is this module installed or Python's own, and so no part of the user's program?"""
+    path = getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or ""
+    return module not in MAIN and (module.partition(".")[0] in sys.stdlib_module_names or "-packages" in path)
 
 
 def has_name(definition: Any) -> bool:

@@ -90,7 +90,7 @@ def fill_function(function: types.FunctionType, state: tuple[Any, ...]) -> None:
                 function.__globals__[name] = value
     else:
         for name, value in values.items():
-            own = _own(name) if _prefers_own(name, value) else _NOTHING
+            own = _own(name) if prefers_own(name, value) else _NOTHING
             function.__globals__[name] = value if own is _NOTHING else own
 
 
@@ -99,7 +99,7 @@ def _own(name: str) -> object:
     return getattr(sys.modules["__main__"], name, _NOTHING) if own is _NOTHING else own
 
 
-def _prefers_own(name: str, sent: object) -> bool:
+def prefers_own(name: str, sent: object) -> bool:
     """Should a function from a message see the receiver's global, and not the value that came with it?"""
     if isinstance(sent, StandIn) or sent is None or (type(sent) in (dict, list, set) and not sent):
         return True  # The sender has nothing to offer. An initializer may have filled ours.
@@ -126,14 +126,19 @@ def make_class(token: str, meta: Any, name: str, bases: tuple[type, ...], body: 
     kind: Any = _classes.get(token) or _cloudpickle_table("ID").get(token)
     if kind is not None:
         return kind
-    maker: Any = next(each for each in meta.__mro__ if each is abc.ABCMeta or _is_native(each))
-    copies = {each for base in bases for each in base.__mro__ if each in _tokens or _is_scripts(each)}
+    new = abc.ABCMeta.__new__ if issubclass(meta, abc.ABCMeta) else _native(meta, "__new__")
+    copies = {
+        each
+        for base in bases
+        for each in base.__mro__
+        if each in _tokens or each.__module__ in ("__main__", "__mp_main__")
+    }
     hooks = {each: vars(each)["__init_subclass__"] for each in copies if "__init_subclass__" in vars(each)}
     for each in hooks:
         type.__setattr__(each, "__init_subclass__", classmethod(lambda kind: None))
     try:
-        kind = maker.__new__(meta, name, bases, body)
-        maker.__init__(kind, name, bases, body)
+        kind = new(meta, name, bases, body)
+        _native(meta, "__init__")(kind, name, bases, body)
     finally:
         for each, hook in hooks.items():
             type.__setattr__(each, "__init_subclass__", hook)
@@ -142,21 +147,27 @@ def make_class(token: str, meta: Any, name: str, bases: tuple[type, ...], body: 
     return kind
 
 
-def _is_native(kind: type) -> bool:
-    return isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)
+def _native(kind: type, method: str) -> Any:
+    """Return the nearest version of `method` that is not written in Python."""
+    versions = (vars(each).get(method) for each in kind.__mro__)
+    return next(
+        each
+        for each in versions
+        if isinstance(each, (types.BuiltinFunctionType, types.WrapperDescriptorType))
+    )
 
 
-def _is_scripts(kind: type) -> bool:
-    return kind.__module__ in ("__main__", "__mp_main__")
+def set_attribute(owner: object, name: str, value: object) -> None:
+    """Set it without a metaclass's own `__setattr__`, which has had its say in the sender."""
+    _native(type(owner), "__setattr__")(owner, name, value)
 
 
 def fill_class(kind: type, state: tuple[dict[str, object], list[type]]) -> None:
     if kind not in _unfilled:
         return  # This process had it already, and may have changed it since.
     attributes, virtual_subclasses = state
-    meta: Any = next(filter(_is_native, type(kind).__mro__))
     for name, value in attributes.items():
-        meta.__setattr__(kind, name, value)
+        set_attribute(kind, name, value)
     for each in virtual_subclasses:
         kind.register(each)  # type: ignore[attr-defined]
     _unfilled.discard(kind)

@@ -6,11 +6,12 @@ import gc
 import mmap
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Container
 from typing import Any
 
 __all__ = ["reduce_storage", "reduce_view", "shared_owner"]
 
+_SMALL = 100_000  # An array of this many bytes is sent whole for the sake of a part of it.
 _attached: list[object] = []  # A `SharedMemory` unmaps itself when it is collected, under any array.
 
 
@@ -38,14 +39,16 @@ def shared_owner(array: Any) -> Any:
     return owner if (owner.is_shared() if is_tensor else hasattr(owner, "_wrapper")) else None
 
 
-def reduce_view(array: Any, is_sent: Callable[[object], bool]) -> Any:
-    """Return a recipe for a view of shared memory, or of an array that has been sent. Else NotImplemented."""
-    owner = shared_owner(array)
+def reduce_view(array: Any, sent: Container[int]) -> tuple[Any, ...] | None:
+    """Return a recipe that keeps `array` a view, or None if it is to be copied. `sent` holds ids."""
+    owner = shared_owner(array) if array.size else None
     if owner is None:
         owner = array.base
-        whole = type(owner) is type(array) and owner.flags.forc and not owner.dtype.hasobject
-        if not whole or not is_sent(owner):
-            return NotImplemented
+        whole = type(owner) is type(array) is sys.modules["numpy"].ndarray and owner.flags.forc
+        if not (whole and array.size and owner.dtype.kind in "biufc" and owner.dtype.isnative):
+            return None
+        if id(owner) not in sent and owner.nbytes > max(array.nbytes, _SMALL):
+            return None
     offset = array.ctypes.data - _bytes_of(owner).ctypes.data
     source: object = owner
     if isinstance(owner, mmap.mmap):

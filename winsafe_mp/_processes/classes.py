@@ -11,17 +11,12 @@ from .._settings import disabled
 from .patches.apply import attach
 from .patches.backend import BACKENDS, Backend, get_backend
 from .patches.options import Options
+from .patches.start_methods import stock_context
 
 if TYPE_CHECKING:
     from multiprocessing.context import SpawnContext
 
 __all__ = ["get_context", "make_process"]
-
-
-def _pickle_process(process: Any) -> bytes:
-    from .._pickling.picklers import dumps_by_value, importable_from_main
-
-    return dumps_by_value(process, get_backend("multiprocessing").reducers(), importable_from_main())
 
 
 @functools.cache
@@ -38,14 +33,13 @@ def _safe_class(name: str, kind: str) -> Any:
 
         bases = SafeQueue if kind == "Queue" else SafeJoinableQueue, getattr(backend.module("queues"), kind)
     else:
-        options = Options(pickler=_pickle_process if name == "multiprocessing" else None)
-        stock = backend.context._default_context.get_context(kind).Process
+        stock = stock_context(backend, kind).Process
 
         def start(self: Any) -> None:
             attach(name)
             stock.start(self)
 
-        return type(stock.__name__, (stock,), {**body, "_winsafe_options": options, "start": start})
+        return type(stock.__name__, (stock,), {**body, "_winsafe_options": Options(), "start": start})
     return type(kind, bases, {**body, "_backend": backend})
 
 
@@ -66,7 +60,7 @@ def make_process(name: str, method: str, options: Options, /, **arguments: Any) 
 
 class _SafeContext:
     _backend: Backend
-    _name: str
+    _method: str
 
     def get_context(self, method: str | None = None) -> Any:
         return self if method is None else context_for(self._backend.name, method)
@@ -92,14 +86,15 @@ class _SafeContext:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return context_for, (self._backend.name, self._name)
+        return context_for, (self._backend.name, self._method)
 
 
 @functools.cache
 def context_for(name: str, method: str) -> Any:
     backend = get_backend(name) if disabled() else attach(name)  # Each class attaches when it is used.
-    stock = type(backend.context._default_context.get_context(method))
-    body = {"__module__": "winsafe_mp", "_backend": backend, "Process": _safe_class(name, method)}
+    stock = type(stock_context(backend, method))
+    body = {"__module__": "winsafe_mp", "_backend": backend, "_method": method}
+    body["Process"] = _safe_class(name, method)
     return type(stock.__name__, (_SafeContext, stock), body)()
 
 
@@ -110,16 +105,16 @@ def get_context(method: str | None = "spawn", *, backend: str = "multiprocessing
     `multiprocessing_context=` to a torch `DataLoader`.
 
     Args:
-        method: "spawn", which works everywhere, or "fork" or "forkserver" where they exist.
-        backend: "multiprocess" pickles with dill, so lambdas can go through queues and pools too.
+        method: "spawn", "fork" or "forkserver". On Windows all three spawn, and with "fork" the
+            workers get the parent's globals.
+        backend: "multiprocessing", or "multiprocess", which pickles with dill.
     """
     if backend not in BACKENDS:
         raise ValueError(f"backend must be 'multiprocessing' or 'multiprocess', not {backend!r}.")
     method = "spawn" if method is None else method
     try:
-        multiprocessing.get_context(method)
+        context: Any = context_for(backend, method)
     except ValueError as error:
         methods = ", ".join(multiprocessing.get_all_start_methods())
         raise ValueError(f"{error}. This platform's start methods are: {methods}.") from None
-    context: Any = context_for(backend, method)
     return context  # type: ignore[no-any-return]

@@ -6,10 +6,8 @@ import pickle
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._pickling import publish
-from .._processes.script import import_on_demand
+from .._processes.script import restore
 from .control import NO_ENV
-from .registry import register_specs
 
 __all__ = ["Inheritance", "load_factory", "prepare"]
 
@@ -22,18 +20,16 @@ class Inheritance(NamedTuple):
 
 
 def prepare(inheritance: Inheritance, preparation: bytes) -> None:
-    publish.shared[:] = inheritance.shared
-    script, specs, initializer = pickle.loads(preparation)
-    if script:
-        import_on_demand(script)
-    register_specs(specs)
-    set_up = (
-        initializer and pickle.loads(initializer) if inheritance.live is None else inheritance.live[NO_ENV]
-    )
+    if inheritance.live is None:
+        image, initializer = pickle.loads(preparation)
+        restore.restore(image, inheritance.shared)
+        set_up = initializer and restore.load(initializer)
+    else:
+        set_up = inheritance.live[NO_ENV]
     if set_up:
         set_up()
 
 
-def load_factory(inheritance: Inheritance, index: int, data: bytes) -> Callable[[], Any]:
-    factory: Callable[[], Any] = pickle.loads(data) if inheritance.live is None else inheritance.live[index]
+def load_factory(inheritance: Inheritance, index: int, unit: Any) -> Callable[[], Any]:
+    factory: Callable[[], Any] = restore.load(unit) if inheritance.live is None else inheritance.live[index]
     return factory

@@ -116,7 +116,11 @@ def advise(exitcode: int, traceback: str, native: bool) -> str:
         r"Can't get attribute .* '__main__'|'__main__' has no attr", error
     ):
         return (
-            "The worker cannot find something that your script defines. Define it at the top level of a "
-            'module, outside `if __name__ == "__main__":`. For a notebook, use winsafe_mp.Process.'
+            "The worker cannot find something that your script defines. Define it before the worker "
+            'starts, at the top level and outside `if __name__ == "__main__":`, or use like_fork=True.'
         )
+    if error.startswith("NameError"):
+        from ..script.advice import like_fork_advice
+
+        return like_fork_advice(traceback)
     return ""

@@ -77,7 +77,32 @@ TABLE = (
         (Patch("util.spawnv_passfds", "delivery.spawnv_passfds"),),
         when=not _WINDOWS,
     ),
-    Group("pickling", "reduction", (Patch("reduction.ForkingPickler.dumps", "pickling.dumps"),)),
+    Group(
+        "pickling",
+        "reduction",
+        (
+            Patch("reduction.ForkingPickler.dumps", "pickling.dumps"),
+            Patch("reduction.ForkingPickler._extra_reducers", "pickling.reducers"),
+        ),
+    ),
+    Group(
+        "a start method that is set twice",
+        "context",
+        (
+            Patch(
+                "context.DefaultContext.set_start_method",
+                "start_methods.set_start_method",
+                ("context._default_context._actual_context",),
+                aliased=True,
+            ),
+        ),
+    ),
+    Group(
+        "the start methods of Linux",
+        "context",
+        (Patch("context.BaseContext.get_context", "start_methods.get_context", aliased=True),),
+        when=_WINDOWS,
+    ),
     Group(
         "pipes",
         "connection",

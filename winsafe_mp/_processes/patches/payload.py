@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable
+import operator
+import re
+import sys
 from typing import Any
 
+from ... import _log
+from ..._pickling.call import Call
+from ..._pickling.ladder import REFUSALS, pickled_by, take_back
+from ..._settings import settings
+from ..script.guard import NO_FILE, script_text, why_not_importable
 from .backend import Backend
 from .options import Options
+from .start_methods import asks_for_fork
 
 __all__ = ["build_payload"]
+
+_logged: set[str] = set()
 
 
 def build_payload(
@@ -18,22 +28,104 @@ def build_payload(
     method: str,
     options: Options,
     preparation: dict[str, Any],
-    dump: Callable[..., None],
+    dump: object = None,
 ) -> bytes:
     """Return the pickle of `process`. The child applies `preparation`, which may be changed here, first."""
-    if not options.import_main:
-        preparation.pop("init_main_from_name", None)
-        preparation.pop("init_main_from_path", None)
     try:
-        if options.pickler:
-            return options.pickler(process)
-        payload = io.BytesIO()
-        dump(process, payload)
-        return payload.getvalue()
+        if options.pickler or options.import_main is not None:  # The caller has seen to the script.
+            imports = not why_not_importable() if options.import_main is None else options.import_main
+            payload = options.pickler(process) if options.pickler else _dump(backend, process)[0]
+        else:
+            payload, imports = _with_script(backend, process)
     except Exception as error:
-        pickler = "cloudpickle" if options.pickler else backend.pickler
+        pickler = "dill" if backend.pickler == "dill" else "winsafe_mp"
         backend.explain(error, _named_parts(process), pickler, at_start=True)
         raise
+    if not imports:
+        preparation.pop("init_main_from_name", None)
+        preparation.pop("init_main_from_path", None)
+        if method == "forkserver":  # The server would import it too.
+            server = backend.module("forkserver")._forkserver
+            server.set_forkserver_preload([each for each in server._preload_modules if each != "__main__"])
+    return payload
+
+
+def _with_script(backend: Backend, process: Any) -> tuple[bytes, bool]:
+    """Return the payload, and whether the child imports the script."""
+    restored = getattr(sys.modules.get("winsafe_mp._processes.script.restore"), "current", None)
+    if settings.like_fork or asks_for_fork(backend, process) or (restored and restored.image.like_fork):
+        return _like_fork(backend, process, "")
+    if reason := why_not_importable():
+        return _like_fork(backend, process, reason)
+    descriptors = getattr(backend.context.get_spawning_popen(), "_fds", [])
+    count, guarded = len(descriptors), _guarded_definitions(process) if backend.pickler == "pickle" else set()
+    try:
+        payload, pickler = _dump(backend, _after_definitions(backend, process) if guarded else process)
+        if not guarded or guarded.isdisjoint(map(id, pickled_by(pickler))):
+            return payload, True
+        take_back(pickler)
+    except REFUSALS:
+        if backend.pickler == "dill":
+            raise
+    del descriptors[count:]  # Or the second try would list them twice.
+    return _like_fork(backend, process, "")
+
+
+def _dump(backend: Backend, value: object) -> tuple[bytes, Any]:
+    file = io.BytesIO()
+    pickler = backend.reduction.ForkingPickler(file)
+    try:
+        pickler.dump(value)
+    except Exception:
+        take_back(pickler)
+        raise
+    return file.getvalue(), pickler
+
+
+def _guarded_definitions(process: Any) -> set[int]:
+    """Return the ids of the script's functions and classes that a guard defines."""
+    text, scope = script_text() or "", vars(sys.modules["__main__"])
+    names = [
+        name
+        for name, value in list(scope.items())
+        if issubclass(type(value), (type, type(_dump)))
+        and (value.__module__, value.__qualname__) == ("__main__", name)
+        and re.search(rf"\n[ \t]+((async )?def {name}\b|class {name}\b|{name} *=)", text)
+    ]
+    if not names:  # As in most scripts, which are then not even parsed.
+        return set()
+    from ..script.source import parse
+
+    source = parse(text)
+    # With a stock process, a name that is defined twice means what the import makes it, as it always has.
+    kept = set() if hasattr(process, "_winsafe_options") else source.bound_by_import
+    return {id(scope[name]) for name in names if name in source.bound_under_guard - kept}
+
+
+def _after_definitions(backend: Backend, process: Any) -> object:
+    from ..script import plan, restore
+
+    return _after(Call(restore.restore, plan.with_guarded_definitions(backend)[1], []), process)
+
+
+def _after(first: Call, value: object) -> Call:
+    return Call(operator.getitem, (first, value), 1)
+
+
+def _like_fork(backend: Backend, process: Any, reason: str) -> tuple[bytes, bool]:
+    from ..script import plan, restore
+
+    if reason and reason not in _logged:
+        _logged.add(reason)
+        _log.debug(f"workers start like a fork, without running the script again, because {reason}")
+    # Without a file, a library's workers start under the stock spawn too, and may rely on its sharing.
+    target = getattr(process, "_target", None) or type(process)
+    shares = reason == NO_FILE and getattr(target, "__module__", "__main__") != "__main__"
+    start, image, number = plan.like_fork(backend, process, shares)
+    shared = start.snapshot.shared_objects()
+    if backend.pickler == "dill":  # It takes more than we do, and its functions use the worker's `__main__`.
+        return _dump(backend, _after(Call(restore.restore, image, shared), process))[0], start.imports
+    return _dump(backend, Call(restore.start, image, shared, number))[0], start.imports
 
 
 def _named_parts(process: Any) -> list[tuple[str, object]]:

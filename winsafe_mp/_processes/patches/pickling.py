@@ -8,7 +8,7 @@ from typing import Any
 from ..._pickling.ladder import dumps_with
 from .backend import Backend
 
-__all__ = ["dumps"]
+__all__ = ["dumps", "reducers"]
 
 
 def dumps(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -23,3 +23,17 @@ def dumps(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
             raise
 
     return with_dill if backend.pickler == "dill" else with_pickle
+
+
+def reducers(backend: Backend, table: dict[type, Callable[[Any], Any]]) -> dict[type, Callable[[Any], Any]]:
+    """A pool's worker sends its exception back, so this is where a `NameError` can be given advice."""
+
+    def reduce_name_error(error: Any) -> Any:
+        from ..script.advice import like_fork_advice
+
+        kind, arguments, *state = error.__reduce__()
+        advice = backend.process.parent_process() and like_fork_advice(str(error))
+        return kind, (f"{error}\n\n{advice}",) if advice else arguments, *state
+
+    table[NameError] = reduce_name_error
+    return table

@@ -1,5 +1,12 @@
-"""How `__main__` reaches a worker."""
+"""How `__main__` reaches a worker.
 
-from .on_demand import Script, describe_script, import_on_demand
+A process has one `__main__`. The script's definitions reach it once, at its start, and from then on
+messages name them, as with the stock classes.
 
-__all__ = ["Script", "describe_script", "import_on_demand"]
+- `guard` and `source` tell whether a worker can import the script, and `effects` what that would do.
+- `plan` decides whether it does, and which globals are sent.
+- `snapshot` pickles those in the parent, and `restore` binds them in the worker.
+- `inherited`, `env_ids` and `loggers` carry what plain pickling would lose.
+
+Nothing is imported here: a plain guarded start needs only `guard`.
+"""
