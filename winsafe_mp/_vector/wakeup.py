@@ -27,6 +27,7 @@ USE_SEMAPHORES = sys.platform == "linux"
 
 class Wakeup(Protocol):
     wake: Callable[[], object]
+    untimed_wait: Callable[[], object]
 
     def attach(self, memory: mmap.mmap, *, first: bool) -> None: ...
     def wait(self, seconds: float) -> bool: ...
@@ -50,6 +51,7 @@ if sys.platform == "win32":
 
         def attach(self, memory: mmap.mmap, *, first: bool) -> None:
             self.wake: Callable[[], object] = functools.partial(_win32.set_event, self.handle)
+            self.untimed_wait = functools.partial(_winapi.WaitForSingleObject, self.handle, _winapi.INFINITE)
 
         def wait(self, seconds: float) -> bool:
             return _winapi.WaitForSingleObject(self.handle, int(seconds * 1000)) != _win32.WAIT_TIMEOUT
@@ -93,14 +95,15 @@ else:
             if first and libc.sem_init(self._pointer, 1, 0):
                 raise OSError(ctypes.get_errno(), "cannot create a semaphore in shared memory")
             self.wake: Callable[[], object] = functools.partial(libc.sem_post, self._pointer)
+            self.untimed_wait = functools.partial(libc.sem_wait, self._pointer)
             self.timed_wait = functools.partial(libc.sem_timedwait, self._pointer)
 
         def wait(self, seconds: float) -> bool:
             return not self.timed_wait(_deadline(seconds))
 
         def waiter(self, done: Any) -> Callable[[], object]:
-            wake, wait, pointer = done.wake, _libc().sem_wait, self._pointer
-            return lambda: (wake(), wait(pointer))
+            wake, wait = done.wake, self.untimed_wait
+            return lambda: (wake(), wait())
 
         def close(self) -> None:
             """It goes with its memory."""
@@ -126,6 +129,9 @@ else:
             with suppress(BlockingIOError, BrokenPipeError):  # It is set already, or its worker is dead.
                 os.write(self._ends[-1], b"!")
 
+        def untimed_wait(self) -> None:
+            os.read(self._ends[0], 4096)
+
         def take(self, seconds: float) -> int:
             return len(os.read(self._ends[0], 4096)) if self._poller.poll(seconds * 1000) else 0
 
@@ -133,7 +139,7 @@ else:
             return bool(self.take(seconds))
 
         def waiter(self, done: Any) -> Callable[[], object]:
-            return lambda: (done.wake(), os.read(self._ends[0], 4096))
+            return lambda: (done.wake(), self.untimed_wait())
 
         def keep_only_writing_end(self) -> None:
             os.close(self._ends.pop(0))

@@ -88,7 +88,7 @@ class _Worker:
         data, order = b"", 0
         while True:
             while asked[me] == order:
-                self.given.go.wait(3600)
+                self.given.go.untimed_wait()
             order = asked[me]
             barrier()
             command, start = order & COMMAND, 0
@@ -126,7 +126,7 @@ class _Worker:
         learner trains or runs a network, and the wait sleeps at once again.
         """
         asked, answered, me = self.control.asked, self.control.answered, self.number
-        wake, wait, clock = self.given.done.wake, self.given.go.wait, time.perf_counter
+        wake, wait, clock = self.given.done.wake, self.given.go.untimed_wait, time.perf_counter
         was_quick = False
 
         def wake_and_wait() -> None:
@@ -135,7 +135,7 @@ class _Worker:
             until = clock() + _SPIN_SECONDS
             while was_quick and asked[me] == answered[me] and clock() < until:
                 os.sched_yield()  # type: ignore[attr-defined, unused-ignore]
-            wait(3600)
+            wait()
             was_quick = clock() < until
 
         return wake_and_wait
