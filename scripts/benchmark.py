@@ -19,6 +19,7 @@ from pathlib import Path
 # Each part is the function of its name in this module. Those on vector envs take the options.
 PARTS = {
     "overhead": "benchmark_overhead",
+    "files": "benchmark_files",
     **dict.fromkeys(("steps", "start", "start_monitored", "usage", "scale"), "benchmark_vector"),
 }
 SUBPROCESS_PEERS = ("SB3 SubprocVecEnv", "Gymnasium AsyncVectorEnv")
