@@ -147,7 +147,7 @@ def test_it_can_be_switched_off(run):
             found = [getattr(each, "__code__", each) for each in found if callable(each)]
             return [*found, *sys.meta_path, sys.excepthook]
         before = snapshot()
-        from winsafe_mp import install
+        from winsafe_mp import *
         install(like_fork=True, fast_envs=True, rescue="rescued")
         print(before == snapshot())
     """

@@ -33,10 +33,21 @@ def _rescue() -> bool:
 _SB3 = "stable_baselines3.common"
 _SUBPROC = f"{_SB3}.vec_env.subproc_vec_env"
 _ASYNC = "gymnasium.vector.async_vector_env"
+_LOADER = "torch.utils.data.dataloader"
 
 TABLE = (
     # Processes
     Row("multiprocess", "", "multiprocess.attach"),
+    Row(_SUBPROC, "SubprocVecEnv.__init__", "stock_envs.name_workers"),
+    Row(_SUBPROC, "SubprocVecEnv.close", "stock_envs.close_sb3", ("self",)),
+    Row(_ASYNC, "AsyncVectorEnv.__init__", "stock_envs.name_workers"),
+    Row(_ASYNC, "AsyncVectorEnv._raise_if_errors", "stock_envs.name_failed_envs", ("self", "successes")),
+    Row(
+        _ASYNC, "AsyncVectorEnv.close_extras", "stock_envs.close_gymnasium", ("self", "timeout", "terminate")
+    ),
+    Row(_LOADER, "_MultiProcessingDataLoaderIter.__init__", "data_loader.remember"),
+    Row(_LOADER, "_MultiProcessingDataLoaderIter._try_get_data", "data_loader.explain"),
+    Row("torch.utils.data._utils.signal_handling", "_error_if_any_worker_fails", "data_loader.explain"),
     # Long runs
     Row(f"{_SB3}.base_class", "BaseAlgorithm", "rescue.watch_learn", when=_rescue),
     # Files
