@@ -1,8 +1,9 @@
-"""Run one small training job twice, without and with winsafe_mp, and show how each run ends.
+"""Run small training jobs twice, without and with winsafe_mp, and show how each run ends.
 
     python scripts/demo.py
 
-The job is `demo_job.py`, which knows nothing of this library. Every failure here is a real one.
+The jobs, `demo_job.py` and `demo_linux_job.py`, know nothing of this library.
+Every failure here is a real one.
 """
 
 import subprocess
@@ -10,9 +11,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-JOB = str(Path(__file__).with_name("demo_job.py"))
 SCENES = {
     "held": "Another program has a preview image open for a second, as a sync client would.",
+    "linux": "A script written for Linux: it asks for fork, has no main guard, and sends a closure.",
     "bug": "One env has a bug. Watch what the trainer's own error says.",
     "exit": "Training succeeds, but the envs and the workers' loggers are never closed.",
 }
@@ -47,8 +48,9 @@ def main():
             )
             continue
         print(f"\n=== {story}")
-        run("python demo_job.py", [JOB, scene])
-        result = run("winsafe-mp run demo_job.py", ["-m", "winsafe_mp", "run", JOB, scene])
+        job = Path(__file__).with_name("demo_linux_job.py" if scene == "linux" else "demo_job.py")
+        run(f"python {job.name}", [job, scene])
+        result = run(f"winsafe-mp run {job.name}", ["-m", "winsafe_mp", "run", job, scene])
         if scene == "bug":
             works &= "WorkerDied" in result.stdout
         else:

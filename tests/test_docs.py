@@ -1,10 +1,11 @@
 """The manual's examples run, its links lead somewhere, and the demo does what it says."""
 
 import re
+import shlex
 
 import pytest
 
-from .support import REPOSITORY, WINDOWS, needs
+from .support import REPOSITORY, WINDOWS, needs, succeeded
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
@@ -33,6 +34,18 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
+@needs("gymnasium")
+def test_the_ci_page_works_when_pasted(run):
+    page = (REPOSITORY / "docs" / "ci.md").read_text("utf-8")
+    for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL):
+        run.write(name, code)
+    install, check, test = map(shlex.split, re.findall(r"(?m)^ +- run: (.+)", page))
+    assert (install[:4], check[0], test[0]) == (["python", "-m", "pip", "install"], "winsafe-mp", "python")
+    assert "works in a spawned worker" in succeeded(run("-m", "winsafe_mp", *check[1:]))
+    result = run(*test[1:])
+    assert ("2 passed in" if WINDOWS else "1 passed, 1 skipped in") in result.stdout, result.stdout
+
+
 def test_the_demo_fails_without_the_library_and_not_with_it(run):
     result = run(REPOSITORY / "scripts" / "demo.py")
     assert result.returncode == 0, result.stdout
@@ -41,5 +54,6 @@ def test_the_demo_fails_without_the_library_and_not_with_it(run):
     ]
     if WINDOWS:
         assert (endings[0][0], endings[1]) == (1, (0, 0))
+    assert (endings[-6][0], endings[-5]) == (int(WINDOWS), (0, 0))
     assert (endings[-4][0], endings[-3]) == (1, (1, 2))
     assert (endings[-2][1] > 0, endings[-1]) == (True, (0, 0))
