@@ -28,7 +28,7 @@ from gymnasium.error import CustomSpaceError
 from gymnasium.vector import async_vector_env, utils
 from gymnasium.vector.async_vector_env import AsyncState
 
-from ._vector.buffers import FIRST, FLAGS, INFO, SECOND
+from ._vector.buffers import FIRST, INFO, SECOND
 from ._vector.env_pool import START_TIMEOUT, EnvPool
 from ._vector.env_runners import GymnasiumRunner
 from ._vector.exchange import Answers
@@ -41,9 +41,8 @@ T = TypeVar("T")
 _Stock: Any = async_vector_env.AsyncVectorEnv
 _MODES: Any = getattr(gymnasium.vector, "AutoresetMode", None)  # Gymnasium 1.0 has the one mode only.
 _NEXT_STEP: Any = _MODES.NEXT_STEP if _MODES else "NextStep"
-_TERMINATED, _TRUNCATED, _HAS_INFO = (
-    np.array([bool(code & bit) for code in range(len(FLAGS))]) for bit in (FIRST, SECOND, INFO)
-)
+# Reading a member of an enum takes as long as copying a small array.
+_IDLE, _STEPPING = AsyncState.DEFAULT, AsyncState.WAITING_STEP
 _ADD_INFO = gymnasium.vector.VectorEnv._add_info
 _REPLACED = ("reset_async", "reset_wait", "step_async", "step_wait", "call_async", "call_wait", "set_attr")
 
@@ -116,7 +115,7 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
                 import_main=import_main,
                 concurrency=max_concurrency and int(max_concurrency),
             )
-        self._state, self.num_envs = AsyncState.DEFAULT, self._pool.count
+        self._state, self.num_envs = _IDLE, self._pool.count
         self.processes, self.parent_pipes = self._pool.processes, []
         try:
             self._adopt_spaces(demanded=shared_memory is True)
@@ -151,7 +150,7 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
         raise ValueError(f"{method}() cannot take these arguments: {arguments!r}")
 
     def _ready(self) -> bool:
-        return not self.closed and self._state is AsyncState.DEFAULT
+        return not self.closed and self._state is _IDLE
 
     def _finish(self, state: AsyncState, wait: Callable[[float | None], T], timeout: float | None) -> T:
         kind = state._value_
@@ -164,7 +163,7 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
             message = f"{kind}_wait() timed out after {timeout} s. The envs are still working."
             raise multiprocessing.TimeoutError(message) from None
         finally:
-            self._state = AsyncState.DEFAULT
+            self._state = _IDLE
 
     def reset_async(self, seed: Any = None, options: dict[str, Any] | None = None) -> None:
         if seed is None or isinstance(seed, (int, np.integer)):
@@ -188,10 +187,10 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
         if not self._ready():
             self._refuse("step_async", actions)
         self._pool.step_async(actions, self._split)
-        self._state = AsyncState.WAITING_STEP
+        self._state = _STEPPING
 
     def step_wait(self, timeout: float | None = None) -> Any:
-        answers = self._finish(AsyncState.WAITING_STEP, self._pool.wait, timeout)
+        answers = self._finish(_STEPPING, self._pool.wait, timeout)
         if answers.scalars:
             columns: Any = zip(
                 self._pool.exchange.scalars(answers), (np.float64, np.bool_, np.bool_), strict=True
@@ -200,7 +199,7 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
         else:
             buffers = self._pool.exchange.buffers
             rewards = buffers.rewards.copy()
-            terminated, truncated = _TERMINATED.take(buffers.flags), _TRUNCATED.take(buffers.flags)
+            terminated, truncated = buffers.flagged(FIRST), buffers.flagged(SECOND)
         return self._observations(answers), rewards, terminated, truncated, self._infos(answers)
 
     def _observations(self, answers: Answers) -> Any:
@@ -224,15 +223,18 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
     def _infos_by_column(self, answers: Answers) -> dict[str, Any] | None:
         """Give what `_add_info` would, with one copy per key for the infos in shared memory, or else None."""
         buffers = self._pool.exchange.buffers
-        stored = _HAS_INFO.take(buffers.flags)
-        missing = (~stored).nonzero()[0]
-        if len(missing) == len(stored) or any(each.kind is np.bool_ for each in buffers.layout.info):
-            return None  # Gymnasium keeps NumPy's bools as objects.
+        stored = buffers.flagged(INFO)
+        missing = [index for index, flags in enumerate(buffers.flags.tobytes()) if not flags & INFO]
+        if len(missing) == len(stored):
+            return None
         columns = {}
-        for (key, _, _), column in zip(buffers.layout.info, buffers.infos):  # noqa: B905
-            columns[key], columns[f"_{key}"] = column.copy(), stored.copy()
-            if len(missing):
-                columns[key][missing] = 0
+        for (key, kind, _), column in zip(buffers.layout.info, buffers.infos):  # noqa: B905
+            if kind is np.bool_:  # Gymnasium keeps these as objects.
+                return None
+            columns[key] = column = column.copy()
+            columns[f"_{key}"] = stored.copy()
+            for index in missing:
+                column[index] = 0
         if not answers.extras:
             return columns
         # The first env that has a key decides the key's place, and the type of its array.
@@ -275,7 +277,7 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
 
     def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:  # type: ignore[override, unused-ignore]
         """Close every env, allowing each `timeout` seconds (default: 20, or 1 with `terminate`)."""
-        self._state = AsyncState.DEFAULT
+        self._state = _IDLE
         self._pool.close(1.0 if terminate else timeout)
 
     def __del__(self) -> None:

@@ -31,7 +31,6 @@ Indices = int | Iterable[int] | None
 
 _OLD_STACK = getattr(subproc_vec_env, "_flatten_obs", None)  # Before 2.4, which returned an OrderedDict.
 _stack: Callable[[Any, Any], Any] = _OLD_STACK or subproc_vec_env._stack_obs
-_DONE = np.array([bool(code & FIRST) for code in range(len(FLAGS))])
 
 
 class SubprocVecEnv(subproc_vec_env.SubprocVecEnv):
@@ -109,7 +108,7 @@ class SubprocVecEnv(subproc_vec_env.SubprocVecEnv):
             rewards, dones = np.stack(each_reward), np.stack(each_done)
             infos = [{"TimeLimit.truncated": each} for each in each_timed_out]
         else:
-            rewards, dones = buffers.rewards.astype(exchange.reward_dtype()), _DONE.take(buffers.flags)
+            rewards, dones = buffers.rewards.astype(exchange.reward_dtype()), buffers.flagged(FIRST)
             infos = [{"TimeLimit.truncated": FLAGS[code]} for code in codes]
         if answers.extras or max(codes) >= FINAL:
             for index, info in exchange.infos(answers).items():

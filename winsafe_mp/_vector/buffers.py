@@ -28,9 +28,10 @@ _INFO_BYTES, _INFO_FIELDS = 2048, 64  # For each env. The room is fixed, so a ne
 REWARD_TYPES = (float, np.float64, np.float32, np.float16, int, np.int64, np.int32, bool, np.bool_)
 # A step has two flags: terminated and truncated, or SB3's done and TimeLimit.truncated.
 FIRST, SECOND, _SECOND_IS_NUMPY = 1, 2, 4
-FINAL = 8  # The episode ended, its last observation is in `finals`, and there is no other info.
+FINAL = 8  # SB3's episode ended, and its last observation is in `finals`.
 INFO = 16  # The env's info is in `infos`.
 FLAGS = [(np.bool_ if code & _SECOND_IS_NUMPY else bool)(code & SECOND) for code in range(32)]
+_HAS = {flag: np.array([bool(code & flag) for code in range(32)]) for flag in (FIRST, SECOND, INFO)}
 # (reward's type, first flag's type, second flag's type) -> (index in REWARD_TYPES, bits of the flag byte)
 CODES = {
     (reward, first, second): (index, _SECOND_IS_NUMPY * (second is np.bool_))
@@ -164,6 +165,10 @@ class Buffers:
             offset += leaf.bytes_for(envs)
         return arrays
 
+    def flagged(self, flag: int) -> Any:
+        """Return a new array that tells which envs have `flag`."""
+        return _HAS[flag].take(self.flags)
+
     def slot_view(self, slot: int) -> tuple[Any, list[Any]]:
         """Return new arrays on a slot, and the one array that they and all their views keep alive."""
         root = np.frombuffer(
@@ -196,7 +201,11 @@ def _leaf_writer(row: Any, cast: bool) -> Callable[[Any], bool]:
     dtype, shape, ndarray = row.dtype, row.shape, np.ndarray
 
     def write(value: Any) -> bool:
-        if type(value) is not ndarray or value.dtype != dtype or value.shape != shape:
+        if (
+            type(value) is not ndarray
+            or value.shape != shape
+            or (value.dtype is not dtype and value.dtype != dtype)
+        ):
             if cast:
                 np.copyto(row.reshape(-1), np.asarray(value, dtype=dtype).flatten())
                 return True

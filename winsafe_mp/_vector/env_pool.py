@@ -199,7 +199,7 @@ class EnvPool:
         if self._closed:
             raise ValueError("This vector env is closed. Make a new one.")
         call = self._call = _Call(kind, doing, requests)
-        group, exchange = self._group, vars(self).get("exchange")
+        group, exchange = self._group, getattr(self, "exchange", None)
         if not group.idle():
             group.wait_for(group.workers, "an earlier call", self._step_timeout)
         if exchange and exchange.wanted:

@@ -44,8 +44,8 @@ def result_store(buffers: Buffers, slot: int, env: int) -> Store:
             if len(extra) == 1:
                 if write_info(extra[0]):
                     flags, extra = flags | INFO, None
-            elif not scalars and _write_final(buffers, env, *extra):
-                flags, extra = flags | FINAL, None
+            elif not scalars and _write_final(buffers, env, extra[0]):
+                flags, extra = flags | FINAL, _without_final(*extra)
         all_flags[env] = flags
         pickled = None if write_observation(observation) else (observation,)
         if not (extra or scalars or pickled):
@@ -56,9 +56,9 @@ def result_store(buffers: Buffers, slot: int, env: int) -> Store:
     return store
 
 
-def _write_final(buffers: Buffers, env: int, info: Any, reset_info: Any) -> bool:
-    """Spare SB3's end of an episode the pickling, if the env itself had no info to give."""
-    if type(info) is not dict or len(info) != 2 or type(reset_info) is not dict or reset_info:
+def _write_final(buffers: Buffers, env: int, info: Any) -> bool:
+    """Spare the last observation of SB3's episode the pickling."""
+    if type(info) is not dict:
         return False
     last = info["terminal_observation"]
     for finals in buffers.finals:
@@ -66,3 +66,10 @@ def _write_final(buffers: Buffers, env: int, info: Any, reset_info: Any) -> bool
             finals[env] = last
             return True
     return False
+
+
+def _without_final(info: dict[str, Any], reset_info: Any) -> tuple[Any, Any] | None:
+    """Return what is left to pickle. The parent can make an info that has only SB3's own two entries."""
+    if len(info) == 2 and type(reset_info) is dict and not reset_info:
+        return None
+    return {**info, "terminal_observation": None}, reset_info
