@@ -9,9 +9,9 @@ from typing import Any
 
 from .._pickling.locate import Findings, locate
 from .._pickling.parts import is_shared
-from .._pickling.publish import set_aside
 from .._processes import get_backend
 from .._settings import settings
+from .publish import set_aside
 
 __all__ = ["PICKLERS", "examine", "pack"]
 
@@ -46,7 +46,7 @@ def pack(value: object, pickler: str, shared: list[object] | None = None) -> byt
 
         return dumps(value)
     if pickler in ("cloudpickle", "winsafe_mp"):
-        from .._pickling.picklers import dumps_by_value
+        from .picklers import dumps_by_value
 
         return dumps_by_value(value, shared=shared)
     base: Any = get_backend(

@@ -14,8 +14,8 @@ from typing import Any
 
 from .. import _log
 from .._errors import Fault
-from .._pickling import publish
 from .._processes import allow_children, format_error
+from . import publish
 from .fit import misfits
 from .memory import own_memory
 from .packing import examine, pack

@@ -14,7 +14,7 @@ from typing import Any
 
 import cloudpickle
 
-from .parts import is_shared
+from .._pickling.parts import is_shared
 from .publish import publish, set_aside
 
 __all__ = ["dumps_by_value", "importable_from_main"]
