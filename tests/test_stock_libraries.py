@@ -147,3 +147,21 @@ def test_a_data_loaders_error_ends_with_the_cause(run, busy):
     assert "(DataLoader worker 0, pid" in last
     assert "died with" in last
     assert err.count("in decode_frame") == WINDOWS, err  # Elsewhere torch takes the signal over.
+
+
+@needs("torch")
+@pytest.mark.slow
+def test_a_data_loader_names_like_fork_and_takes_fork(run):
+    source = """
+        from torch.utils.data import DataLoader
+        def scaled(batch): return batch[0] * SCALE
+        def load(how):
+            return list(DataLoader([7], num_workers=1, collate_fn=scaled, multiprocessing_context=how))
+        if __name__ == "__main__":
+            SCALE = 2
+            print(load("fork"))
+            load("spawn")
+    """
+    run.write("script.py", source)
+    result = run.protected("script.py")
+    assert (result.stdout, "--like-fork" in result.stderr.rstrip().splitlines()[-1]) == ("[14]\n", True)

@@ -84,6 +84,11 @@ def test_a_module_of_a_package_runs_whole_unless_it_trains():
     assert select(ast.parse("def main(): pass\nmain()"), "make_env", is_library=True).skipped == [2]
 
 
+def test_a_guard_that_asks_for_the_process_does_not_run():
+    selection = select(ast.parse("if mp.parent_process() is None: train()"), "make_env", is_library=True)
+    assert (selection.everywhere, selection.guarded, selection.trains) == ([], True, False)
+
+
 def test_under_a_guard_only_a_missing_name_is_set():
     source = """
         SPEED = 1

@@ -29,12 +29,6 @@ def diagnose(name: str, stage: str, kinds: Sequence[str], message: str, tracebac
         else:
             fix = f"Install {module!r} into this Python, or add its folder to sys.path."
         return Fault(name, problem, fix)
-    if kinds[0] == "NameError":
-        fix = (
-            "If the script sets that name under its main guard or in a function, give the value to the "
-            "factory as an argument, or call winsafe_mp.install(like_fork=True). Else check its spelling."
-        )
-        return Fault(name, problem, fix)
     general = (
         "See the traceback. If the same call works in the main process, it relies on something that a worker "
         'lacks, such as what was set up under `if __name__ == "__main__":`. Do that inside the factory.'

@@ -7,6 +7,7 @@ import pickle
 from collections.abc import Iterable
 from typing import Any
 
+from .._pickling.ladder import dumps
 from .._pickling.locate import Findings, locate
 from .._pickling.parts import is_shared
 from .._processes import get_backend
@@ -40,15 +41,11 @@ def examine(named: Iterable[tuple[str, object]], pickler: str, *, at_start: bool
 
 
 def pack(value: object, pickler: str, shared: list[object] | None = None) -> bytes:
-    """Queues and locks go into `shared`, as in `dumps_by_value`."""
-    if pickler == "winsafe_mp" and shared is None:
-        from .._pickling.ladder import dumps
-
-        return dumps(value)
+    """With `shared` this is a factory, whose queues and locks go into that list. Without, it is a reply."""
     if pickler in ("cloudpickle", "winsafe_mp"):
         from .picklers import dumps_by_value
 
-        return dumps_by_value(value, shared=shared)
+        return dumps(value) if shared is None else dumps_by_value(value, shared)
     base: Any = get_backend(
         "multiprocess" if pickler == "dill" else "multiprocessing"
     ).reduction.ForkingPickler

@@ -22,6 +22,8 @@ _REGISTERS = r"(?!atexit\.)(.*\.)?register(_\w*env\w*)?|_?register\w*"
 _SETS_UP = rf"{_REGISTERS}|sys\.path\..*|os\.(chdir|add_dll_directory|environ\b.*)|\w+\.use|.*load_dotenv"
 _CHANGES = r"(\w+)\.(.*\.)?(append|extend|insert|update|add|add_\w+|setdefault|set_defaults)"
 _MINOR = rf"{_SETS_UP}|{_CHANGES}|print|.*\.(makedirs|mkdir|debug|info|warn|warning|seed)"
+_USUAL_GUARD = r"__name__ (==|in) .*'__main__'|'__main__' == __name__"
+_OTHER_GUARD = r"== 'MainProcess'|parent_process\(\) is None"  # These are true in the checking process.
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -49,7 +51,7 @@ def select(tree: ast.Module, wanted: str, *, is_library: bool) -> Selection:
     left = {each.node for each in outside if each not in chosen}
     target = _Statement(ast.parse(f"{wanted}()").body[0], functions) if wanted in functions else None
     return Selection(
-        everywhere=[node for node in tree.body if node not in left],
+        everywhere=[node for node in tree.body if node not in left and not _is_guard(node, _OTHER_GUARD)],
         under_guard=[each.node for each in late],
         skipped=[each.node.lineno for each in outside if each.node in left and each.calls != {"print"}],
         guarded=bool(guards),
@@ -58,10 +60,8 @@ def select(tree: ast.Module, wanted: str, *, is_library: bool) -> Selection:
     )
 
 
-def _is_guard(node: ast.stmt) -> bool:
-    return isinstance(node, ast.If) and bool(
-        re.search(r"__name__ (==|in) .*'__main__'|'__main__' == __name__", ast.unparse(node.test))
-    )
+def _is_guard(node: ast.stmt, spellings: str = f"{_USUAL_GUARD}|{_OTHER_GUARD}") -> bool:
+    return isinstance(node, ast.If) and bool(re.search(spellings, ast.unparse(node.test)))
 
 
 def _safe_part(statements: list[_Statement], wanted: str) -> list[_Statement]:

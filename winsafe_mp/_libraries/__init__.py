@@ -48,6 +48,8 @@ TABLE = (
     Row(_LOADER, "_MultiProcessingDataLoaderIter.__init__", "data_loader.remember"),
     Row(_LOADER, "_MultiProcessingDataLoaderIter._try_get_data", "data_loader.explain"),
     Row("torch.utils.data._utils.signal_handling", "_error_if_any_worker_fails", "data_loader.explain"),
+    Row("torch._utils", "ExceptionWrapper.__init__", "data_loader.advise_like_fork"),
+    Row(_LOADER, "DataLoader.multiprocessing_context", "data_loader.accept_fork", when=_windows),
     # Long runs
     Row(f"{_SB3}.base_class", "BaseAlgorithm", "rescue.watch_learn", when=_rescue),
     # Files

@@ -1,16 +1,18 @@
-"""Make torch's "DataLoader worker exited unexpectedly" say what happened to that worker."""
+"""torch's DataLoader: say what happened to a worker that failed, and accept "fork" on Windows."""
 
 from __future__ import annotations
 
+import multiprocessing
 import re
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .._processes import add_cause
+from .._processes import add_cause, advise
+from ._rows import OtherShape
 from ._workers import records_of
 
-__all__ = ["explain", "remember"]
+__all__ = ["accept_fork", "advise_like_fork", "explain", "remember"]
 
 _iterators: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -42,3 +44,27 @@ def explain(stock: Callable[..., Any]) -> Callable[..., Any]:
             raise
 
     return explained
+
+
+def advise_like_fork(stock: Callable[..., None]) -> Callable[..., None]:
+    """A worker's exception reaches the parent as text, which is made here."""
+
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        stock(self, *args, **kwargs)
+        if self.exc_type is NameError and multiprocessing.parent_process():
+            self.exc_msg += advise(1, self.exc_msg, native=False)
+
+    return __init__
+
+
+def accept_fork(stock: property) -> property:
+    """It accepts only the names in `get_all_start_methods()`, which goes on telling the truth."""
+    if not (setter := stock.fset):
+        raise OtherShape("it cannot be set")
+
+    def set_context(self: Any, context: Any) -> None:
+        if context in ("fork", "forkserver"):
+            context = multiprocessing.get_context(context)
+        setter(self, context)
+
+    return stock.setter(set_context)
