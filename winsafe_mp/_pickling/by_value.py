@@ -175,7 +175,10 @@ class ValuePickler(pickle.Pickler):
         module = sys.modules.get(scope.get("__name__", ""))
         if module is None or vars(module) is not scope:
             return self._home_like(scope), self._named_values(function)
-        if is_library(module.__name__):
+        named = [scope[name] for name in global_names(function.__code__) if name in scope]
+        # One that uses none of its library's state can do without that module, as `make_vec_env`'s does.
+        stateless = all(_is_module(each) or (is_definition(each) and has_name(each)) for each in named)
+        if is_library(module.__name__) and (assigned_globals(function.__code__) or not stateless):
             return module.__name__, {}
         # The program may have changed its own module's globals, and the receiver need not import all of it.
         return self._home_like(scope), self._named_values(function, module.__name__)

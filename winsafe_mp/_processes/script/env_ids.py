@@ -1,4 +1,4 @@
-"""Take the parent's Gymnasium env ids to a worker, which may not run the code that registered them."""
+"""Take the parent's Gymnasium and Gym env ids to a worker, which may never register them itself."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from ... import _log
 from ..._on_import import when_imported
 from ..._pickling.call import Call
+from ..._pickling.names import MAIN
 from ..._redirect import redirect
 from .restore import Unit, load
 
@@ -45,8 +46,22 @@ class _Later:
 
 def pack_env_ids(snapshot: Snapshot) -> list[Call]:
     """Return what a worker must call to get the ids."""
+    libraries = [name for name in ("gymnasium", "gym") if f"{name}.envs.registration" in sys.modules]
+    packages = {name.partition(".")[0] for name in list(sys.modules)} - set(MAIN) if libraries else set()
+    return [
+        Call(when_imported, name, functools.partial(_register, _pack(snapshot, sys.modules[name]), packages))
+        for name in libraries
+    ]
+
+
+def _specs(library: ModuleType) -> Any:
+    registry = library.envs.registration.registry
+    return registry if isinstance(registry, dict) else registry.env_specs  # Gym before 0.24.
+
+
+def _pack(snapshot: Snapshot, library: ModuleType) -> dict[str, Unit]:
     units = {}
-    for name, spec in list(getattr(sys.modules.get("gymnasium"), "registry", {}).items()):
+    for name, spec in list(_specs(library).items()):
         try:
             spec = copy.copy(spec)
             for field in ("entry_point", "vector_entry_point"):
@@ -55,14 +70,13 @@ def pack_env_ids(snapshot: Snapshot) -> list[Call]:
             units[name] = snapshot.copy_of(spec)
         except Exception as error:  # It matters only if a factory asks for this id.
             _log.warning(f"the env id {name!r} stays in the parent, because it cannot be pickled: {error!r}")
-    packages = {name.partition(".")[0] for name in list(sys.modules)} - {"__main__", "__mp_main__"}
-    return [Call(when_imported, "gymnasium", functools.partial(_register, units, packages))] if units else []
+    return units
 
 
-def _register(units: dict[str, Unit], packages: set[str], gymnasium: ModuleType) -> None:
+def _register(units: dict[str, Unit], packages: set[str], library: ModuleType) -> None:
     for name, unit in units.items():
         try:
-            gymnasium.registry[name] = load(unit)
+            _specs(library)[name] = load(unit)
         except Exception as error:
             _log.warning(f"the env id {name!r} cannot be registered in a worker: {error!r}")
 
@@ -74,7 +88,7 @@ def _register(units: dict[str, Unit], packages: set[str], gymnasium: ModuleType)
 
         return register
 
-    redirect(gymnasium.register, keep_parents_ids)
+    redirect(library.envs.registration.register, keep_parents_ids)
 
 
 def _importing() -> str | None:
