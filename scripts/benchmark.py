@@ -20,6 +20,7 @@ from pathlib import Path
 PARTS = {
     "overhead": "benchmark_overhead",
     "files": "benchmark_files",
+    "like_fork": "benchmark_like_fork",
     **dict.fromkeys(("steps", "start", "start_monitored", "usage", "scale"), "benchmark_vector"),
 }
 SUBPROCESS_PEERS = ("SB3 SubprocVecEnv", "Gymnasium AsyncVectorEnv")
@@ -89,6 +90,7 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
     parser.add_argument("--contenders", default="", metavar="REGEX", help="only the vector envs so named")
     parser.add_argument("--workloads", default="", metavar="REGEX", help="only these rows of steps and usage")
+    parser.add_argument("--envs", type=int, default=16, help="in each vector env (default: 16)")
     parser.add_argument("--rounds", type=int, default=15, help="turns for each vector env (default: 15)")
     parser.add_argument("--seconds", type=float, default=0.2, help="of one turn (default: 0.2)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save the results")

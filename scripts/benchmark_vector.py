@@ -12,7 +12,6 @@ from pathlib import Path
 
 from benchmark_timing import take_turns
 
-ENVS = 16
 AUTO = {"workers": "auto"}
 CONTENDERS = {
     "SB3 DummyVecEnv": ("stable_baselines3.common.vec_env", "DummyVecEnv", {}),
@@ -76,7 +75,9 @@ def steps(options):
     for factory, variants in workloads.items():
         if titles := chosen(variants, options.workloads):
             names = chosen(CONTENDERS, options.contenders)
-            with opened({name: partial(contender(name), [factory] * ENVS) for name in names}) as running:
+            with opened(
+                {name: partial(contender(name), [factory] * options.envs) for name in names}
+            ) as running:
                 for title in titles:
                     for each in running.values() if variants[title] else ():
                         each.set_attr("loops", dict(zip(("least", "most"), variants[title], strict=True)))
@@ -86,7 +87,7 @@ def steps(options):
 
 def start(options, how="plain"):
     def measure(name):
-        script, case = Path(__file__).with_name("benchmark_start.py"), [*CONTENDERS[name], ENVS, how]
+        script, case = Path(__file__).with_name("benchmark_start.py"), [*CONTENDERS[name], options.envs, how]
         return json.loads(
             subprocess.check_output([sys.executable, script, json.dumps(case)]).splitlines()[-1]
         )
@@ -104,7 +105,7 @@ def usage(options):
     from stable_baselines3.common.env_util import make_vec_env
 
     def train(running):
-        size = 128 * ENVS
+        size = 128 * options.envs
         models = {
             name: PPO("MlpPolicy", envs, n_steps=128, batch_size=512, n_epochs=4)
             for name, envs in running.items()
@@ -122,7 +123,7 @@ def usage(options):
     }
     names = chosen(CONTENDERS, options.contenders, "SB3")
     with opened(
-        {n: partial(make_vec_env, cartpole, ENVS, vec_env_cls=contender(n)) for n in names}
+        {n: partial(make_vec_env, cartpole, options.envs, vec_env_cls=contender(n)) for n in names}
     ) as running:
         return {title: races[title](running) for title in chosen(races, options.workloads)}
 

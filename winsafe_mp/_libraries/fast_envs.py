@@ -16,6 +16,7 @@ from types import FunctionType
 from typing import Any
 
 from .. import _log
+from .._errors import FactoryError
 from .._settings import settings
 
 __all__ = ["gymnasium", "sb3"]
@@ -63,10 +64,10 @@ def _divert(stock: Any, module: str, adapt: Callable[[dict[str, Any]], None]) ->
                 ours = _our_class(stock, cls, module)
                 arguments = _bind(signature, ours, args, kwargs)
                 adapt(arguments)
-            except _Unserved as why:
+                made = ours(**arguments, **settings.fast_env_options)
+            except (_Unserved, FactoryError) as why:  # Either comes before any process starts.
                 _log.warning(f"fast_envs leaves this {cls.__name__} to the stock class: {why}")
             else:
-                made = ours(**arguments, **settings.fast_env_options)
                 made._made_by_fast_envs = True  # Python is about to call `__init__` again.
                 return made
         return stock_new(cls)
