@@ -84,3 +84,20 @@ if __name__ == "__main__":
     assert result.stdout.startswith("All 6 factories work"), result.stdout
     assert "install" not in result.stdout
     assert not (run.folder / "trained").exists()
+
+
+@pytest.mark.parametrize("like_fork", [False, True])
+def test_an_id_registered_under_the_guard_needs_like_fork(run, like_fork):
+    source = f"""
+        import gymnasium as gym, winsafe_mp
+        winsafe_mp.install(like_fork={like_fork})
+        def make_env(): return gym.make("Late-v0")
+        if __name__ == "__main__":
+            gym.register("Late-v0", "gymnasium.envs.classic_control:CartPoleEnv")
+    """
+    run.write("train.py", source)
+    result = run("-m", "winsafe_mp", "check", "train.py:make_env")
+    assert (result.returncode, "like_fork" in result.stdout.splitlines()[-1]) == (
+        1 - like_fork,
+        not like_fork,
+    )

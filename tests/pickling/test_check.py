@@ -132,6 +132,8 @@ def test_a_script_with_no_guard(run):
     result = run.script("import winsafe_mp; winsafe_mp.check_factory(int)")
     assert "stage 'start'" in result.stderr
     assert result.stderr.count('if __name__ == "__main__":') == 1
+    result = run.script("import winsafe_mp as w; w.install(); print(w.check_factory(int).needs_install)")
+    assert succeeded(result) == "['the script has no main guard']\n"
 
 
 @pytest.mark.parametrize(

@@ -51,5 +51,5 @@ def _registration_fix(message: str) -> str:
     return (
         f"{here[-1]!r} is registered here only: the registration stayed in the parent, because it ran "
         'under `if __name__ == "__main__":` or inside a function. Register it at the top level of a module '
-        "that the worker imports, or inside the factory."
+        "that the worker imports, or inside the factory. Or call winsafe_mp.install(like_fork=True)."
     )

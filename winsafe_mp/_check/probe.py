@@ -25,10 +25,11 @@ from .._processes import (
     stop,
     worker_of,
 )
+from .._processes.script.guard import NO_FILE, why_not_importable
 from .._settings import check_seconds, settings
 from .diagnosis import diagnose
 from .packing import PICKLERS, examine, pack
-from .report import FactoryReport, human_size
+from .report import NO_GUARD, FactoryReport, human_size
 from .trial import run_trial
 
 __all__ = ["check_factory", "check_made", "check_named"]
@@ -78,6 +79,9 @@ def check_factory(fn: Any, *, pickler: str = "cloudpickle", timeout: float = 60.
         report.with_notes_of(check_made([each], [report], check))
         for each, report in zip(named, check(named), strict=True)
     ]
+    if settings.installed and why_not_importable() not in (None, NO_FILE):
+        for report in reports:
+            report.needs_install.append(NO_GUARD)
     for warning in dict.fromkeys(each for report in reports for each in report.warnings):
         warnings.warn(warning, RuntimeWarning, stacklevel=2)
     return reports if several else reports[0]
@@ -165,7 +169,8 @@ class _Trial:
         if locks := fork_only_locks(self._shared):
             self._stand_ins = StandIns(get_backend(backend), locks)
         options = Options(self._stand_ins.dumps if self._stand_ins else None)
-        if not settings.installed:  # A stock vector env's worker then imports the script, guard or not.
+        # Without `install()`, a stock worker imports the script, guard or not. So does `prepare`.
+        if not settings.installed or (prepare and not settings.like_fork):
             options = options._replace(import_main=True)
         self._link, far = get_context(backend=backend).Pipe()
         arguments = (far, self._shared, self.pickler, prepare, quiet)

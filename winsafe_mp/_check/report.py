@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-__all__ = ["FactoryReport", "human_size"]
+__all__ = ["NO_GUARD", "FactoryReport", "human_size"]
+
+NO_GUARD = "the script has no main guard"
 
 
 def human_size(size: float) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import _log
 from .._check.probe import check_made, check_named
-from .._check.report import FactoryReport
+from .._check.report import NO_GUARD, FactoryReport
 from .._check.target import Target
 from .._errors import FactoryError, Fault
 from .._install import install
@@ -71,7 +71,7 @@ def _check(target: Target, pickler: str, timeout: float, quiet: bool) -> list[Fa
             fix = 'Put the lines that train under `if __name__ == "__main__":`.'
             raise FactoryError("start", [Fault(target.text, "is in a script with no main guard.", fix)])
         for report in reports:
-            report.needs_install.append("the script has no main guard")
+            report.needs_install.append(NO_GUARD)
     return reports
 
 
