@@ -102,17 +102,17 @@ def probe(path: str, access: int, share: int = _SHARE_ALL) -> int:
     return code
 
 
-def own_open_files(path: str) -> list[str]:
-    """Name what this process has open at `path` or under it, through Python or any native library."""
+def own_open_files(path: str) -> dict[int, str]:
+    """Map to its path each handle, Python's or a native library's, that we have on `path` or under it."""
     handle = _CreateFileW(
         path, 0, _SHARE_ALL, None, _OPEN_EXISTING, _BACKUP_SEMANTICS | _OPEN_NO_RECALL, None
     )
     if handle == _INVALID_HANDLE:
-        return []
+        return {}
     wanted = _path_of(handle)
     _winapi.CloseHandle(handle)
-    paths = map(_path_of, _own_file_handles())
-    return [each for each in paths if wanted and f"{each}\\".startswith(f"{wanted}\\")]
+    paths = {each: _path_of(each) for each in _own_file_handles()} if wanted else {}
+    return {each: name for each, name in paths.items() if f"{name}\\".startswith(f"{wanted}\\")}
 
 
 def _own_file_handles() -> list[int]:

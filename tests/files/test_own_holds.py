@@ -103,12 +103,20 @@ def test_a_thread_that_will_close_the_file_is_waited_for(path, caplog, work):
     assert not path.exists()
 
 
-def test_a_timer_that_will_close_the_file_is_waited_for(path, caplog):
-    file = path.open()
-    timer = threading.Timer(LONG, file.close)
+@pytest.mark.parametrize(
+    "opener",
+    [
+        lambda path: (path.open().close,),
+        lambda path: (os.close, [os.open(path, os.O_RDONLY)]),
+        lambda path: (bare_map(path).close,),
+    ],
+    ids=["file", "descriptor", "map"],
+)
+def test_a_timer_that_will_close_the_file_is_waited_for(path, caplog, opener):
+    timer = threading.Timer(LONG, *opener(path))
     timer.start()
     try:
-        with after_many_tries(caplog, file.close):
+        with after_many_tries(caplog, lambda: timer.function(*timer.args)):
             winsafe_mp.remove(path, timeout=LONG)
     finally:
         timer.cancel()

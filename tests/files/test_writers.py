@@ -147,5 +147,7 @@ def test_a_writer_may_take_a_folder():
     for text in ("first", "second"):
         atomic(save)("checkpoint", text)
     atomic(shutil.copy)("notes.txt", "checkpoint")
+    atomic(lambda folder: Path(folder + "notes.txt").write_text("new"))("checkpoint/")
+    assert Path("checkpoint/notes.txt").read_text() == "new"
     assert Path("checkpoint/actor/weights").read_text() == "second"
     assert (names("."), names("checkpoint")) == (["checkpoint", "notes.txt"], ["actor", "notes.txt"])

@@ -12,7 +12,7 @@ from typing import IO, Any
 from . import temps
 from .names import AnyPath, checked
 from .staging import staged
-from .target import flush, prepare, refusal, sync
+from .target import prepare, refusal, sync
 from .unsaved import keep
 
 __all__ = ["atomic_path", "atomic_write"]
@@ -66,10 +66,8 @@ def atomic_write(
                 file.flush()
                 must_keep = True
                 sync(file.fileno())
-        if not best_effort and closed:
-            must_keep = True
-            flush(temp)
-        target.commit(temp, timeout, best_effort)
+        must_keep = not best_effort
+        target.commit(temp, timeout, best_effort, flushed=not closed)
     except BaseException as error:
         if must_keep:
             keep(temp, target.path, error)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 import sys
 import traceback
-from dataclasses import dataclass
 
 from .._settings import settings
 
@@ -17,10 +16,12 @@ __all__ = ["Allowance", "allowance"]
 
 _CLEAN_UP = 0.5
 
-# The most seconds that one call of each function waits in all. "*" is any function of the package.
+# The most seconds that one call of each function waits in all.
 # Those with a limit expect a failure, and deal with it themselves.
 _LIMITS = {
-    ("filelock", "*"): 0.0,  # It polls, and deletes a lock file that the next owner may have open.
+    # A lock polls, and deletes a file that the next owner may have open.
+    **{("filelock", name): 0.0 for name in ("acquire", "release", "_acquire", "_release")},
+    ("portalocker", "release"): 0.0,
     ("joblib", "delete_folder"): 0.0,  # It has a loop of its own.
     ("logging", "doRollover"): 2.0,
     ("tempfile", "_cleanup"): _CLEAN_UP,  # A `TemporaryDirectory` that was left to the garbage collector.
@@ -31,10 +32,10 @@ _LIMITS = {
 }
 
 
-@dataclass
 class Allowance:
-    seconds: float  # What is left.
-    failure_is_expected: bool
+    def __init__(self, seconds: float, failure_is_expected: bool) -> None:
+        self.seconds, self.failure_is_expected = seconds, failure_is_expected
+        self.used = 0.0
 
 
 def allowance() -> Allowance:
@@ -42,7 +43,7 @@ def allowance() -> Allowance:
     limit, outermost = math.inf, {}
     for frame, _ in traceback.walk_stack(sys._getframe()):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        found = _LIMITS.get((package, frame.f_code.co_name), _LIMITS.get((package, "*")))
+        found = _LIMITS.get((package, frame.f_code.co_name))
         if found == 0:
             return Allowance(0, True)
         if found is not None:

@@ -18,7 +18,7 @@ from .. import _log
 from . import retry, temps
 from .classify import ACCESS_DENIED
 from .names import plain, reachable, resolved
-from .target import Target, flush, refusal, sync
+from .target import Target, refusal, sync
 from .unsaved import keep, unsaved_path
 from .waiting import is_file, ready_to_write
 
@@ -26,13 +26,13 @@ __all__ = ["overwriting"]
 
 _PREFER_REPLACING_FOR = 0.25  # Seconds, in which a brief reader may finish.
 _LONGEST_PATH = 259
-_ONLY_IN_PLACE = (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EXDEV)
+_ONLY_IN_PLACE = (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EXDEV, errno.ENOSYS, errno.ENOTSUP)
 
 
 @contextmanager
 def overwriting(path: str) -> Iterator[str]:
     """Yield the path to hand to a writer that makes one file, of any suffix. It may be `path` itself."""
-    stage = _make_stage(path)
+    stage = _make_stage(path) if _has_content_to_protect(path) else None
     if stage is None:
         yield ready_to_write(path)
         return
@@ -44,8 +44,7 @@ def overwriting(path: str) -> Iterator[str]:
     droppable, must_keep = retry.is_droppable(final), False
     try:
         yield temp
-        if must_keep := not droppable:
-            flush(written)
+        must_keep = not droppable
         _Rewritable(final).commit(written, retry.enclosing_timeout(), droppable)
     except BaseException as error:
         if must_keep:
@@ -57,13 +56,19 @@ def overwriting(path: str) -> Iterator[str]:
         temps.discard(stage)
 
 
+def _has_content_to_protect(path: str) -> bool:
+    if not is_file(path) or (sys.platform == "win32" and ":" in os.path.basename(path)):  # An NTFS stream.
+        return False
+    old = os.stat(path)
+    return bool(old.st_size and old.st_mode & 0o222) and os.access(path, os.W_OK)
+
+
 def _make_stage(path: str) -> str | None:
-    """Make a temporary folder beside `path`, unless there is no old content or no way to protect it."""
-    if not (
-        is_file(path) and os.access(path, os.W_OK) and (old := os.stat(path)).st_size and old.st_mode & 0o222
-    ):
+    """Make a temporary folder beside the real file, if that is possible."""
+    real = resolved(path) if os.path.islink(path) else path
+    if not os.path.exists(real):  # /proc/self/fd/3 may lead to a file that has no name.
         return None
-    folder = os.path.dirname(resolved(path) if os.path.islink(path) else path)
+    folder = os.path.dirname(real)
     temps.sweep(reachable(folder or os.curdir))
     stage = os.path.join(folder, temps.new_name(".tmp"))
     try:
@@ -100,22 +105,18 @@ class _Rewritable(Target):
         self._rewrite(temp)
 
     def _rewrite(self, temp: str) -> None:
-        with retry.bypass(), open(temp, "rb") as new, open(self.path, "r+b") as file:
-            growth = os.path.getsize(temp) - os.path.getsize(self.path)
-            if growth > shutil.disk_usage(self.folder).free:
-                raise refusal(errno.ENOSPC, self.path)
-            # Until the copy is complete, a kill would leave no whole file but for this second name.
-            spare = unsaved_path(self.path)
-            with suppress(OSError):  # Some file systems have no links.
-                os.link(temp, spare)
-            try:
-                with open(self.path, "wb"):  # As the stock writer does, so a mapped file refuses.
-                    shutil.copyfileobj(new, file, 1 << 20)
+        if os.path.getsize(temp) - os.path.getsize(self.path) > shutil.disk_usage(self.folder).free:
+            raise refusal(errno.ENOSPC, self.path)
+        spare = unsaved_path(self.path)  # Without this second name, a kill would leave no whole file.
+        try:
+            with retry.bypass(), open(temp, "rb") as new, open(self.path, "wb") as file:
+                with suppress(OSError):  # Some file systems have no links.
+                    os.link(temp, spare)
+                shutil.copyfileobj(new, file, 1 << 20)
                 file.flush()
                 sync(file.fileno())
-            finally:
-                new.close()
-                temps.discard(spare)
+        finally:
+            temps.discard(spare)
         _log.debug(f"{plain(self.path)} was rewritten in place")
 
 

@@ -163,7 +163,9 @@ def _tell(diagnosis: Diagnosis, left: float) -> None:
     _log.to_stderr(f"winsafe_mp: {line}")
 
 
-def with_retries(action: Callable[[], T], timeout: float, judge: Judge = diagnose) -> T:
+def with_retries(
+    action: Callable[[], T], timeout: float, judge: Judge = diagnose, about: str | None = None
+) -> T:
     """Run `action`, waiting out holds. Raises `FileBusyError` when the time is up."""
     try:
         return action()
@@ -172,7 +174,7 @@ def with_retries(action: Callable[[], T], timeout: float, judge: Judge = diagnos
     try:
         return keep_trying(action, first, timeout, judge)
     except StillHeld as held:
-        held.give_up()
+        held.give_up(about)
 
 
 def try_or_drop(

@@ -14,7 +14,7 @@ from functools import partial
 from .._errors import FileBusyError
 from . import retry, temps
 from .names import AnyPath, checked, plain, reachable, split_name
-from .target import Target, flush, prepare, refusal
+from .target import Target, prepare, refusal
 from .unsaved import keep
 
 __all__ = ["staged"]
@@ -41,8 +41,11 @@ def staged(
     """
     given = checked(path)
     name = os.path.basename(given)
+    is_folder = os.fsdecode(path).endswith(("/", os.sep))
     # "runs/ppo" may be a folder, while the writer means "runs/ppo.zip".
-    target, best_effort = prepare(given, timeout, best_effort, may_be_folder=not split_name(name)[1])
+    target, best_effort = prepare(
+        given, timeout, best_effort, may_be_folder=is_folder or not split_name(name)[1]
+    )
     stage = target.folder + temps.new_name(".tmp")
     inner = temps.unsynced_name(name) if any_suffix and os.path.splitext(name)[1] else name
     temp = reachable(os.path.join(stage, inner))
@@ -50,7 +53,7 @@ def staged(
     try:
         temps.make_folder(stage)
         old = _OldContent(target.path, temp, timeout, best_effort) if copy_old else None
-        yield temp
+        yield os.path.join(temp, "") if is_folder else temp
         if old and old.dropped:
             return
         if old and old.is_untouched():
@@ -63,7 +66,10 @@ def staged(
         if exclusive and files[-1][1] == given:
             open(given, "x").close()
         while files:
-            _commit(*files[0], given, timeout, best_effort)
+            written, final = files[0]
+            if final != given:
+                os.makedirs(os.path.dirname(final), exist_ok=True)
+            Target(final).commit(written, timeout, best_effort)
             del files[0]
     except BaseException as error:
         if isinstance(error, OSError) and error.filename in (temp, stage):
@@ -95,14 +101,6 @@ def _outputs(stage: str, inner: str, given: str) -> list[tuple[str, str]]:
     return sorted(pairs, key=lambda pair: pair[1] == given)
 
 
-def _commit(written: str, final: str, given: str, timeout: float | None, best_effort: bool) -> None:
-    if final != given:
-        os.makedirs(os.path.dirname(final), exist_ok=True)
-    if not best_effort:
-        flush(written)
-    Target(final).commit(written, timeout, best_effort)
-
-
 class _OldContent:
     """Puts at `temp` what the writer would have found at `path`.
 
@@ -115,7 +113,7 @@ class _OldContent:
         self.busy: FileBusyError | None = None
         self.dropped = False
         if os.path.isdir(path):
-            os.mkdir(temp)
+            os.makedirs(temp, exist_ok=True)
         elif os.path.exists(path):
             try:
                 self._copy()

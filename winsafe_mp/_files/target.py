@@ -9,18 +9,14 @@ import sys
 from functools import partial
 
 from .. import _log
-from .._errors import FileBusyError
 from .._settings import settings
 from . import retry, temps
-from .classify import NETWORK
 from .names import plain, reachable, resolved
 
 if sys.platform == "win32":
     from .. import _win32
 
-__all__ = ["Target", "flush", "prepare", "refusal", "sync"]
-
-_FLUSH_WAIT = 1.0
+__all__ = ["Target", "prepare", "refusal", "sync"]
 
 
 def refusal(code: int, path: str, reason: str | None = None) -> OSError:
@@ -46,7 +42,7 @@ def sync(descriptor: int) -> None:
         _log.debug(f"this file system cannot flush to disk: {error}")
 
 
-def flush(temp: str) -> None:
+def _flush(temp: str) -> None:
     """Flush a file that its writer has closed."""
     # Windows flushes only through a descriptor that can write. In text mode, merely opening one
     # would cut off a last byte of 0x1A, which the C runtime takes for an end-of-file mark.
@@ -54,13 +50,8 @@ def flush(temp: str) -> None:
         flags = os.O_RDWR | os.O_BINARY
     else:
         flags = os.O_RDONLY
-    try:
-        with retry.bypass():
-            descriptor = retry.with_retries(
-                partial(os.open, temp, flags), min(_FLUSH_WAIT, settings.file_timeout)
-            )
-    except FileBusyError:
-        return  # A scanner has the new file. The commit waits for it, and keeps the data if it must.
+    with retry.bypass():
+        descriptor = os.open(temp, flags)
     try:
         sync(descriptor)
     finally:
@@ -133,35 +124,38 @@ class Target:
         except OSError as error:  # FAT has no permissions, and only root may give a file away.
             _log.info(f"{plain(self.path)} does not keep all its permissions: {error}")
 
-    def commit(self, temp: str, timeout: float | None, best_effort: bool) -> None:
+    def commit(self, temp: str, timeout: float | None, best_effort: bool, *, flushed: bool = False) -> None:
         """Put the finished file `temp` in the target's place. After an error the caller keeps it."""
-        self._pass_on_permissions(temp, best_effort)
-        new = None if best_effort else os.stat(temp)
+        if best_effort:
+            self._commit_or_drop(temp, timeout)
+            return
+        new = None
+
+        def attempt() -> None:
+            nonlocal new
+            if new is None:
+                if not flushed:
+                    _flush(temp)
+                self._pass_on_permissions(temp, droppable=False)
+                new = os.stat(temp)
+            elif self._has_arrived(temp, new):
+                return  # A network drive made the rename, and lost only its answer.
+            self.place(temp)
+
+        retry.with_retries(attempt, retry.resolve(timeout), about=self.path)
+        retry.mark_free(self.path)
+        self._sync_folder()
+
+    def _commit_or_drop(self, temp: str, timeout: float | None) -> None:
+        self._pass_on_permissions(temp, droppable=True)
         try:
             self.place(temp)
         except OSError as error:
             first = error
         else:
             retry.mark_free(self.path)
-            if new:
-                self._sync_folder()
             return
-        if new is None:
-            retry.try_or_drop(
-                partial(self.place, temp), first, self.path, timeout, partial(temps.discard, temp)
-            )
-            return
-
-        def again() -> None:
-            # A network drive may have made the rename, and lost only its answer.
-            if getattr(first, "winerror", None) not in NETWORK or not self._has_arrived(temp, new):
-                self.place(temp)
-
-        try:
-            retry.keep_trying(again, first, retry.resolve(timeout))
-        except retry.StillHeld as held:
-            held.give_up(self.path)
-        self._sync_folder()
+        retry.try_or_drop(partial(self.place, temp), first, self.path, timeout, partial(temps.discard, temp))
 
     def place(self, temp: str) -> None:
         if not settings.installed:

@@ -20,7 +20,7 @@ __all__ = ["is_file", "protected", "ready_to_write", "wait_or_drop"]
 T = TypeVar("T")
 
 _FORGET_AFTER = 60.0
-_last_refused: dict[str | None, float] = {}  # Of the files that a caller who expects failure gave up on.
+_no_wait_until: dict[str | None, float] = {}  # For files that a caller who expects failure gave up on.
 
 
 def wait_or_drop(
@@ -33,19 +33,20 @@ def wait_or_drop(
     """Repeat a call that has just raised `error`. It changes the file `written`, if any."""
     if written and retry.is_droppable(written):
         return retry.try_or_drop(again, error, written, None, drop, judge)
-    left, started = allowance(), time.perf_counter()
+    allowed, started = allowance(), time.perf_counter()
     # A log that cannot rotate tries again for each record, and must not wait each time.
-    known = left.failure_is_expected and started < _last_refused.get(error.filename, 0)
+    known = allowed.failure_is_expected and started < _no_wait_until.get(error.filename, 0)
     try:
-        return retry.keep_trying(again, error, 0 if known else left.seconds, judge)
+        return retry.keep_trying(again, error, 0 if known else max(allowed.seconds - allowed.used, 0), judge)
     except retry.StillHeld as held:
-        if not left.failure_is_expected:
+        if not allowed.failure_is_expected:
+            held.waited += allowed.used
             held.give_up()
-        if len(_last_refused) > 1000:
-            _last_refused.clear()
-        _last_refused[error.filename] = time.perf_counter() + _FORGET_AFTER
+        if len(_no_wait_until) > 1000:
+            _no_wait_until.clear()
+        _no_wait_until[error.filename] = time.perf_counter() + _FORGET_AFTER
     finally:
-        left.seconds = max(left.seconds - (time.perf_counter() - started), 0)
+        allowed.used += time.perf_counter() - started
     raise error
 
 

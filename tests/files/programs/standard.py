@@ -52,7 +52,7 @@ def one_deadline_for_each_call():
         with sleeping_at_most(1):
             shutil.rmtree(folder.name, onerror=lambda function, path, info: errors.append(info[0]))
         assert errors[:2] == [FileBusyError] * 2
-        with sleeping_at_most(1), raises(FileBusyError):
+        with sleeping_at_most(1), raises(OSError):  # Python 3.10 hides ours behind an error of its own.
             folder.cleanup()
     winsafe_mp.install(file_timeout=1000)
     with held_until_retried(Path(folder.name, "a")):
@@ -81,7 +81,9 @@ def locks_keep_their_own_timing():
         lock.release()
         # As filelock 3 releases: it deletes the file, which the next owner has open already.
         with raises(PermissionError):
-            exec("os.remove('a.lock')", {"__name__": "filelock._windows", "os": os})
+            exec(
+                "def _release(): os.remove('a.lock')\n_release()", {"__name__": "filelock._windows", "os": os}
+            )
 
 
 def os_open_drops():
