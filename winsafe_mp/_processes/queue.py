@@ -19,10 +19,10 @@ from .._errors import WorkerDied
 from .._pids import is_running
 from .crash import printing
 from .crash.record import remembered
-from .patches import connection, launch
+from .patches import connection
 from .patches.apply import attach
 from .patches.backend import Backend
-from .watch.join import warn_undelivered
+from .watch.join import join_feeder, warn_undelivered
 from .watch.peers import TICK, End
 from .watch.threads import FEEDER
 from .watch.wait import Wait
@@ -183,14 +183,13 @@ class SafeQueue:
 
     def _start_thread(self) -> None:
         self._buffer.clear()
-        launch.hook_exit(self._backend)
         feeder = self._feeder = _Feeder(self)
         self._thread = feeder.thread
         finalize = self._backend.util.Finalize
         # The same priorities as the stock queue: stop early, but wait only after the children are gone.
         self._close = finalize(self, feeder.stop, exitpriority=10)
         if not self._joincancelled:
-            self._jointhread = finalize(feeder, _join, [feeder.thread], exitpriority=-5)
+            self._jointhread = finalize(feeder, _join, [feeder.thread, self._backend], exitpriority=-5)
 
     def close(self) -> None:
         fed = getattr(self, "_thread", None) is not None
@@ -225,8 +224,10 @@ def _reader_died(end: End, pid: int) -> WorkerDied:
     return WorkerDied(pid=pid, summary=f"A process (pid {pid}) died {during.rstrip(',')}.")
 
 
-def _join(thread: threading.Thread) -> None:
+def _join(thread: threading.Thread, backend: Backend) -> None:
     if thread.is_alive() and thread is not threading.current_thread():
+        if backend.util.is_exiting():
+            join_feeder(thread)
         thread.join()
 
 

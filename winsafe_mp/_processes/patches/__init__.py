@@ -136,6 +136,7 @@ TABLE = (
                 "queues.init",
                 ("queues.Queue._feed(buffer)", "queues.Queue.get:_rlock"),
             ),
+            Patch("queues.Queue._finalize_join", "queues.finalize_join"),
             Patch("queues.SimpleQueue.__init__", "queues.init"),
         ),
     ),

@@ -16,11 +16,10 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from ..._timer import Timer
-from ..watch import exit, threads
-from ..watch.join import warn_undelivered
+from ..watch import threads
 from ..watch.peers import TICK, End, by_token
 
-__all__ = ["finish", "flush_at_exit", "queues", "send_again", "take"]
+__all__ = ["finish", "queues", "send_again", "take"]
 
 _FINISH_SECONDS = 5.0
 
@@ -89,9 +88,6 @@ def finish(tokens: Collection[int]) -> None:
     while take(tokens) and not timer.expired():
         pass
     ends = [end for token in tokens if (end := by_token.get(token))]
-    if exit.begun:
-        _give_up(ends)
-        return
     timer = Timer(1.0)
     for worker in (worker for end in ends for worker in end.holders):
         worker.wait(0 if timer.expired() else 0.5)
@@ -102,27 +98,6 @@ def send_again(ends: Iterable[End]) -> None:
     for end in ends if _backlogs else ():
         if backlog := getattr(end.owner, "_winsafe_backlog", None):
             backlog.send_again()
-
-
-def _give_up(ends: Iterable[End]) -> None:
-    for end in ends:
-        if (backlog := _backlog_of(end)) and backlog.items:
-            warn_undelivered(f"{len(backlog.items)} item(s)")
-
-
-def flush_at_exit() -> None:
-    """The exit waits for this process's own queues next. Empty those that nobody is left to read."""
-    for end, reference in list(queues.items()):
-        if not (feeder := getattr(reference(), "_thread", None)):
-            continue
-        feeder.join(TICK)
-        if feeder.is_alive() and not end.unseen():
-            others = threads.look({end: end.token}, walk_main=False, walk_others=True, skip=feeder.ident)
-            if not others.running and not others.blocked and (backlog := _backlog_of(end)):
-                with contextlib.suppress(OSError, EOFError):  # The feeder closes the pipe when it is done.
-                    while backlog.take() or feeder.is_alive():
-                        pass
-                warn_undelivered(f"{len(backlog.items)} item(s)")
 
 
 def _forget_after_fork() -> None:

@@ -22,7 +22,7 @@ from .bootstrap import FIND_PACKAGE, HOME
 from .options import Options
 from .payload import build_payload
 
-__all__ = ["Launch", "Plan", "dump", "hook_exit", "start"]
+__all__ = ["Launch", "Plan", "dump", "start"]
 
 _BOOTSTRAP = f"{FIND_PACKAGE}from {__package__}.child import spawned\nspawned(plan, place)"
 
@@ -106,7 +106,7 @@ class Launch(starting.Start):
 
     def _watch(self, stock_popen: Any) -> None:
         popen.watch(stock_popen, self.worker)
-        hook_exit(self.backend)
+        _hook_exit(self.backend)
 
     def _clean_up(self, error: BaseException) -> bool:
         """Leave no half-started child behind. Return whether it was the child that failed."""
@@ -150,7 +150,7 @@ class Launch(starting.Start):
         return True
 
 
-def hook_exit(backend: Backend) -> None:
+def _hook_exit(backend: Backend) -> None:
     if (os.getpid(), backend.name) not in _exit_hooked:
         _exit_hooked.add((os.getpid(), backend.name))
         # multiprocessing runs priorities of 0 and more before it terminates daemons, the rest after.
@@ -160,7 +160,6 @@ def hook_exit(backend: Backend) -> None:
 
 def _after_exit(backend: Backend) -> None:
     printing.flush()
-    backlog.flush_at_exit()
     connection.retire_all()
     popen.retire_all(backend)
 

@@ -1,4 +1,4 @@
-"""Mark the pipe and the locks of a stock queue as a queue's. They are watched like any others."""
+"""A stock queue's pipe and locks are watched like any others. This marks them, and lets the exit end."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from ..watch.join import join_feeder
 from . import backlog
 from .backend import Backend
 
-__all__ = ["init"]
+__all__ = ["finalize_join", "init"]
 
 
 def init(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
@@ -22,3 +23,12 @@ def init(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
                     backlog.queues[end] = weakref.ref(self)
 
     return __init__
+
+
+def finalize_join(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], None]:
+    def _finalize_join(reference: Any) -> None:
+        if backend.util.is_exiting() and (feeder := reference()):
+            join_feeder(feeder)
+        stock(reference)
+
+    return _finalize_join

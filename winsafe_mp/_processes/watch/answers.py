@@ -20,6 +20,7 @@ from .peers import by_token
 __all__ = ["answer_parent"]
 
 _PLUMBING = ("multiprocessing", "multiprocess")
+_CALLERS = ("run", "worker", "mapstar", "starmapstar")
 
 
 def answer_parent(recorder: Recorder, *, forked: bool) -> None:
@@ -108,6 +109,8 @@ def _pausing(top: FrameType) -> bool:
     """Is this thread in a wait that ends by itself: a sleep, one with a timeout, or one for a program?"""
     if "sleep" in (linecache.getline(top.f_code.co_filename, top.f_lineno) or top.f_code.co_names):
         return True
+    if top.f_code.co_name in _CALLERS and top.f_globals.get("__name__", "").partition(".")[0] in _PLUMBING:
+        return True  # The task itself is a built-in function, and there is no telling what it does.
     if "timeout" in top.f_code.co_varnames and top.f_locals.get("timeout") not in (None, -1):
         return True
     return any(each.f_globals.get("__name__") == "subprocess" for each in threads.frames_of(top))

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import json
+import threading
 
 from ... import _log
 from ..crash import printing
 from ..crash.record import Worker, living
-from . import exit, survey
-from .peers import by_token
+from . import exit, survey, threads
+from .peers import TICK, by_token
 from .stall import Stall
 from .survey import Picture, Steps
 
-__all__ = ["Join", "warn_undelivered"]
+__all__ = ["Join", "join_feeder", "warn_undelivered"]
 
 _LONGEST_PAUSE = 30.0
 
@@ -70,9 +71,11 @@ class Join:
             awaited = {token for each in asleep.values() if each.feeding for token in each.awaited}
             ends = [end for token in awaited if (end := by_token.get(token)) and end.what == "a queue"]
             readers = {end.token for end in ends if getattr(end.owner, "readable", False)} - self.unread
-            self.unread |= readers
-            if not readers:
-                warn_undelivered(f"Items that {self._worker.label()}")
+            if readers and not exit.begun:
+                self.unread |= readers
+            else:
+                if all(end.patient for end in ends):  # Our own queue counts its items, and warns by itself.
+                    warn_undelivered(f"Items that {self._worker.label()}")
                 _release(self._worker, mine.feeding, None)
             return True
         culprit = picture.culprit(())
@@ -93,6 +96,23 @@ def _release(worker: Worker, waits: frozenset[int], culprit: Worker | None) -> N
     died = culprit and culprit.error().__reduce__()[1]
     worker.report.append("release", json.dumps([list(waits), died]))
     worker.ask("release")
+
+
+def join_feeder(feeder: threading.Thread) -> None:
+    """At exit, after the children: wait for a queue's last items to be sent, unless nobody can read them."""
+    while feeder.is_alive():
+        feeder.join(TICK)
+        if wait := threads.blocked.get(feeder.ident or 0):
+            far = wait.ends[0].far
+            if far.unseen() or any(each.exitcode is None for each in far.possible_holders()):
+                return
+            others = threads.look({far: far.token}, walk_main=False, walk_others=True, skip=feeder.ident)
+            if others.running or others.blocked:
+                return
+            if far.patient:
+                warn_undelivered("Items that this process")
+            wait.released = EOFError()
+            return
 
 
 def warn_undelivered(items: str) -> None:

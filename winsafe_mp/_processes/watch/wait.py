@@ -124,13 +124,21 @@ class Wait(threads.Blocked):
         return _died(culprit) if culprit else EOFError(self._fars[0].clean_end())
 
 
+def _in_main() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _exiting() -> bool:
+    return exit.begun or (_in_main() and not threading.main_thread().is_alive())
+
+
 def _may_give_eof(fars: Sequence[End]) -> bool:
     """An end that is closed here and gives no real EOF is open in some program that a worker has started."""
-    return all(far.owner is not None and (far.holders or exit.begun) for far in fars)
+    return all(far.owner is not None and (far.holders or _exiting()) for far in fars)
 
 
 def _died(worker: Worker) -> WorkerDied:
-    if worker.ending == "interrupt" and threading.current_thread() is threading.main_thread():
+    if worker.ending == "interrupt" and _in_main():
         time.sleep(0.5)  # If it was Ctrl-C, our own KeyboardInterrupt is on its way, and is the one error.
     worker.wait(_EXIT_WAIT)
     return printing.raised(worker)
@@ -148,13 +156,12 @@ def explain_break(end: End, error: BaseException, *, sending: bool) -> BaseExcep
     for worker in far.holders:
         worker.wait(_EXIT_WAIT, lambda: worker.said(f"closed{far.token}"))  # noqa: B023
     failed = far.culprit()
-    in_main = threading.current_thread() is threading.main_thread()
-    if (exit.begun or (in_main and not threading.main_thread().is_alive())) and exit.is_no_news(far):
+    if _exiting() and exit.is_no_news(far):
         if failed and failed.ending not in ("interrupt", "hangup", "released"):
             failed.advance("raise")
             printing.show(failed)
         _log.debug(f"during exit, {far.holders[0].label()} could not be reached: {error!r}")
-        return None if sending and in_main else printing.harmless(error)
+        return None if sending and _in_main() else printing.harmless(error)
     if failed:
         return _died(failed)
     if (note := far.clean_end()) not in error.args:

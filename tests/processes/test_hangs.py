@@ -1,0 +1,96 @@
+"""A certain hang ends, in stock classes too. Any other long wait is reported, and goes on."""
+
+import sys
+
+import pytest
+
+from ..support import METHODS, PROGRAMS, RUN, interrupted, succeeded
+
+STUCK = PROGRAMS / "stuck.py"
+DIED, KILLED = "died True", "died False"
+LOCKS = sys.platform != "darwin"
+SCENES = {
+    "queues": {
+        "queue_get": [DIED],
+        "simple_queue_get": [DIED],
+        "chain_of_queues": [DIED],
+        **({"queue_put": [DIED], "queue_join": [DIED]} if LOCKS else {}),
+    },
+    "locks": {"event_wait": [DIED], "lock_acquire": [DIED] * 2, "barrier_among_workers": [DIED] * 2}
+    if LOCKS
+    else {},
+    "exits": {
+        "join_before_get": ["[True, True]"],
+        "join_before_a_consumer_starts": ["True"],
+        "manager_at_exit": ["['kept']"],
+    },
+    "pools": {
+        "pool_task": [KILLED, "returned 1", KILLED, "returned 5", "[1, 2]"],
+        "pool_messages": [DIED, "planted bug"],
+        "pool_cannot_start": [DIED] * 2,
+        "pool_half_a_result": [KILLED],
+    },
+}
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("kind", [kind for kind, scenes in SCENES.items() if scenes])
+def test_a_certain_hang_ends(run, method, kind):
+    results = run.together((*RUN, STUCK, method, scene) for scene in SCENES[kind])
+    for (scene, lines), result in zip(SCENES[kind].items(), results, strict=True):
+        assert (result.returncode, result.stdout.splitlines()) == (0, lines), (scene, result.stderr)
+        if kind == "exits":
+            assert result.stderr == "", scene
+        elif DIED in lines and scene != "pool_cannot_start":
+            assert result.stderr.count(", in explode\n") == 1, (scene, result.stderr)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_helper_that_cannot_use_the_pipe_does_not_hide_a_death(run, method):
+    parent = run.start(*RUN, STUCK, method, "pipe_kept_by_a_grandchild")
+    assert parent.stdout.readline() == f"{KILLED}\n"
+    for each in run.survivors():
+        each.kill()
+    run.finish(parent)
+
+
+def test_a_broken_executor_ends_with_the_cause(run):
+    result = run.protected(STUCK, "spawn", "executor")
+    assert "died with exit code 5" in result.stderr.rpartition("BrokenProcessPool")[2], result.stderr
+
+
+def test_ctrl_c_ends_a_map_quietly(run):
+    source = """
+        import multiprocessing, time
+        if __name__ == "__main__":
+            try:
+                with multiprocessing.Pool(2, (ready := multiprocessing.Barrier(3)).wait) as pool:
+                    ready.wait()
+                    result = pool.map_async(time.sleep, [1000] * 2)
+                    result.wait(0.5)
+                    print("ready", flush=True)
+                    result.get()
+            except KeyboardInterrupt:
+                print("interrupted")
+    """
+    assert succeeded(interrupted(run, *RUN, run.write("script.py", source))) == "interrupted\n"
+
+
+@pytest.mark.parametrize(
+    ("scene", "where", "function"),
+    [("stall_in_recv", "on a pipe", "wait_for_simulator"), ("stall_in_join", "in join()", "take_twice")],
+)
+def test_a_stall_is_reported_with_the_workers_stack(run, scene, where, function):
+    parent = run.start(*RUN, "--stall-report", "1", STUCK, "spawn", scene)
+    lines = []
+    while not any(f", in {function}" in line for line in lines):  # The first may find it still starting.
+        lines.append(parent.stderr.readline())
+        assert lines[-1], lines
+    (run.folder / "reported").touch()
+    assert run.finish(parent).returncode == 0
+    assert f" s {where}, and goes on waiting" in lines[0]
+    assert "It waits for Worker 'SpawnProcess-1'" in lines[1]
+
+
+def test_busy_and_idle_workers_are_no_stall(run):
+    assert succeeded(run.protected("--stall-report", "1", STUCK, "spawn", "no_stall")) == ""

@@ -1,0 +1,135 @@
+"""A program that works without the library gives the same results with it. The stock run is the oracle."""
+
+import pytest
+
+from ..programs import healthy
+from ..support import METHODS, PROGRAMS, RUN, WINDOWS, needs, posix_only, succeeded
+
+STOCK_AND_OURS = ((), RUN)
+
+
+def scenes(method):
+    kinds = ["a_", "the_", "workers_", *["posix_"] * (not WINDOWS), *["fork_"] * (method == "fork")]
+    return [name for name in vars(healthy) if name.startswith(tuple(kinds))]
+
+
+def batches():
+    for method in METHODS:
+        for first in range(0, len(scenes(method)), 7):
+            yield pytest.param(method, scenes(method)[first : first + 7], id=f"{method}-{first}")
+
+
+@pytest.mark.parametrize(("method", "names"), list(batches()))
+def test_a_program_that_only_looks_stuck_is_left_alone(run, method, names):
+    commands = [(*how, PROGRAMS / "healthy.py", method, name) for name in names for how in STOCK_AND_OURS]
+    results = run.together(commands)
+    for name, stock, ours in zip(names, results[::2], results[1::2], strict=True):
+        assert succeeded(stock) != "", name
+        assert (ours.returncode, ours.stdout, ours.stderr) == (0, stock.stdout, ""), name
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_random_programs_give_the_same_output(run, method):
+    first = 10 * METHODS.index(method)
+    seeds = range(first, first + (3 if WINDOWS else 6))
+    results = run.together(
+        (*how, PROGRAMS / "random_program.py", method, seed, f"{seed}-{len(how)}")
+        for seed in seeds
+        for how in STOCK_AND_OURS
+    )
+    for seed, stock, ours in zip(seeds, results[::2], results[1::2], strict=True):
+        assert succeeded(ours) == succeeded(stock), seed
+        folders = [run.folder / f"{seed}-{len(how)}" for how in STOCK_AND_OURS]
+        theirs, mine = ({each.name: each.read_text() for each in folder.iterdir()} for folder in folders)
+        assert (len(mine), mine) == (6, theirs), seed
+
+
+@needs("trio")
+def test_trio_runs_in_a_worker(run):
+    source = """
+        import multiprocessing, trio
+        def work(): trio.run(trio.sleep, 0); print("ran")
+        if __name__ == "__main__": multiprocessing.Process(target=work).start()
+    """
+    assert succeeded(run.protected(run.write("script.py", source))) == "ran\n"
+
+
+@posix_only
+def test_a_fork_finds_no_thread_of_ours(run):
+    source = """
+        import multiprocessing, os, psutil, time
+        counts = []
+        os.register_at_fork(before=lambda: counts.append(psutil.Process().num_threads()))
+        import winsafe_mp; winsafe_mp.install()
+        for _ in range(3):
+            multiprocessing.get_context("fork").Process(target=time.sleep, args=(1,), daemon=True).start()
+        print(counts)
+    """
+    assert succeeded(run.script(source)) == "[1, 1, 1]\n"
+
+
+# Beside other patchers
+
+PIPE_TO_A_FAILURE = """
+    import multiprocessing, multiprocessing.connection, sys, winsafe_mp
+    def work(link): link.send("sent"); raise KeyError("planted")
+    if __name__ == "__main__":
+        {}
+        winsafe_mp.install()
+        context = multiprocessing.get_context("spawn")
+        near, far = context.Pipe()
+        context.Process(target=work, args=(far,)).start()
+        multiprocessing.connection.wait([near])
+        print(near.recv())
+        near.recv()
+"""
+VENV_PYTHON = "Scripts/python.exe" if WINDOWS else "bin/python"
+PATCHERS = {
+    "a wrapped wait": "c = multiprocessing.connection; c.wait = (lambda f: lambda *a: f(*a))(c.wait)",
+    "a partial wait": "import functools; c = multiprocessing.connection; c.wait = functools.partial(c.wait)",
+    "a Popen subclass": f"import multiprocessing.popen_spawn_{'win32' if WINDOWS else 'posix'} as m; "
+    "m.Popen = type('Popen', (m.Popen,), {})",
+    "a venv's launcher": "import os, venv; venv.create('env', system_site_packages=True); "
+    f"multiprocessing.set_executable(os.path.abspath('env/{VENV_PYTHON}'))",
+}
+
+
+@pytest.mark.parametrize("patcher", PATCHERS.values(), ids=PATCHERS)
+def test_another_patcher_changes_nothing(run, patcher):
+    result = run.script(PIPE_TO_A_FAILURE.format(patcher))
+    assert result.stdout == "sent\n", result.stderr
+    assert "WorkerDied" in result.stderr
+    assert result.stderr.count(", in work") == 1, result.stderr
+
+
+@needs("gymnasium")
+@pytest.mark.parametrize("name", ["a Popen subclass", *["a venv's launcher"] * WINDOWS])
+def test_vector_envs_work_beside_another_patcher(run, name):
+    source = f"""
+        import multiprocessing, gymnasium
+        from winsafe_mp.gymnasium import AsyncVectorEnv
+        if __name__ == "__main__":
+            {PATCHERS[name]}
+            envs = AsyncVectorEnv([lambda: gymnasium.make("CartPole-v1")], context="spawn")
+            print(envs.reset()[0].shape)
+            envs.close()
+    """
+    assert succeeded(run.script(source)) == "(1, 4)\n"
+
+
+@needs("coverage")
+@pytest.mark.parametrize("method", METHODS)
+def test_the_exit_order_holds_under_coverage(run, method):
+    run.write(".coveragerc", "[run]\nconcurrency = multiprocessing,thread\nsource = .\n")
+    source = """
+        import atexit, multiprocessing, sys, winsafe_mp
+        def work():
+            items = multiprocessing.Queue()
+            items.put("early")
+            atexit.register(lambda: (items.put("late"), print(items.get(), items.get(timeout=20))))
+        if __name__ == "__main__":
+            winsafe_mp.install()
+            multiprocessing.get_context(sys.argv[1]).Process(target=work).start()
+    """
+    result = run("-m", "coverage", "run", run.write("script.py", source).name, method)
+    assert result.stdout == "early late\n", result.stderr

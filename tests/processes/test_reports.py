@@ -1,0 +1,133 @@
+"""A worker's failure reaches the user's screen, soon, and with its true cause."""
+
+import multiprocessing
+
+import psutil
+import pytest
+
+from winsafe_mp._processes.crash.exit_codes import fatal_dump
+
+from ..support import METHODS, RUN, WINDOWS, posix_only, succeeded, windows_only
+
+WORKER = """
+    import faulthandler, io, multiprocessing, os, signal, sys, threading, time
+    from faults import fail
+    def work(link):
+        {worker}
+    if __name__ == "__main__":
+        context = multiprocessing.get_context(sys.argv[1])
+        near, far = context.Pipe()
+        worker = context.Process(target=work, args=(far,))
+        worker.start()
+        {parent}
+"""
+
+
+def program(run, worker, parent):
+    return run.write("script.py", WORKER.format(worker=worker, parent=parent))
+
+
+def wait_for_line(run, parent, words):
+    """Read stderr while the parent still runs, then kill it."""
+    while words not in (line := parent.stderr.readline()):
+        assert line, f"it ended without {words!r}"
+    for each in run.survivors():
+        each.kill()
+    run.finish(parent)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("switch", ["", "1"], ids=["default", "faulthandler"])
+def test_a_crash_is_shown_while_the_parent_is_busy_elsewhere(run, method, switch):
+    script = program(run, "fail('crash')", "threading.Event().wait()")
+    wait_for_line(run, run.start(*RUN, script, method, env={"PYTHONFAULTHANDLER": switch}), " in fail")
+
+
+def test_a_crash_is_shown_by_the_join_that_finds_it(run):
+    result = run.protected(program(run, "fail('crash')", "worker.join(); os._exit(0)"), "spawn")
+    assert result.stderr.count(" in fail") == 1
+
+
+def test_a_caught_error_that_is_kept_is_shown_soon(run):
+    parent = "import contextlib\n        with contextlib.suppress(EOFError):\n            try: near.recv()\n"
+    parent += "            finally: kept = sys.exc_info()\n        threading.Event().wait()"
+    wait_for_line(run, run.start(*RUN, program(run, "fail('raise')", parent), "spawn"), "planted bug")
+
+
+@pytest.mark.parametrize("parent", ["worker.join()", "near.recv()"])
+def test_an_interrupt_of_one_worker_is_told(run, parent):
+    result = run.protected(program(run, "signal.raise_signal(signal.SIGINT)", parent), "spawn")
+    assert result.stderr.count(", in work") == 1
+    assert "died with exit code 1: KeyboardInterrupt" in result.stderr
+
+
+@posix_only
+@pytest.mark.skipif(not hasattr(multiprocessing.Process, "interrupt"), reason="new in Python 3.14")
+def test_interrupt_is_a_deliberate_stop(run):
+    script = program(run, "link.send(0); time.sleep(1000)", "near.recv(); worker.interrupt(); worker.join()")
+    assert succeeded(run.protected(script, "spawn")) == ""
+
+
+@pytest.mark.parametrize(
+    ("worker", "parent"),
+    [
+        ("sys.stderr = None", "pass"),
+        ("sys.stderr = open('worker.log', 'w')", "pass"),
+        (
+            "pass",
+            "sys.stderr = type('Cell', (io.TextIOBase,), {'write': lambda _, text: print(text, end='')})()",
+        ),
+    ],
+    ids=["no stderr", "a log of its own", "a notebook"],
+)
+def test_a_traceback_that_the_user_could_not_see_is_not_said_to_be_above(run, worker, parent):
+    script = program(run, f"{worker}; fail('raise')", f"{parent}; worker.join(); near.recv()")
+    result = run.protected(script, "spawn")
+    assert ", in fail" in (result.stdout if "Cell" in parent else result.stderr)
+    if "log" in worker:
+        assert "planted bug" in (run.folder / "worker.log").read_text()
+
+
+HANDLED = "Windows fatal exception: code 0x8001010d\n\nCurrent thread 0x1:\n  File 'com.py'\n"
+FATAL = "Windows fatal exception: access violation\n\nCurrent thread 0x1:\n  File 'emulator.py'\n"
+ABORT = "Fatal Python error: Aborted\n\nCurrent thread 0x1:\n  File 'driver.py'\n"
+
+
+@pytest.mark.parametrize(
+    ("dumps", "exitcode", "cause"),
+    [
+        (HANDLED, 9, ""),
+        (HANDLED, 0x8001010D, HANDLED),
+        (FATAL, 1, ""),
+        (HANDLED + FATAL + HANDLED, 0xC0000005, FATAL),
+        (HANDLED + ABORT, 3, ABORT),
+        (ABORT, 0, ""),
+    ],
+)
+def test_a_dump_is_the_cause_only_if_the_exit_code_agrees(dumps, exitcode, cause):
+    assert fatal_dump(dumps, exitcode) == cause
+
+
+@windows_only
+def test_an_exception_that_native_code_handled_is_no_cause(run):
+    handled = "import ctypes, contextlib\n        with contextlib.suppress(OSError): "
+    handled += "ctypes.windll.kernel32.RaiseException(0x8001010D, 0, 0, None)\n        os._exit(9)"
+    result = run.protected(program(run, handled, "near.recv()"), "spawn")
+    assert "It left no traceback" in result.stderr
+    assert "8001010" not in result.stderr
+
+
+@pytest.mark.skipif(not WINDOWS, reason="only Windows has jobs")
+def test_a_worker_that_got_no_job_still_ends_with_its_parent(run):
+    source = """
+        import multiprocessing, os, threading, winsafe_mp._win32
+        def refuse(job, process): raise PermissionError("as under the Microsoft Store's Python")
+        def work(): print(os.getppid(), flush=True); threading.Event().wait()
+        if __name__ == "__main__":
+            winsafe_mp._win32.add_to_job = refuse
+            multiprocessing.Process(target=work, daemon=True).start()
+            threading.Event().wait()
+    """
+    parent = run.start(*RUN, run.write("script.py", source))
+    psutil.Process(int(parent.stdout.readline())).kill()
+    assert run.finish(parent).stderr == ""
