@@ -10,12 +10,16 @@ import unittest
 
 from test import _test_multiprocessing
 
-# These expect an error where the library now does what was asked.
-DIFFERENT = set()
+LEFT_OUT = (
+    # On 3.11 this one sleeps for five minutes, with or without the library, if a thread gets a task in time.
+    "WithThreadsTestPool.test_terminate",
+    # These expect that a lambda or a local function cannot be pickled.
+    "test_unpickleable_result",
+)
 
 _test_multiprocessing.install_tests_in_module_dict(globals(), os.environ.get("START_METHOD", "spawn"))
 
 
 def load_tests(loader, tests, pattern):
     cases = (case for suite in tests for case in suite)
-    return unittest.TestSuite(case for case in cases if case.id().rpartition(".")[2] not in DIFFERENT)
+    return unittest.TestSuite(case for case in cases if not case.id().endswith(LEFT_OUT))

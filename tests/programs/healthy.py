@@ -135,14 +135,16 @@ def workers_talk_while_the_parent_exits():
     started(receive_and_stop, far)
 
 
-def park(event):
+def park(event, ready):
+    ready.set()
     later(lambda: (print("done in a thread", flush=True), os._exit(0)))
     event.wait()
 
 
 def a_parked_worker_works_in_a_thread():
-    shared.event = context.Event()
-    started(park, shared.event)
+    event, ready = context.Event(), context.Event()
+    started(park, event, ready)
+    ready.wait()
 
 
 def a_listener_outlives_every_worker():

@@ -61,6 +61,7 @@ class Worker:
         self.exitcode: int | None = None
         self.forked_at = 0  # If it is a fork: it has a copy of every end whose token is lower.
         self.ends: list[Any] = []  # Kept while it lives: it may wait on one that this process has dropped.
+        self.locks: list[object] = []  # Kept while it lives: a lock that is collected loses its name.
         self.proxies: list[object] = []  # Kept while it lives, and so their managers are.
         self.stopped = False  # This process called terminate(), kill() or interrupt() on it.
         self.stopped_at_exit = self._stopped_first = False
@@ -92,7 +93,7 @@ class Worker:
                     _remembered[0].report.close()
                 _remembered.append(self)
             _living.pop(self, None)
-        self.ends, self.proxies = [], []
+        self.ends, self.locks, self.proxies = [], [], []
         if self.failed:
             _log.info(f"crash report: {self.error()}")
 

@@ -52,6 +52,8 @@ def getstate(backend: Backend, stock: Callable[[Any], Any]) -> Callable[[Any], A
     def __getstate__(self: Any) -> Any:
         state, end = stock(self), getattr(self, "_winsafe_end", None)
         token = starting.hand_over(end) if end else None
+        if start := starting.current():
+            start.worker.locks.append(self)
         return state if token is None else (_MARK, token, state)
 
     return __getstate__

@@ -157,7 +157,11 @@ def repopulate(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any]
     def _repopulate_pool(self: Any) -> None:
         kind = backend.module("queues").SimpleQueue
         queues = self._inqueue, self._outqueue
-        familiar = all(type(each).get is kind.get and type(each).put is kind.put for each in queues)
+        familiar = all(
+            getattr(type(each), name, None) is getattr(kind, name)
+            for each in queues
+            for name in ("get", "put")
+        )
         if settings.installed and familiar and not hasattr(self._inqueue, "_winsafe_watch"):
             self._inqueue._winsafe_watch = _Watch(backend, self)
         stock(self)

@@ -18,7 +18,8 @@ from weakref import ref
 __all__ = ["handed_to", "reachable"]
 
 _MOST = 1_000_000
-_MOST_AT_FORK, _WIDEST_AT_FORK = 20_000, 2048  # A replay buffer among the arguments must not slow the start.
+_MOST_IF_QUICK = 20_000
+_WIDEST_AT_FORK = 2048  # A replay buffer among the arguments must not slow the start.
 # Their globals list every thread, process and queue, but only to keep track of them.
 _BOOKKEEPERS = frozenset({"threading", "multiprocessing", "multiprocess", "winsafe_mp", "weakref"})
 
@@ -30,7 +31,7 @@ def reachable(roots: Iterable[object], wanted: Collection[int], *, quick: bool =
         for count, value in enumerate(_walk(roots, wanted, thorough=True)):
             if id(value) in wanted:
                 found.add(id(value))
-            if count > (_MOST_AT_FORK if quick else _MOST) or len(found) == len(wanted):
+            if count > (_MOST_IF_QUICK if quick else _MOST) or len(found) == len(wanted):
                 return set(wanted)
     return found
 
@@ -40,7 +41,7 @@ def handed_to(process: object, wanted: Collection[int]) -> set[int]:
     if not wanted:
         return set()
     walk = _walk([type(process), *vars(process).values()], wanted, thorough=False)
-    return {id(value) for value in itertools.islice(walk, _MOST_AT_FORK) if id(value) in wanted}
+    return {id(value) for value in itertools.islice(walk, _MOST_IF_QUICK) if id(value) in wanted}
 
 
 def _walk(roots: Iterable[object], wanted: Collection[int], *, thorough: bool) -> Iterator[object]:
@@ -74,7 +75,8 @@ def _parts(value: Any) -> Iterable[object]:
         return [*own, *_named(value.f_code, value.f_globals)]
     if kind is ref:
         return [value()]
-    return () if issubclass(kind, ModuleType) else gc.get_referents(value)
+    # An abstract class remembers every class that it was ever compared with.
+    return () if issubclass(kind, ModuleType) or kind.__name__ == "_abc_data" else gc.get_referents(value)
 
 
 def _plain_parts(value: Any) -> Iterable[object]:

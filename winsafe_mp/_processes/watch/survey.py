@@ -19,7 +19,7 @@ __all__ = ["Picture", "Steps", "activities", "answers", "failures", "pause", "pi
 T = TypeVar("T")
 Steps = Generator[None, None, T]
 
-_ANSWER_SECONDS = 3.0
+_ANSWER_SECONDS = {"brief": 3.0, "stack": 3.0, "full": 30.0}  # With torch loaded, a walk takes over a second.
 _UNKNOWN = 0  # Stands for any end that this process has no record of.
 
 
@@ -72,7 +72,7 @@ def pause(seconds: float) -> Steps[None]:
 
 def answers(workers: Iterable[Worker], question: str) -> Steps[dict[Worker, Any]]:
     """Return each worker's answer, or None if it gave none: it is starting, holds the GIL, or has ended."""
-    asked, timer = {worker: worker.ask(question) for worker in workers}, Timer(_ANSWER_SECONDS)
+    asked, timer = {worker: worker.ask(question) for worker in workers}, Timer(_ANSWER_SECONDS[question])
     while True:
         found = {worker: worker.answer(question, number) for worker, number in asked.items()}
         if timer.expired() or all(each or not _can_answer(worker) for worker, each in found.items()):

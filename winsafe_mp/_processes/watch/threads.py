@@ -119,20 +119,20 @@ def look(ends: Mapping[End, int], *, walk_main: bool, walk_others: bool, skip: i
         asleep.update(ident for ident, joined in joins.items() if asleep.issuperset(joined))
     tokens = {end.key: token for end, token in ends.items() if end.owner is not None}
 
-    def reached(idents: set[int], *roots: object) -> frozenset[int]:
+    def reached(idents: set[int], *roots: object, quick: bool = False) -> frozenset[int]:
         # A main thread in `_shutdown` has finished the program, though its frames still hold the arguments.
         idents = {each for each in idents if not _in_threading(tops[each], "_shutdown")}
         if not all(walk_main if each == main else walk_others for each in idents):
             return frozenset(tokens.values())
         frames = [frame for each in idents for frame in frames_of(tops[each])]
-        return frozenset(tokens[key] for key in reachable([*frames, *roots], tokens))
+        return frozenset(tokens[key] for key in reachable([*frames, *roots], tokens, quick=quick))
 
     handlers = filter(callable, map(signal.getsignal, signal.valid_signals())) if walk_others else ()
     threads = {each.ident: each for each in threading.enumerate()}
     needed = {ident for ident, each in threads.items() if not each.daemon and ident in tops}
     return Activity(
         running=reached(tops.keys() - asleep, *handlers),
-        blocked=reached(tops.keys() & asleep),
+        blocked=reached(tops.keys() & asleep, quick=True),  # This matters only if they can be woken.
         awaited=frozenset(ends[end] for wait in waits.values() for end in wait.ends),
         busy=not asleep.issuperset(tops),
         stuck=asleep.issuperset(needed),
