@@ -8,7 +8,6 @@ import tempfile
 import textwrap
 import time
 import uuid
-from contextlib import contextmanager
 from multiprocessing import get_all_start_methods
 from pathlib import Path
 
@@ -126,20 +125,6 @@ def succeeded(result):
     """Assert a quiet success, and return what was printed."""
     assert (result.returncode, result.stderr) == (0, ""), result.stdout + result.stderr
     return result.stdout
-
-
-@contextmanager
-def holding(path, share="r"):
-    """Hold `path` open from another process. Yields a function that lets go early."""
-    command = [sys.executable, "-S", PROGRAMS / "holder.py", path, share]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        assert holder.stdout.readline().strip() == b"holding"
-
-        def release():
-            holder.stdin.close()
-            holder.wait(DEADLINE)
-
-        yield release
 
 
 def interrupted(run, *arguments):

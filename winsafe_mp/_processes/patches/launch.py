@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._errors import raise_in_place
+from ..._pickling.call import Call
 from ..._settings import settings
 from ..crash import printing, recorder
 from ..watch import exit, parent_death, peers
@@ -41,16 +42,6 @@ class Plan:
         self.threads = settings.worker_threads or launch.options.threads
         self.screen = printing.screen()
         self.settings = {**vars(settings), "env_index": None}
-
-
-class _Call:
-    """Pickles as a call, which the child makes as it unpickles."""
-
-    def __init__(self, function: Callable[..., object], *args: object) -> None:
-        self._call = function, args
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._call
 
 
 class Launch(starting.Start):
@@ -137,15 +128,15 @@ class Launch(starting.Start):
             return False
         preparation, self._preparation = self._preparation, None
         starting.share_reducers(self.backend)
-        payload = build_payload(self.backend, self.process, self.method, self.options, preparation, stock)
+        payload = build_payload(self.backend, self.process, self.method, self.options, preparation)
         self.plan = Plan(self)
         # The child cannot import this package yet, so `Inherited` is of no use here.
         place: object = self.worker.report.place
         if sys.platform != "win32" and isinstance(place, int):
-            place = _Call(operator.methodcaller("detach"), self.backend.reduction.DupFd(place))
+            place = Call(operator.methodcaller("detach"), self.backend.reduction.DupFd(place))
         scope = {"home": HOME, "plan": pickle.dumps(self.plan), "place": place}
         head = io.BytesIO()
-        stock({**preparation, "winsafe_mp": _Call(exec, _BOOTSTRAP, scope)}, head)
+        stock({**preparation, "winsafe_mp": Call(exec, _BOOTSTRAP, scope)}, head)
         delivery.deliver(self._popen, file, head.getvalue(), payload)
         return True
 
