@@ -1,86 +1,69 @@
 """What protection costs when nothing goes wrong."""
 
+import multiprocessing
 import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import ExitStack
 
-from benchmark_timing import fresh, inner_command, take_turns
+from benchmark_timing import inner_command
 
-
-def echo(link):
-    for message in iter(link.recv, None):
-        link.send(message)
+KINDS = {"pipe": "pipe round trip", "queue": "queue round trip", "stream": "queue put and get in a stream"}
 
 
 def overhead():
     code = "import multiprocessing; from time import perf_counter as now; t = now(); "
     code += "import winsafe_mp; print(now() - t)"
     imports = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(9)]
-    return {"import, ms": 1000 * statistics.median(imports), **fresh(inner_overhead)}
+    ratios = {f"{title}, times stock": ratio(kind) for kind, title in KINDS.items()}
+    return {"import, ms": 1000 * statistics.median(imports), **ratios}
 
 
-def inner_pipe(protected):
-    """Time round trips whenever stdin asks, in a process that has only the one kind of pipe."""
-    import multiprocessing
+def methods(kind, inward, outward):
+    return (inward.recv, inward.send) if kind == "pipe" else (inward.get, outward.put)
 
+
+def echo(*ends):
+    receive, send = methods(*ends)
+    for message in iter(receive, None):
+        send(message)
+
+
+def inner_messages(kind, protected):
+    """Time messages whenever stdin asks, in a process that has only the one kind of pipe."""
     if protected == "yes":
         import winsafe_mp
 
         winsafe_mp.install()
-    near, far = multiprocessing.Pipe()
-    multiprocessing.get_context("spawn").Process(target=echo, args=(far,)).start()
+    context = multiprocessing.get_context("spawn")
+    near, far = context.Pipe() if kind == "pipe" else (context.Queue(), context.Queue())
+    context.Process(target=echo, args=(kind, far, near)).start()
+    receive, send = methods(kind, near, far)
+    at_once = 50 if kind == "stream" else 1
     for _ in sys.stdin:
         started = time.perf_counter()
-        for _ in range(200):
-            near.send(("step", 1))
-            near.recv()
+        for _ in range(100 // at_once):
+            for _ in range(at_once):
+                send(("step", 1))
+            for _ in range(at_once):
+                receive()
         print(time.perf_counter() - started, flush=True)
-    near.send(None)
+    send(None)
 
 
-def pipe_ratio():
-    # Several pairs of each kind, because a pair's speed depends on the cores that it lands on.
+def ratio(kind):
+    # Several pairs of each, because a pair's speed depends on the cores that it lands on.
     times = {"yes": [], "no": []}
     with ExitStack() as stack:
-        command, pipes = inner_command(inner_pipe), {"stdin": -1, "stdout": -1}
+        command, pipes = [*inner_command(inner_messages), kind], {"stdin": -1, "stdout": -1}
         pairs = [
-            (kind, stack.enter_context(subprocess.Popen([*command, kind], **pipes))) for kind in [*times] * 4
+            (each, stack.enter_context(subprocess.Popen([*command, each], **pipes))) for each in [*times] * 4
         ]
-        for kind, pair in pairs * 60:
+        for protected, pair in pairs * (15 if sys.platform == "win32" else 60):
             os.write(pair.stdin.fileno(), b"\n")
-            times[kind].append(float(pair.stdout.readline()))
+            times[protected].append(float(pair.stdout.readline()))
         for _, pair in pairs:
             pair.communicate()
     return statistics.median(times["yes"]) / statistics.median(times["no"])
-
-
-def inner_overhead():
-    def bare_write():
-        with stock_open(temp := f"{path}.{os.getpid()}.tmp", "wb") as file:
-            file.write(data)
-        stock_replace(temp, path)
-
-    def atomic_write():
-        with winsafe_mp.atomic_write(path, "wb", best_effort=True) as file:
-            file.write(data)
-
-    def ratio(stock, ours):
-        rates = take_turns({"stock": stock, "ours": ours}, rounds=101, seconds=0.03)
-        return rates["stock"] / rates["ours"]
-
-    stock_open, stock_replace = open, os.replace
-    import winsafe_mp
-
-    with tempfile.TemporaryDirectory() as folder:
-        path, data = os.path.join(folder, "frame.jpg"), os.urandom(20_000)
-        results = {"droppable write, times bare": ratio(bare_write, atomic_write)}
-        winsafe_mp.install()
-        results["open(), times stock"] = ratio(
-            lambda: stock_open(path, "rb").close(), lambda: open(path, "rb").close()
-        )
-    results["pipe round trip, times stock"] = pipe_ratio()
-    return results

@@ -21,23 +21,28 @@ from .. import monitor
 from .record import Printing, Worker, living, remembered
 
 __all__ = [
-    *(
-        "add_cause",
-        "ended",
-        "flush",
-        "follow_workers",
-        "harmless",
-        "interrupted_here",
-        "mark_shown",
-        "note_interrupt",
-    ),
-    *("raised", "screen", "settle", "show", "source", "take_failures"),
+    "add_cause",
+    "ended",
+    "expect",
+    "flush",
+    "follow_workers",
+    "harmless",
+    "interrupted_here",
+    "mark_shown",
+    "note_interrupt",
+    "raised",
+    "screen",
+    "settle",
+    "show",
+    "source",
+    "take_failures",
 ]
 
 E = TypeVar("E", bound=BaseException)
 
 _SAME_FAULT_WITHIN = 10.0  # Seconds. Sixteen workers with one bug make one message.
 _RAISED_WITHIN = 2.0  # How long a report waits for Python to print it as part of an error.
+_PROVED_WITHIN = 10.0
 
 _due: dict[Worker, Timer] = {}
 _printed: dict[str, float] = {}
@@ -110,10 +115,18 @@ def _schedule(worker: Worker) -> None:
         follow_workers()
 
 
+def expect(worker: Worker) -> None:
+    """A call waits for this failed worker. Give it the time to prove that hopeless, and to raise."""
+    _consider(worker)
+    if timer := _due.get(worker):
+        timer.seconds = _PROVED_WITHIN
+
+
 def raised(worker: Worker, during: str = "") -> WorkerDied:
     """Return the error to raise for `worker`. If Python never prints it, the report is shown anyway."""
     worker.raised = True
     worker.advance("raise")
+    _due.pop(worker, None)
     _schedule(worker)
     take_failures()
     error = worker.error(during)

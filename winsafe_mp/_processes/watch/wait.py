@@ -69,8 +69,8 @@ class Wait(threads.Blocked):
         holders = {worker: "" for far in self._fars for worker in far.holders or far.possible_holders()}
         for worker in holders:
             worker.refresh()
-        if any(worker.ending for worker in holders):
-            printing.take_failures()
+            if worker.failed and not worker.raised:
+                printing.expect(worker)
         if self._forever and not self._thread.daemon:
             self._stall.tick(holders)
         if self._steps is None:
