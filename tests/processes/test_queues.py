@@ -1,3 +1,4 @@
+import contextlib
 import multiprocessing
 import os
 import queue as stock_queue
@@ -48,6 +49,15 @@ def test_get_raises_only_once_it_is_drained_and_no_producer_is_left(method):
     with pytest.raises(stock_queue.Empty):
         queue.get_nowait()
     slow.join(DEADLINE)
+
+
+def test_a_loop_of_short_gets_learns_of_the_failure():
+    queue = Queue()
+    started(produce, queue, [], True).join(DEADLINE)
+    with pytest.raises(WorkerDied, match="producer bug"):
+        while True:
+            with contextlib.suppress(stock_queue.Empty):
+                queue.get(timeout=0.05)
 
 
 def test_a_replacement_producer_makes_the_queue_whole_again():

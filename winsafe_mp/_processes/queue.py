@@ -72,6 +72,7 @@ class SafeQueue:
     def _set_up(self, memory: Any) -> None:
         self._memory, self._owners = memory, memory.create_memoryview().cast("q")
         self._getters: set[int] = set()
+        self._unfinished: dict[tuple[int, bool], tuple[Wait | None, object]] = {}
         for each in (self._reader, self._writer):
             if not hasattr(each, "_winsafe_end"):  # It came from a process that does not watch this one.
                 End(each, "a queue", patient=False).escaped = True
@@ -117,13 +118,18 @@ class SafeQueue:
         self, attempt: Callable[[float], bool], block: bool, timeout: float | None, getting: bool = False
     ) -> bool:
         """Repeat `attempt(seconds)` until it succeeds or the time is up. Raise if it never can."""
+        # A loop of short calls goes on with one proof, for as long as nothing comes and no holder is added.
+        key = threading.get_ident(), getting
+        wait, holders = self._unfinished.pop(key, (None, None))
         if attempt(0):
             return True
         if not block:
             return False
         end = (self._reader if getting else self._writer)._winsafe_end
         deadline = float("inf") if timeout is None else time.monotonic() + timeout
-        with Wait(end, forever=timeout is None) as wait:
+        if timeout is None or wait is None or holders is not end.far.holders:
+            wait = Wait(end, forever=timeout is None)
+        with wait:
             while (left := deadline - time.monotonic()) > 0:
                 if attempt(min(left, end.tick)):
                     return True
@@ -131,6 +137,7 @@ class SafeQueue:
                     wait.tick()
                 if pid := self._dead_owner(_READER):  # It took half a message with it.
                     raise _reader_died(end, pid)
+        self._unfinished[key] = wait, end.far.holders
         return False
 
     def _dead_owner(self, role: int) -> int | None:

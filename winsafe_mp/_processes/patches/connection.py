@@ -169,11 +169,11 @@ def wait(backend: Backend, stock: Callable[..., list[Any]]) -> Callable[..., lis
         if ready := stock(objects, tick):
             return ready
         with Wait(*(each._winsafe_end for each in objects)) as waiting:
-            while not waiting.verdict():
+            while not waiting.hopeless():
                 if ready := stock(objects, tick):
                     return ready
             if waiting.released:
-                raise waiting.released
+                raise waiting.error()
         return stock(objects, 0) or objects  # As at EOF. Their `recv()` says why.
 
     return wait

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ... import _log
 from ..._errors import WorkerDied
@@ -33,7 +32,8 @@ class Wait(threads.Blocked):
         self._fars = [end.far for end in ends]
         self._stall = Stall(ends[0].what)
         self._steps: Steps[None] | None = None
-        self._outcome: Callable[[], BaseException] | None = None
+        self._proved = False
+        self._culprit: Worker | None = None
 
     def __enter__(self) -> Wait:
         self._outer = threads.blocked.pop(threading.get_ident(), None)
@@ -45,27 +45,31 @@ class Wait(threads.Blocked):
         threads.blocked.pop(threading.get_ident(), None)
         if self._outer:
             threads.blocked[threading.get_ident()] = self._outer
-        self._steps = self._outcome = None  # They refer to this object.
+        if self._forever:  # One with a timeout may be entered again, to go on with its proof.
+            self._steps = None  # They refer to this object.
         if isinstance(error, KeyboardInterrupt):
             printing.note_interrupt()
 
     def tick(self) -> None:
-        if make_error := self.verdict():
-            raise make_error()
+        if self.hopeless():
+            raise self.error()
 
-    def verdict(self) -> Callable[[], BaseException] | None:
-        """Return a maker of the error to raise, if nothing can come any more."""
+    def error(self) -> BaseException:
+        """Return the error for a hopeless wait, and forget it: a cycle would keep its message's buffer."""
+        released, self.released = self.released, None
+        if released or not self._culprit:
+            return released or EOFError(self._fars[0].clean_end())
+        return _died(self._culprit)
+
+    def hopeless(self) -> bool:
         self.ticks += 1
-        if released := self.released:
-            return lambda: released
-        if self._outcome:  # Only now: the last message may have come while the verdict was reached.
-            return self._outcome
+        # A proof counts only from the next tick: the last message may have come while it was reached.
+        if self.released or self._proved:
+            return True
         if any(far.inherited is not None for far in self._fars):
-            return None  # That is for the parent to judge.
+            return False  # That is for the parent to judge.
         if self._thread.name == threads.FEEDER or (self._thread.daemon and self.ends[0].patient):
-            return (
-                None  # The program does not wait for this thread, and may yet start a worker that serves it.
-            )
+            return False  # The program does not wait for this thread, and may yet start what serves it.
         holders = {worker: "" for far in self._fars for worker in far.holders or far.possible_holders()}
         for worker in holders:
             worker.refresh()
@@ -76,7 +80,7 @@ class Wait(threads.Blocked):
         if self._steps is None:
             self._steps = self._judge(printing.source(sys.exc_info()[1]))
         next(self._steps, None)
-        return None
+        return False
 
     def _holding(self) -> list[Worker]:
         pairs = ((far, worker) for far in self._fars for worker in far.holders)
@@ -95,7 +99,7 @@ class Wait(threads.Blocked):
                     first = yield from self._look(awaited, handling)
                     yield
                     if first and first == (yield from self._look(awaited, handling)):
-                        self._outcome = functools.partial(self._error, first[0])
+                        self._proved, self._culprit = True, first[0]
                         return
                     seconds = min(seconds * 2, _LONGEST_PAUSE)
             yield from survey.pause(seconds)
@@ -119,9 +123,6 @@ class Wait(threads.Blocked):
         if verdict is Verdict.WAIT or (verdict is Verdict.EOF and not _may_give_eof(self._fars)):
             return None
         return culprit, picture.signature()
-
-    def _error(self, culprit: Worker | None) -> BaseException:
-        return _died(culprit) if culprit else EOFError(self._fars[0].clean_end())
 
 
 def _in_main() -> bool:
