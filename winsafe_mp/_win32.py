@@ -251,10 +251,6 @@ def add_to_job(job: int, process: int) -> None:
     _checked(_AssignProcessToJobObject(job, process))
 
 
-def ignore_ctrl_c() -> None:
-    _checked(_declare(_kernel32, "SetConsoleCtrlHandler", BOOL, c_void_p, BOOL)(None, True))
-
-
 def create_event(*, manual_reset: bool) -> int:
     return int(_checked(_CreateEventW(None, manual_reset, False, None)))
 

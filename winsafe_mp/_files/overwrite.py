@@ -59,7 +59,10 @@ def overwriting(path: str) -> Iterator[str]:
 def _has_content_to_protect(path: str) -> bool:
     if not is_file(path) or (sys.platform == "win32" and ":" in os.path.basename(path)):  # An NTFS stream.
         return False
-    old = os.stat(path)
+    try:
+        old = os.stat(path)
+    except OSError:  # Another process has just removed it.
+        return False
     return bool(old.st_size and old.st_mode & 0o222) and os.access(path, os.W_OK)
 
 
