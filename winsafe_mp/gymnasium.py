@@ -126,9 +126,6 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
     def _adopt_spaces(self, *, demanded: bool) -> None:
         pool = self._pool
         mode: Any = self.observation_mode
-        self.metadata, self.render_mode = pool.call("about", (), [0], "the reading of metadata")[0]
-        if _MODES:
-            self.metadata["autoreset_mode"] = self.autoreset_mode
         single, self.single_action_space = pool.spaces[0]
         self.action_space = utils.batch_space(self.single_action_space, self.num_envs)
         if mode == "same":
@@ -142,6 +139,9 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
             _require_fixed_size(single)
         _check_spaces(pool.spaces, single, same=mode == "same")
         pool.share(single, self.single_action_space, depth=float("inf"), cast=self.shared_memory)
+        self.metadata, self.render_mode = pool.call("about", (), [0], "the reading of metadata")[0]
+        if _MODES:
+            self.metadata["autoreset_mode"] = self.autoreset_mode
         self._split = partial(utils.iterate, self.action_space)
 
     def _refuse(self, method: str, *arguments: object) -> NoReturn:

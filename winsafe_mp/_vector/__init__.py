@@ -2,8 +2,11 @@
 
 There are no pipes. The parent and a worker share a few words and a mailbox (`control`), wake each
 other (`wakeup`), and exchange arrays in place (`buffers`). A step costs one wake-up each way per
-worker. `group` owns the processes, `env_pool` the protocol, `worker` the loop in the child, and
-`env_runners` what SB3 and Gymnasium each do around `env.step`.
+worker.
+
+In the parent, `env_pool` makes the calls, `restarts` rebuilds what fails, `messenger` turns calls into
+messages, and `group` owns the processes. In the child, `worker` is the loop, `env_runners` does what
+SB3 and Gymnasium each do around `env.step`, and `results` stores what comes out.
 
 A worker imports `worker` and what that imports, so none of those may import torch or SB3.
 """

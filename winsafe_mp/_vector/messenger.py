@@ -1,0 +1,180 @@
+"""Send messages to a group's workers, and sort their replies into results and failures."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+from .buffers import Layout
+from .control import NO_ENV
+from .group import EnvWorker, WorkerGroup, name_envs
+from .remote_errors import RemoteError
+from .worker_spec import WorkerSpec
+
+__all__ = ["Call", "Failure", "Messenger", "Replies", "Request"]
+
+Request = tuple[int, str, tuple[Any, ...]]  # An env's index, a method of its runner, and the arguments.
+Replies = list[tuple[int, bytes]]
+
+
+class Call:
+    """A step, a reset or another call, from when it is made until its result or failure has been given."""
+
+    __slots__ = "doing", "kind", "requests", "sent", "workers"
+
+    workers: Sequence[EnvWorker]
+
+    def __init__(self, kind: str, doing: str, requests: Sequence[Request]) -> None:
+        self.kind, self.doing, self.requests, self.sent = kind, doing, requests, False
+
+
+class Failure(NamedTuple):
+    worker: EnvWorker
+    envs: Sequence[int]  # Those to rebuild.
+    needs_new_process: bool
+    error: Callable[[], BaseException]
+
+
+class Messenger:
+    """A failure is raised at once, unless there is a list of `failures` to take it and a restart is left."""
+
+    def __init__(
+        self,
+        group: WorkerGroup,
+        spec: WorkerSpec,
+        runner: Callable[[Any], object],
+        *,
+        start_timeout: float | None,
+        step_timeout: float | None,
+        restarts: int,
+        interrupt_is_death: bool,
+    ) -> None:
+        self.group, self._spec, self._runner = group, spec, runner
+        self._start_timeout, self.step_timeout = start_timeout, step_timeout
+        self.restarts_left, self._interrupt_is_death = restarts, interrupt_is_death
+        self.processes: list[Any] = [None] * len(group.workers)
+        self.call: Call | None = None  # The only one whose result the workers can have.
+        self.closed = False
+
+    def close(self, timeout: float | None, *, quietly: bool) -> None:
+        self.closed, self.call = True, None
+        try:
+            self.group.close(timeout, quietly=quietly)
+        finally:
+            del self.group
+
+    def refuse(self, doing: str) -> NoReturn:
+        """Raise for a call that is no longer the current one."""
+        if self.closed:
+            raise ValueError(f"{doing} has no result, because the vector env was closed before it ended.")
+        raise RuntimeError(
+            f"{doing} has no result, because a signal handler or another thread used the vector env before "
+            "it ended. Set a flag there, and use the vector env between two steps."
+        )
+
+    # Setting workers up
+
+    def start(self, workers: Sequence[EnvWorker], failures: list[Failure] | None = None) -> None:
+        for worker in workers:
+            self.group.start(worker)
+            self.processes[worker.number] = worker.process
+            if worker.lost and failures is None:
+                raise worker.lost()
+        message = "prepare", self._spec.preparation, self._runner
+        self._set_up(dict.fromkeys(workers, message), "the start", failures)
+
+    def build(
+        self, envs: Mapping[EnvWorker, Sequence[int]], failures: list[Failure] | None = None
+    ) -> Replies:
+        again = failures is not None
+        messages = {
+            worker: ("build", {index: self._spec.factory(index) for index in indices}, again)
+            for worker, indices in envs.items()
+        }
+        return self._set_up(messages, "the factory call", failures)
+
+    def share(
+        self,
+        workers: Iterable[EnvWorker],
+        layout: Layout,
+        failures: list[Failure] | None = None,
+        *,
+        deaths_only: bool = False,
+    ) -> None:
+        messages = dict.fromkeys(workers, ("layout", layout))
+        self._set_up(messages, "the set-up of shared memory", failures, deaths_only=deaths_only)
+
+    def _set_up(
+        self,
+        messages: Mapping[EnvWorker, object],
+        doing: str,
+        failures: list[Failure] | None,
+        *,
+        deaths_only: bool = False,
+    ) -> Replies:
+        self._send(messages, doing, self._start_timeout, 0)
+        return self.gather(messages, doing, self._start_timeout, failures, deaths_only=deaths_only)
+
+    # Calls. Each env gets a pickle of its own: one that holds a handle can be unpickled only once.
+
+    def send_actions(self, actions: Sequence[object], slot: int) -> None:
+        each = [self._spec.dumps(action, [("action", action)]) for action in actions]
+        messages = {w: ("step", each[w.envs.start : w.envs.stop]) for w in self.group.workers}
+        self._send(messages, "step()", self.step_timeout, slot)
+
+    def request(self, requests: Iterable[Request], doing: str, slot: int | None = None) -> list[EnvWorker]:
+        """With a `slot`, the methods give observations, which go there. Return the workers asked."""
+        by_worker: dict[EnvWorker, list[tuple[int, str, bytes]]] = {}
+        for index, method, arguments in requests:
+            data = self._spec.dumps(arguments, [("arguments", arguments)])
+            by_worker.setdefault(self.group.worker_for[index], []).append((index, method, data))
+        name = "call" if slot is None else "observe"
+        self._send(
+            {worker: (name, each) for worker, each in by_worker.items()}, doing, self.step_timeout, slot or 0
+        )
+        return list(by_worker)
+
+    def _send(
+        self, messages: Mapping[EnvWorker, object], doing: str, timeout: float | None, slot: int
+    ) -> None:
+        for worker, message in messages.items():
+            self.group.send(worker, pickle.dumps(message), doing, timeout, slot)
+
+    def gather(
+        self,
+        workers: Iterable[EnvWorker],
+        doing: str,
+        timeout: float | None,
+        failures: list[Failure] | None,
+        *,
+        deaths_only: bool = False,
+        until: float | None = None,
+    ) -> Replies:
+        """Return the replies by env. With `deaths_only`, an env's exception is always raised."""
+        group, call, replies = self.group, self.call, []
+        for worker in group.finishing(workers, doing, timeout, until):
+            if self.call is not call:
+                self.refuse(doing)
+            found = []
+            for index, body in group.reply(worker, doing, timeout):
+                if isinstance(body, RemoteError):
+                    who = name_envs(worker.envs if index == NO_ENV else [index])
+                    error = partial(body.rebuild, who, doing, interrupt_is_death=self._interrupt_is_death)
+                    whole = body.needs_new_process
+                    found.append(Failure(worker, worker.envs if whole else [index], whole, error))
+                else:
+                    replies.append((index, body))
+            if worker.lost:
+                found.append(Failure(worker, worker.envs, True, worker.lost))
+            for failure in found:
+                if (
+                    failures is None
+                    or len(failures) >= self.restarts_left
+                    or (deaths_only and not worker.lost)
+                ):
+                    self.call = None
+                    raise failure.error()
+                failures.append(failure)
+        return replies
