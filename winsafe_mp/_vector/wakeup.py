@@ -129,8 +129,8 @@ else:
             with suppress(BlockingIOError, BrokenPipeError):  # It is set already, or its worker is dead.
                 os.write(self._ends[-1], b"!")
 
-        def untimed_wait(self) -> None:
-            os.read(self._ends[0], 4096)
+        def untimed_wait(self) -> bytes:
+            return os.read(self._ends[0], 4096)
 
         def take(self, seconds: float) -> int:
             return len(os.read(self._ends[0], 4096)) if self._poller.poll(seconds * 1000) else 0
