@@ -19,6 +19,7 @@ PRINTS = {
         (2, {'maze': <class '__main__.Maze'>}, True, ['parent'], (7, [1, 2], 4), 'Greedy')
         (6, 2, 6765, 'a pair', 'anything', 9, 0.13436424411240122)
         ('xml.dom.minidom', 'changed in another module')
+        (True, {'rate': 5}, 8, ['a', 'b'])
         2
         found
         True True

@@ -205,7 +205,7 @@ class ValuePickler(pickle.Pickler):
         found = locate([(name, value)], "winsafe_mp", at_start=True, carried=self._reducers)
         if found.faults:
             return unusable(name, found.faults)
-        if found.shared or found.views:
+        if found.views or any(not hasattr(type(each), "_callmethod") for each in found.shared):
             return (
                 f"The global {name!r} is shared between processes, which a worker can be given only as it "
                 "starts. Create it before the worker, and use install(like_fork=True)."
@@ -258,21 +258,21 @@ def _is_module(value: object) -> bool:
 
 
 def find_singleton(value: object) -> Recipe | None:
-    """A library's one instance, such as the generator behind `random.random`, is the receiver's own."""
+    """A module's one instance, such as the generator behind `random.random`, is the receiver's own."""
     for stream in ("stdout", "stderr", "__stdout__", "__stderr__"):
         if value is getattr(sys, stream):
             return rebuild.find, ("sys", stream)
-    home = str(type(value).__module__)
-    for module in (home, home.partition(".")[0]):
-        name = _singletons(module).get(id(value))
-        if name and vars(sys.modules[module]).get(name) is value:
-            return rebuild.find, (module, name)
-    return None
+    module = str(type(value).__module__)
+    name = _singletons(module).get(id(value))
+    return (rebuild.find, (module, name)) if name and vars(sys.modules[module]).get(name) is value else None
 
 
 @functools.cache
 def _singletons(name: str) -> dict[int, str]:
     module = sys.modules.get(name)
-    if module is None or name == "builtins" or not is_library(name):
+    # Another library's object may hold settings that the program has made, so that one is copied.
+    if not module or not (
+        name.partition(".")[0] in sys.stdlib_module_names or name.startswith("numpy.random")
+    ):
         return {}
     return {id(value): key for key, value in list(vars(module).items())}

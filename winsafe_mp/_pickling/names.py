@@ -40,7 +40,7 @@ def is_scripts_definition(value: Any) -> bool:
 
 def is_library(module: str) -> bool:
     """Is this module installed or Python's own, and so no part of the user's program?"""
-    path = getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or ""
+    path = str(getattr(sys.modules.get(module), "__dict__", {}).get("__file__"))
     return module not in MAIN and (module.partition(".")[0] in sys.stdlib_module_names or "-packages" in path)
 
 

@@ -11,12 +11,15 @@ import functools
 import logging
 import multiprocessing as mp
 import random
+import re
 import sys
 import textwrap
 import typing
 import xml.dom.minidom
 from concurrent.futures import ProcessPoolExecutor
 from random import random as draw
+
+from settings import PARAMETERS, read_parameters
 
 if sys.argv[1:]:
     mp.set_start_method(sys.argv.pop())
@@ -33,6 +36,8 @@ Reward = typing.NewType("Reward", float)
 Pair = collections.namedtuple("Pair", "left right", defaults=[2])
 NOTHING = object()
 REGISTRY = {}
+WORD = re.compile(r"\w+")
+PARAMETERS["rate"] = 5
 
 
 class Step(typing.NamedTuple):
@@ -132,6 +137,17 @@ class Point(ctypes.Structure):
     _fields_ = [("x", ctypes.c_int), ("y", ctypes.c_double)]
 
 
+class Single:
+    instance = None
+
+    def __new__(cls):
+        cls.instance = cls.instance or super().__new__(cls)
+        return cls.instance
+
+
+Single().size = 8
+
+
 class Stuck(Exception):
     pass
 
@@ -209,6 +225,7 @@ def look(_):
         (Counted.made, REGISTRY, REGISTRY["maze"] is Maze, Maze.visits, agent.act(), agent.name),
         (double(2), double.calls, fibonacci(20), describe(Pair(1)), describe(1), squared(3), draw()),
         (xml.dom.minidom.__name__, textwrap.TextWrapper.sentence_end_re),
+        (read_parameters() is PARAMETERS, read_parameters(), Single().size, WORD.findall("a b")),
     ]
 
 

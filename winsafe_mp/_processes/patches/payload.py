@@ -19,8 +19,6 @@ from .start_methods import asks_for_fork
 
 __all__ = ["build_payload"]
 
-_logged: set[str] = set()
-
 
 def build_payload(
     backend: Backend,
@@ -54,11 +52,15 @@ def _with_script(backend: Backend, process: Any) -> tuple[bytes, bool]:
     """Return the payload, and whether the child imports the script."""
     restored = getattr(sys.modules.get("winsafe_mp._processes.script.restore"), "current", None)
     if settings.like_fork or asks_for_fork(backend, process) or (restored and restored.image.like_fork):
-        return _like_fork(backend, process, "")
+        return _like_fork(backend, process, as_spawn=False)
+    is_ours = hasattr(process, "_winsafe_options")
     if reason := why_not_importable():
-        return _like_fork(backend, process, reason)
+        _log.debug(f"a worker starts like a fork, without running the script again, because {reason}")
+        # Without a file, a library's workers start under the stock spawn too.
+        home = getattr(getattr(process, "_target", None) or type(process), "__module__", "__main__")
+        return _like_fork(backend, process, as_spawn=is_ours or (reason == NO_FILE and home != "__main__"))
     descriptors = getattr(backend.context.get_spawning_popen(), "_fds", [])
-    count, guarded = len(descriptors), _guarded_definitions(process) if backend.pickler == "pickle" else set()
+    count, guarded = len(descriptors), _guarded_definitions(is_ours) if backend.pickler == "pickle" else set()
     try:
         payload, pickler = _dump(backend, _after_definitions(backend, process) if guarded else process)
         if not guarded or guarded.isdisjoint(map(id, pickled_by(pickler))):
@@ -68,7 +70,7 @@ def _with_script(backend: Backend, process: Any) -> tuple[bytes, bool]:
         if backend.pickler == "dill":
             raise
     del descriptors[count:]  # Or the second try would list them twice.
-    return _like_fork(backend, process, "")
+    return _like_fork(backend, process, as_spawn=is_ours)
 
 
 def _dump(backend: Backend, value: object) -> tuple[bytes, Any]:
@@ -82,7 +84,7 @@ def _dump(backend: Backend, value: object) -> tuple[bytes, Any]:
     return file.getvalue(), pickler
 
 
-def _guarded_definitions(process: Any) -> set[int]:
+def _guarded_definitions(is_ours: bool) -> set[int]:
     """Return the ids of the script's functions and classes that a guard defines."""
     text, scope = script_text() or "", vars(sys.modules["__main__"])
     names = [
@@ -98,7 +100,7 @@ def _guarded_definitions(process: Any) -> set[int]:
 
     source = parse(text)
     # With a stock process, a name that is defined twice means what the import makes it, as it always has.
-    kept = set() if hasattr(process, "_winsafe_options") else source.bound_by_import
+    kept = set() if is_ours else source.bound_by_import
     return {id(scope[name]) for name in names if name in source.bound_under_guard - kept}
 
 
@@ -112,16 +114,10 @@ def _after(first: Call, value: object) -> Call:
     return Call(operator.getitem, (first, value), 1)
 
 
-def _like_fork(backend: Backend, process: Any, reason: str) -> tuple[bytes, bool]:
+def _like_fork(backend: Backend, process: Any, *, as_spawn: bool) -> tuple[bytes, bool]:
     from ..script import plan, restore
 
-    if reason and reason not in _logged:
-        _logged.add(reason)
-        _log.debug(f"workers start like a fork, without running the script again, because {reason}")
-    # Without a file, a library's workers start under the stock spawn too, and may rely on its sharing.
-    target = getattr(process, "_target", None) or type(process)
-    shares = reason == NO_FILE and getattr(target, "__module__", "__main__") != "__main__"
-    start, image, number = plan.like_fork(backend, process, shares)
+    start, image, number = plan.like_fork(backend, process, as_spawn)
     shared = start.snapshot.shared_objects()
     if backend.pickler == "dill":  # It takes more than we do, and its functions use the worker's `__main__`.
         return _dump(backend, _after(Call(restore.restore, image, shared), process))[0], start.imports

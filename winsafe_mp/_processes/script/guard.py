@@ -21,11 +21,13 @@ _verdicts: dict[str, str | None] = {}  # By the script's text. A start outside a
 def script_text() -> str | None:
     """Return the source of `__main__`, if it has one."""
     path = vars(sys.modules["__main__"]).get("__file__")
-    return _read(path) if isinstance(path, str) else None
+    running = next((frame.f_code for frame in running_frames()), None)
+    return _read(path, running) if isinstance(path, str) else None
 
 
-@functools.cache
-def _read(path: str) -> str | None:
+@functools.lru_cache(maxsize=8)
+def _read(path: str, running: object) -> str | None:
+    """Once for each run: an editor's console runs the same file again after it is changed."""
     try:
         with open(path, "rb") as file:
             return None if path.endswith(".pyc") else importlib.util.decode_source(file.read())

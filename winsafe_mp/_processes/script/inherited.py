@@ -72,7 +72,21 @@ def recipe(value: Any, sent: Container[int]) -> Any:
         return copyreg._reconstructor, (stock, object, None), {"_handle": None}  # type: ignore[attr-defined]
     if kind.__name__ == "CloudpickleWrapper":  # SB3's and Gymnasium's would make a second copy of the script.
         return copyreg._reconstructor, (kind, object, None), vars(value), None, None, _set_attributes  # type: ignore[attr-defined]
+    if kind.__module__ in MAIN and _has_only_its_own_new(kind):  # As in a singleton. A fork would not run it.
+        _, _, *rest = value.__reduce_ex__(5)
+        return copyreg._reconstructor, (kind, object, None), *rest  # type: ignore[attr-defined]
     return None
+
+
+def _has_only_its_own_new(kind: type) -> bool:
+    """Is this a plain class with a `__new__`, and no say in how it is pickled?"""
+    names = {name for each in kind.__mro__[:-1] for name in vars(each)}
+    is_plain = all(each.__module__ in MAIN for each in kind.__mro__[:-1])
+    return (
+        is_plain
+        and "__new__" in names
+        and not any(name.startswith(("__reduce", "__getnewargs")) for name in names)
+    )
 
 
 def copy_of_file(file: Any) -> Any:

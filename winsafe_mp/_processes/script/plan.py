@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import sys
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from ... import _log
 from ..._pickling.call import Call
-from ..._pickling.names import MAIN, global_names, is_scripts_definition
+from ..._pickling.names import MAIN, global_names, has_name, is_definition, is_library, is_scripts_definition
+from ..._pickling.parts import ATOMS
+from ..._settings import settings
 from ..patches.backend import Backend
 from . import restore
 from .effects import OUTPUT, OVERWRITES, SET_UP, first_lines
@@ -36,7 +38,7 @@ class Start:
     """
 
     def __init__(self, backend: Backend | None, imports: bool) -> None:
-        self.imports, self._why_not = imports, why_not_importable()
+        self.imports = imports
         text = script_text()
         self._source = parse(text) if text else None
         source = self._source if imports else None
@@ -52,26 +54,24 @@ class Start:
             all_at_once: Whether those messages bring functions without asking `__main__`, as dill's do.
         """
         snapshot = self.snapshot
-        calls = pack_env_ids(snapshot) if is_like_fork else []
-        at_start: list[Key] = []
-        if is_like_fork and (any_task or self._why_not):
-            at_start = self._assigned_in_modules()
-            calls += pack_loggers()
-        units = self._units_of(calls)
-        # An import can have effects that code relies on without naming the module.
-        imports: list[Key] = (
-            [(name,) for name, value in snapshot.scope.items() if _is_imported(value)] if any_task else []
+        # Under a main guard a vector env's workers get of other modules what the stock ones would.
+        with_modules = is_like_fork and (any_task or settings.like_fork or not _can_import())
+        at_start = self._assigned_in_modules() if with_modules else []
+        calls = self._units_of(
+            [*(pack_env_ids(snapshot) if is_like_fork else ()), *(pack_loggers() if with_modules else ())]
         )
+        imports = self._imports_with_effects() if any_task else []
         snapshot.add_globals([*at_start, *imports, *(self._likely_tasks() if any_task else ())])
         if is_like_fork and self.imports:
             at_start += snapshot.slots  # The import has defined them, so nothing would ask.
         snapshot.thrifty = True
         snapshot.add_globals(self._definitions)
+        calls += self._objects_of_modules() if with_modules else ()
         if any(EVERYTHING in unit.keys for unit in snapshot.units):
             snapshot.add_globals((name,) for name in snapshot.scope)
-        at_start += [EVERYTHING] if all_at_once else imports if self._why_not != NO_FILE else []
+        at_start += [EVERYTHING] if all_at_once else imports if why_not_importable() != NO_FILE else []
         module = None if self.imports else _module_attributes()
-        return Image(snapshot.units, snapshot.ordered_slots(), at_start, imports, units, module, is_like_fork)
+        return Image(snapshot.units, snapshot.ordered_slots(), at_start, imports, calls, module, is_like_fork)
 
     def _units_of(self, calls: list[Call]) -> list[Unit]:
         units = []
@@ -97,6 +97,27 @@ class Start:
             and getattr(owner, "__module__", owner.__name__) not in (*MAIN, "sys", "os")
         ]
 
+    def _objects_of_modules(self) -> Iterator[Unit]:
+        """After `from config import PARAMS`, the script and that module must go on sharing one object."""
+        snapshot = self.snapshot
+        own = [each for name, each in list(sys.modules.items()) if _is_own_module(name, each)]
+        for name, value in snapshot.scope.items():
+            holders = [each.__name__ for each in own if vars(each).get(name, own) is value]
+            if holders and not (is_definition(value) or type(value) in (*ATOMS, tuple, types.ModuleType)):
+                snapshot.add_globals([(name,)])
+                if id(value) in snapshot.places:
+                    yield snapshot.units[snapshot.add_value(Call(restore.rebind, holders, name, value))]
+
+    def _imports_with_effects(self) -> list[Key]:
+        """Return the program's own imports, and those that it never uses but for their effects."""
+        used = {name for source in self._sources() for name in source.used}
+        homes = {name: _module_of(value) for name, value in self.snapshot.scope.items()}
+        return [
+            (name,)
+            for name, home in homes.items()
+            if home not in MAIN and not (is_library(home) and name in used)
+        ]
+
     def _likely_tasks(self) -> Iterable[Key]:
         if source := self._source:
             tasks = [key for key in self._definitions if key[0] in source.passed_around]
@@ -106,10 +127,20 @@ class Start:
         return [*self._definitions, *((name,) for code in lambdas for name in global_names(code))]
 
 
-def _is_imported(value: Any) -> bool:
-    if issubclass(type(value), (type, types.FunctionType)):
-        return value.__module__ not in MAIN and "<" not in value.__qualname__
-    return issubclass(type(value), types.ModuleType)
+def _is_own_module(name: str, module: object) -> bool:
+    return (
+        type(module) is types.ModuleType
+        and name not in MAIN
+        and "__file__" in vars(module)
+        and not is_library(name)
+    )
+
+
+def _module_of(value: Any) -> str:
+    """Name the module that an `import` took `value` from, or `__main__`."""
+    if issubclass(type(value), types.ModuleType):
+        return str(value.__name__)
+    return str(value.__module__) if is_definition(value) and has_name(value) else "__main__"
 
 
 def _module_attributes() -> dict[str, object]:
@@ -117,16 +148,23 @@ def _module_attributes() -> dict[str, object]:
     return {name: scope[name] for name in _ATTRIBUTES if name in scope}
 
 
+def _can_import() -> bool:
+    """A worker that did not import the script does not let its own workers do so."""
+    return not why_not_importable() and not (restore.current and restore.current.image.module is not None)
+
+
 def _effects() -> dict[str, int] | None:
     """Return what importing the script would do. None if a worker cannot import it."""
-    if restore.current and restore.current.image.module is not None:
-        return None  # This worker did not import it, and its own workers start from here.
-    text = script_text()
-    return None if why_not_importable() else first_lines(parse(text)) if text else {}
+    return first_lines(parse(script_text() or "")) if _can_import() else None
 
 
-def like_fork(backend: Backend, process: Any, shares_tensors: bool) -> tuple[Start, Image, int]:
-    """Prepare a worker that sees the globals as they are now. The number is the unit of `process`."""
+def like_fork(backend: Backend, process: Any, as_spawn: bool) -> tuple[Start, Image, int]:
+    """Prepare a worker that sees the globals as they are now. The number is the unit of `process`.
+
+    Args:
+        as_spawn: Keep two things that a program which is spawned anyway may rely on. Tensors among the
+            arguments become shared, and a global that cannot be sent is what the import makes it.
+    """
     effects, is_dill = _effects(), backend.pickler == "dill"
     if is_dill:  # It pickles the process itself. The code is added only for the globals that it names.
         target = getattr(process, "_target", None)
@@ -137,7 +175,8 @@ def like_fork(backend: Backend, process: Any, shares_tensors: bool) -> tuple[Sta
         choices = [False, True] if OUTPUT in effects and SET_UP not in effects else [True]
     for imports in choices:
         start = Start(backend, imports)
-        number = start.snapshot.add_value(process, shares_tensors=shares_tensors)
+        start.snapshot.trusts_import = as_spawn
+        number = start.snapshot.add_value(process, shares_tensors=as_spawn)
         image = start.finish(any_task=True, all_at_once=is_dill)
         if not (start.snapshot.asks_for_import or start.snapshot.has_lost):
             break

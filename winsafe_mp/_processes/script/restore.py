@@ -134,7 +134,7 @@ class _Main:
             )
             value = StandIn(slot.reason)
         scope = rebuild.script_globals()
-        owner = rebuild.find("__main__", *key[:-1]) if key[1:] else None
+        owner = _owner(key) if key[1:] else None
         if isinstance(owner, StandIn):
             return
         holder = scope if owner is None else vars(owner)
@@ -186,12 +186,28 @@ def shared_at(index: int) -> object:
     return current.shared[index]
 
 
+def rebind(modules: list[str], name: str, value: object) -> None:
+    for module in modules:
+        setattr(rebuild.find(module), name, value)
+
+
 def update_class(kind: type, attributes: dict[str, object]) -> None:
     """Give a class that the import has made the parent's methods."""
     if current and current.starting and not hasattr(kind, "__members__"):  # An enum's are fixed.
         for name, value in attributes.items():
             if not name.startswith("__"):
                 rebuild.set_attribute(kind, name, value)
+
+
+def _owner(key: Key) -> object:
+    """Return the class or module that has the attribute `key`."""
+    owner = rebuild.find("__main__", key[0])
+    for name in key[1:-1]:
+        if hasattr(owner, "__path__") and not hasattr(owner, name):
+            owner = rebuild.find(f"{owner.__name__}.{name}")
+        elif not isinstance(owner, StandIn):
+            owner = getattr(owner, name)
+    return owner
 
 
 def _never_finalize(objects: Iterable[object]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import enum
 import io
 import re
@@ -71,6 +72,7 @@ class Snapshot:
         self.thrifty = False  # Whether what is added now is unlikely to be used.
         self.asks_for_import = False  # Whether something in it is best made by the script itself.
         self.has_lost = False  # Whether a global that a worker is likely to use could not be added.
+        self.trusts_import = False  # Whether the imported version of any global will do, if it must.
         self._kept: list[object] = []  # Or ids would be used again.
         self._unsent: list[Key] = []
         self._used: set[int] = set()
@@ -102,6 +104,8 @@ class Snapshot:
     def add_global(self, key: Key) -> None:
         if key in self.slots or key[0] not in self.scope:
             return
+        if key[1:]:
+            self.add_global(key[:1])
         value = look_up(key) if key[1:] else self.scope[key[0]]
         self.slots[key] = Failure("")  # Until it is done, which ends any cycle.
         try:
@@ -129,24 +133,25 @@ class Snapshot:
         return number
 
     def _failure(self, key: Key, value: object, error: Exception) -> Failure:
-        name = ".".join(key)
+        name, is_imported = ".".join(key), key[0] in self.imported
         if type(value) is StandIn:
             return Failure(reason_of(value))
         if isinstance(error, _LeftOut):
             return Failure(
                 f"A worker used the global {name!r}, which was not sent: it is {error}, and no code that "
                 "workers seemed to run names it. Pass it to the worker as an argument.",
-                "any" if str(error) == "large" else "",
+                "any" if is_imported else "",
             )
         faults = locate([(name, value)], "winsafe_mp", at_start=True, carried=self.reducers).or_else(error)
         # The worker's own lock or open file will do, but not its own version of something that holds one.
-        will_do = "any" if key[0] in self.imported and is_scripts_definition(value) else ""
-        return Failure(unusable(name, faults), type(value).__name__ if faults[0].path == name else will_do)
+        will_do = type(value).__name__ if faults[0].path == name else ""
+        will_do = "any" if self.trusts_import or is_scripts_definition(value) else will_do
+        return Failure(unusable(name, faults), will_do if is_imported else "")
 
     def lost(self, name: str) -> bool:
         """Is this a global that code names, and that the worker will not have?"""
         slot = self.slots.get((name,))
-        return isinstance(slot, Failure) and not (slot.will_do and name in self.imported)
+        return isinstance(slot, Failure) and not slot.will_do
 
     def ordered_slots(self) -> dict[Key, int | Failure]:
         order = {name: place for place, name in enumerate(self.scope)}
@@ -164,7 +169,7 @@ class _UnitPickler(ValuePickler):
         shares_tensors: bool = False,
     ) -> None:
         self._file = _SmallFile() if snapshot.thrifty else io.BytesIO()
-        super().__init__(self._file, 5, snapshot.reducers, is_scripts_definition)
+        super().__init__(self._file, 5, copyreg.dispatch_table | snapshot.reducers, is_scripts_definition)
         self._snapshot, self._value = snapshot, value
         self._is_private, self._is_demanded, self._shares_tensors = is_private, is_demanded, shares_tensors
         self._needs: set[int] = set()

@@ -101,6 +101,10 @@ class Source:
         return {name for name, line in _bindings(self.tree.body) if not self.under_guard(line)}
 
     @functools.cached_property
+    def used(self) -> set[str]:
+        return {node.id for node in self._nodes if isinstance(node, ast.Name)}
+
+    @functools.cached_property
     def passed_around(self) -> set[str]:
         """Name what a later message may bring up: all but the functions that are only ever called."""
         called = {id(node.func) for node in self._nodes if isinstance(node, ast.Call)}
