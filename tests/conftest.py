@@ -6,7 +6,15 @@ import pytest
 
 from winsafe_mp import rmtree, shutdown
 
-from .support import Runner
+from .support import WINDOWS, Runner
+
+if not WINDOWS:
+    import resource
+
+    # macOS allows 256 descriptors by default, and some tests open more pipes than that.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < 2048:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2048 if hard < 0 else min(2048, hard), hard))
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 import winsafe_mp
 from winsafe_mp import WorkerDied
 
-from ..support import DEADLINE, METHODS, needs, succeeded
+from ..support import DEADLINE, METHODS, needs, needs_dill, succeeded
 
 
 class Doubler(winsafe_mp.Process):
@@ -97,6 +97,7 @@ def test_a_scripts_own_functions_go_by_name_unless_they_are_under_the_guard(run)
     assert succeeded(run.script(source)) == "top guarded\n"
 
 
+@needs_dill
 def test_multiprocess_sends_lambdas_through_queues_and_pools():
     context = winsafe_mp.get_context(backend="multiprocess")
     queue = context.Queue()

@@ -44,6 +44,22 @@ def test_random_programs_give_the_same_output(run, method):
         assert (len(mine), mine) == (6, theirs), seed
 
 
+@posix_only
+def test_a_dropped_pool_gives_its_descriptors_back_at_once(run):
+    source = """
+        import gc, multiprocessing, os
+        if __name__ == "__main__":
+            gc.disable()
+            counts = []
+            for _ in range(3):
+                with multiprocessing.Pool(1) as pool: pool.apply(abs, (0,))
+                del pool
+                counts.append(len(os.listdir("/dev/fd")))
+            print(counts[2] - counts[1])
+    """
+    assert succeeded(run.protected(run.write("script.py", source))) == "0\n"
+
+
 @needs("trio")
 def test_trio_runs_in_a_worker(run):
     source = """
@@ -89,7 +105,9 @@ PATCHERS = {
     "a partial wait": "import functools; c = multiprocessing.connection; c.wait = functools.partial(c.wait)",
     "a Popen subclass": f"import multiprocessing.popen_spawn_{'win32' if WINDOWS else 'posix'} as m; "
     "m.Popen = type('Popen', (m.Popen,), {})",
-    "a venv's launcher": "import os, venv; venv.create('env', system_site_packages=True); "
+    # Wine lacks the call behind `copy2` from Python 3.12.
+    "a venv's launcher": "import os, shutil, venv; shutil.copy2 = shutil.copyfile; "
+    "venv.create('env', system_site_packages=True); "
     f"multiprocessing.set_executable(os.path.abspath('env/{VENV_PYTHON}'))",
 }
 

@@ -7,10 +7,13 @@ import pytest
 
 import winsafe_mp
 
-from ..support import METHODS, PROGRAMS, WINDOWS, needs, posix_only, succeeded
+from ..support import METHODS, PROGRAMS, WINDOWS, needs, needs_dill, posix_only, succeeded
 
 TRAINER = PROGRAMS / "trainer.py"
-PACKAGES = [(package, method) for package in ("multiprocessing", "multiprocess") for method in METHODS]
+PACKAGES = [
+    *(("multiprocessing", method) for method in METHODS),
+    *(pytest.param("multiprocess", method, marks=needs_dill) for method in METHODS),
+]
 
 
 def test_without_protection_the_real_error_is_missing_from_the_parents(run):

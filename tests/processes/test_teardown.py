@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from ..support import METHODS, PROGRAMS, RUN, interrupted, needs, succeeded
+from ..support import METHODS, PROGRAMS, RUN, interrupted, needs, needs_dill, succeeded
 
 TRAINER = (PROGRAMS / "trainer.py", "multiprocessing")
 
@@ -19,6 +19,7 @@ def test_a_script_that_just_ends_is_quiet(run, method, flags):
     assert run.leftovers() == []
 
 
+@needs_dill
 def test_a_del_that_runs_after_modules_are_wiped_is_quiet(run):
     # dill, like torch, keeps `__main__` alive until the very end.
     assert (

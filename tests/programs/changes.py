@@ -10,7 +10,7 @@ for package in ("multiprocessing", "concurrent.futures"):
     for each in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
         try:
             importlib.import_module(each.name)
-        except ImportError:
+        except (ImportError, AttributeError):
             continue  # Another platform's.
 for name in (
     "builtins",

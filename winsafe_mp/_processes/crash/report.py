@@ -38,10 +38,12 @@ _MOST_TEXT = 1 << 18
 
 
 class Report:
-    """Attributes:
-    records: The last text of each kind.
-    dumps: The end of what `faulthandler` has written.
-    place: In the parent, what the child needs to open the file.
+    """One side's view of the file.
+
+    Attributes:
+        records: The last text of each kind.
+        dumps: The end of what `faulthandler` has written.
+        place: In the parent, what the child needs to open the file.
     """
 
     def __init__(self, descriptor: int | None = None, place: int | str | None = None) -> None:
@@ -102,7 +104,7 @@ class Report:
 
     def append(self, kind: str, text: object = "") -> bool:
         data = b"\0%s %s\n" % (kind.encode(), str(text).encode("unicode_escape"))
-        return self._write(data, 0, os.SEEK_END)
+        return self._write(data, None)
 
     def counters(self) -> dict[str, int]:
         return dict(zip(COUNTERS, _HEADER.unpack(self._read(0, _HEADER.size).ljust(_HEADER.size, b"\0"))))  # noqa: B905
@@ -110,7 +112,7 @@ class Report:
     def count_up(self, name: str) -> int:
         with self._lock:
             number = self.counters()[name] + 1
-            self._write(struct.pack("<I", number), 4 * COUNTERS.index(name), os.SEEK_SET)
+            self._write(struct.pack("<I", number), 4 * COUNTERS.index(name))
         return number
 
     def refresh(self) -> None:
@@ -153,19 +155,24 @@ class Report:
         self._lock = threading.RLock()  # Its holder, if any, was not copied.
         self.close()
 
-    def _write(self, data: bytes, offset: int, whence: int) -> bool:
+    def _write(self, data: bytes, offset: int | None) -> bool:
         with self._lock:
             if (descriptor := self.usable()) is None:
                 return False
-            os.lseek(descriptor, offset, whence)
+            if sys.platform != "win32" and offset is not None:
+                return os.pwrite(descriptor, data, offset) == len(data)
+            os.lseek(descriptor, offset or 0, os.SEEK_END if offset is None else os.SEEK_SET)
             return os.write(descriptor, data) == len(data)
 
     def _read(self, offset: int, size: int) -> bytes:
         with self._lock:
             if (descriptor := self.usable()) is None:
                 return b""
-            os.lseek(descriptor, offset, os.SEEK_SET)
-            return os.read(descriptor, size)
+            if sys.platform == "win32":
+                os.lseek(descriptor, offset, os.SEEK_SET)
+                return os.read(descriptor, size)
+            else:
+                return os.pread(descriptor, size, offset)
 
 
 def _identity(descriptor: int) -> object:

@@ -58,7 +58,6 @@ class Launch(starting.Start):
         # For a fork: what ties this process to its own parent.
         self.recorder, self.from_above = recorder.current, set[int]()
         self._preparation: dict[str, Any] | None = None
-        self._popen: Any = None
 
     def run(self, start: Callable[[Any], None]) -> None:
         worker = self.worker
@@ -101,7 +100,7 @@ class Launch(starting.Start):
 
     def _clean_up(self, error: BaseException) -> bool:
         """Leave no half-started child behind. Return whether it was the child that failed."""
-        half, worker = self._popen, self.worker
+        half, worker = self.popen, self.worker
         died = isinstance(error, BrokenPipeError) and self.plan is not None
         if died and self.method == "forkserver" and hasattr(half, "sentinel"):  # Else the server itself died.
             half.pid = self.backend.module("forkserver").read_signed(half.sentinel)
@@ -119,10 +118,10 @@ class Launch(starting.Start):
 
     def dump(self, stock: Callable[..., None], value: Any, file: Any) -> bool:
         """Stand in for the two `reduction.dump` calls that feed a spawned child. Return False for others."""
-        if self._popen is None and isinstance(value, dict) and "sys_path" in value:
-            self._popen, self._preparation = self.backend.context.get_spawning_popen(), dict(value)
-            if self.tied and self._popen is not None and sys.platform == "win32":
-                parent_death.tie(self._popen.sentinel)
+        if self.popen is None and isinstance(value, dict) and "sys_path" in value:
+            self.popen, self._preparation = self.backend.context.get_spawning_popen(), dict(value)
+            if self.tied and self.popen is not None and sys.platform == "win32":
+                parent_death.tie(self.popen.sentinel)
             return True  # Held back until we know which pipes the process takes along.
         if value is not self.process or self._preparation is None:
             return False
@@ -137,7 +136,7 @@ class Launch(starting.Start):
         scope = {"home": HOME, "plan": pickle.dumps(self.plan), "place": place}
         head = io.BytesIO()
         stock({**preparation, "winsafe_mp": Call(exec, _BOOTSTRAP, scope)}, head)
-        delivery.deliver(self._popen, file, head.getvalue(), payload)
+        delivery.deliver(self.popen, file, head.getvalue(), payload)
         return True
 
 

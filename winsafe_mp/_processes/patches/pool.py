@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -37,14 +38,23 @@ class _Watch:
         self.broken: WorkerDied | None = None
         self.started = self.terminating = self.stopped = self._finished = False
         self.notes: dict[Any, Note] = {}
-        self._tasks, self._results, self._cache = pool._inqueue, pool._outqueue, pool._cache
+        self._cache, self._read_lock, self._write_lock = (
+            pool._cache,
+            pool._inqueue._rlock,
+            pool._outqueue._wlock,
+        )
+        self._reader, self._writer = pool._outqueue._reader, pool._outqueue._writer
         self._size, self._stock_put = pool._processes, pool._quick_put
         self._errors: deque[tuple[int, int, BaseException]] = deque()
         self._failed_starts, self._failing_since = 0, 0.0
         self._lock, self._next_look = threading.RLock(), Timer(TICK)
-        pool._quick_put, pool._quick_get, self._results.put = self._put_task, self._get_result, self._put_last
-        for connection in (self._tasks._writer, self._results._reader, self._results._writer):
-            connection._winsafe_ticker = self
+        pool._quick_put, pool._quick_get, pool._outqueue.put = (
+            self._put_task,
+            self._get_result,
+            self._put_last,
+        )
+        for connection in (pool._inqueue._writer, self._reader, self._writer):
+            connection._winsafe_ticker = weakref.proxy(self)  # A cycle would keep the pipes open.
 
     def tick(self) -> None:
         """Called while one of the pool's threads waits in mid-message."""
@@ -65,7 +75,7 @@ class _Watch:
     def _after_end(self, worker: Worker, note: Note) -> None:
         stage = note.stage()
         if stage is Stage.WAITING:
-            self._tasks._rlock.release()
+            self._read_lock.release()
         elif stage is Stage.STARTING:
             self._failing_since = self._failing_since if self._failed_starts else time.monotonic()
             self._failed_starts += 1
@@ -106,10 +116,10 @@ class _Watch:
 
     def _put_last(self, sentinel: None) -> None:
         self._finished = True
-        lock = self._results._wlock
+        lock = self._write_lock
         if not self.broken and (lock is None or self.acquire(lock)):
             try:
-                self._results._writer.send(sentinel)
+                self._writer.send(sentinel)
             except BrokenPipeError:
                 pass  # The result thread needs no sentinel once the pool has ended.
             finally:
@@ -117,7 +127,7 @@ class _Watch:
                     lock.release()
 
     def _get_result(self) -> Any:
-        reader = self._results._reader
+        reader = self._reader
         while not self.broken:
             if self._next_look.expired():
                 self._next_look.reset()

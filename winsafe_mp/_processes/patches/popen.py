@@ -94,7 +94,8 @@ class _Watched:
             # A sentinel is not enough: the child's own forks keep it open.
             while stock_wait(0 if join.unread else TICK) is None and self.poll() is None:
                 if multiprocessing.connection.wait([self.sentinel], 0):
-                    return stock_wait(None)  # type: ignore[no-any-return]  # None if the program collected it.
+                    stock_wait(None)  # It has no exit code if the program has collected it by itself.
+                    break
                 join.tick()
                 backlog.take(join.unread)
             backlog.finish(join.unread)

@@ -27,6 +27,9 @@ class Start:
         self.backend, self.process = backend, process
         self.worker = Worker(process.name, daemon=process.daemon, explicit=explicit)
         self.ends: list[End] = []
+        self.popen: Any = (
+            None  # Set once the child is known to get our set-up, which a start by loky does not.
+        )
 
     def __enter__(self) -> None:
         self._outer, _thread.start = current(), self
@@ -48,7 +51,7 @@ def take_over_fork() -> Start | None:
 def hand_over(end: End) -> int | None:
     """Note that `end` is being pickled. Return its token if it goes to a child that we are starting."""
     start = current()
-    if start is None or start.backend.context.get_spawning_popen() is None:
+    if start is None or start.popen is None:
         end.hand_to(None)
         return None
     if end not in start.ends:
