@@ -32,7 +32,7 @@ _DACL_SECURITY_INFORMATION = 4
 _DRIVE_REMOTE = 4
 _FILE_TYPE_DISK = 1
 _VOLUME_NAME_NT = 2  # Drive letters cannot be resolved on some virtual drives.
-_LONGEST_HANDLE_GAP = 512
+_LONGEST_HANDLE_GAP = 256
 _JOB_EXTENDED_LIMITS, _JOB_SILENT_BREAKAWAY_OK, _JOB_KILL_ON_CLOSE = 9, 0x1000, 0x2000
 
 # Our own DLL objects: the signatures on `ctypes.windll` are shared with every other library.

@@ -53,7 +53,7 @@ def sync_service(path: str) -> str | None:
         path = parent
 
 
-def find_holders(path: str, diagnosis: Diagnosis) -> list[str]:
+def find_holders(path: str, open_here: bool) -> list[str]:
     """List the programs that have `path` open, as far as the system tells."""
     holders: dict[int, str] = {}
     if sys.platform == "win32":
@@ -63,7 +63,7 @@ def find_holders(path: str, diagnosis: Diagnosis) -> list[str]:
             holders = dict(_win32.programs_using(os.path.abspath(plain(path))))
         except OSError as error:
             _log.debug(f"the Restart Manager cannot list the holders of {path}: {error}")
-    if os.getpid() in holders or own.blocking_files(diagnosis):
+    if os.getpid() in holders or open_here:
         holders[os.getpid()] = _THIS_PROCESS
     return [f"{name} (pid {pid})" for pid, name in holders.items()]
 
@@ -73,15 +73,18 @@ def waiting_line(diagnosis: Diagnosis, left: float) -> str:
     shown = plain(os.path.abspath(path)) if path else "a file"
     if diagnosis.code in _PASSING:
         return f"{shown} {_PASSING[diagnosis.code]}. Waiting up to {left:.0f} s more."
-    who = ", ".join(find_holders(path, diagnosis) if path else ()) or "another program"
+    who = (
+        ", ".join(find_holders(path, bool(own.blocking_files(diagnosis))) if path else ())
+        or "another program"
+    )
     return f"{shown} is held by {who}. Close it there. Waiting up to {left:.0f} s more."
 
 
 def busy_error(path: str | None, diagnosis: Diagnosis, waited: float) -> FileBusyError:
-    code = diagnosis.code
-    holders = find_holders(path, diagnosis) if path else []
+    code, open_here = diagnosis.code, bool(own.blocking_files(diagnosis))
+    holders = find_holders(path, open_here) if path else []
     shown = plain(os.path.abspath(path)) if path else None
-    if shown and own.blocking_files(diagnosis):
+    if shown and open_here:
         lines = [f"{shown} is in use by this process itself (Windows error {code}).", _own_fix(shown)]
     else:
         state = _PASSING.get(code or 0, "is in use")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 import os
 import random
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -154,7 +155,7 @@ class _OwnHold:
             files = own.blocking_files(diagnosis)
             self._possible = bool(files)
             self._looks = self._looks + 1 if files and not own.may_soon_close(files) else 0
-        return self._looks >= _LOOKS_TO_BE_SURE
+        return self._looks >= (_LOOKS_TO_BE_SURE if len(sys._current_frames()) > 1 else 1)
 
 
 def _tell(diagnosis: Diagnosis, left: float) -> None:
@@ -200,7 +201,7 @@ def try_or_drop(
     (_log.debug if known else _log.info)(f"dropped a write to {plain(key)}, which is busy")
     if key not in _warned:
         _warned.add(key)
-        who = ", ".join(find_holders(key, diagnosis)) or "another program"
+        who = ", ".join(find_holders(key, bool(own.blocking_files(diagnosis)))) or "another program"
         _log.warn(
             f"{plain(key)} is held by {who}, so writes to it are dropped until it is free. "
             "The run goes on. Close that program to see the file change again.",
