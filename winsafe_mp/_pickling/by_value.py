@@ -1,7 +1,7 @@
 """A pickler that copies the functions and classes which a receiver cannot find by name.
 
-cloudpickle supplies the recipes for their parts. Its own copies of functions and classes will not do: they
-get globals and closure cells of their own, and loading one rewrites the class that the receiver has.
+cloudpickle's copies of functions and classes will not do: they get globals and closure cells of their own,
+and loading one rewrites the class that the receiver has.
 """
 
 from __future__ import annotations
@@ -10,23 +10,17 @@ import abc
 import builtins
 import contextlib
 import enum
-import functools
-import io
 import linecache
-import marshal
 import pickle
 import sys
 import types
-import typing
-import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
-
-import cloudpickle
 
 from .._errors import Fault
 from . import rebuild
 from .call import Call
+from .locate import locate
 from .names import (
     assigned_globals,
     global_names,
@@ -36,11 +30,11 @@ from .names import (
     is_scripts,
     mentioned_names,
 )
+from .recipes import AT_CREATION, RECIPES, Recipe, annotations_of, class_attributes, find_singleton
 from .stand_in import StandIn, reason_of
 
-__all__ = ["RECIPES", "ValuePickler", "class_attributes", "find_singleton", "unusable"]
+__all__ = ["ValuePickler", "unusable"]
 
-Recipe = tuple[Any, ...]
 
 _FUNCTION_ATTRIBUTES = [
     "__name__",
@@ -51,39 +45,7 @@ _FUNCTION_ATTRIBUTES = [
     "__kwdefaults__",
     "__dict__",
 ]
-_AT_CREATION = ("__module__", "__slots__", "__orig_bases__", "_type_", "_length_")
 _FLAGS, _WRITTEN_IN_PYTHON = 3 << 8, 2 << 8  # A heap type that is not immutable.
-_MADE_AT_CREATION = ("_abc_impl", "__annotate_func__", "__annotations_cache__", "__slotnames__")
-
-
-def _cell(cell: types.CellType) -> Recipe:
-    try:
-        return rebuild.make_cell, (), (cell.cell_contents,), None, None, rebuild.fill_cell
-    except ValueError:  # A variable that is not assigned yet.
-        return rebuild.make_cell, ()
-
-
-# cloudpickle would turn a file or a view into a copy in memory, and what is written to that is lost.
-RECIPES: dict[type, Callable[[Any], Any]] = {
-    **{
-        kind: recipe
-        for kind, recipe in cloudpickle.CloudPickler.dispatch_table.maps[0].items()
-        if kind not in (io.TextIOWrapper, memoryview)
-    },
-    types.CellType: _cell,
-    types.CodeType: lambda code: (marshal.loads, (marshal.dumps(code),)),  # With its file name.
-    types.MethodType: lambda method: (rebuild.bind, (method.__func__, method.__self__)),
-    types.MappingProxyType: lambda view: (rebuild.read_only, (dict(view),)),
-    functools.partial: functools.partial.__reduce__,
-    functools.cached_property: lambda each: (type(each), (each.func,), {"attrname": each.attrname}),
-    typing.NewType: lambda each: (typing.NewType, (each.__name__, each.__supertype__)),
-    typing.ParamSpec: lambda each: (typing.ParamSpec, (each.__name__,)),
-    typing.ForwardRef: lambda each: (typing.ForwardRef, (each.__forward_arg__,)),
-    weakref.WeakKeyDictionary: lambda each: (type(each), (dict(each),)),
-    weakref.WeakValueDictionary: lambda each: (type(each), (dict(each),)),
-}
-if sys.version_info >= (3, 12):
-    RECIPES[typing.TypeAliasType] = lambda each: (typing.TypeAliasType, (each.__name__, each.__value__))
 
 
 class ValuePickler(pickle.Pickler):
@@ -137,7 +99,7 @@ class ValuePickler(pickle.Pickler):
             name = next((name for name, each in vars(types).items() if each is kind), None)
             return (rebuild.find, ("types", name)) if name else NotImplemented
         meta = next((Call(type, base) for base in kind.__bases__ if type(base) is type(kind)), type(kind))
-        body = {name: vars(kind)[name] for name in _AT_CREATION if name in vars(kind)}
+        body = {name: vars(kind)[name] for name in AT_CREATION if name in vars(kind)}
         made = rebuild.token_of(kind), meta, kind.__name__, kind.__bases__
         virtual = abc._get_dump(kind)[0] if isinstance(kind, abc.ABCMeta) else ()  # type: ignore[attr-defined]
         state = self.class_attributes(kind), [each for reference in virtual if (each := reference())]
@@ -149,7 +111,9 @@ class ValuePickler(pickle.Pickler):
 
     def _function(self, function: types.FunctionType) -> Recipe:
         code, scope = function.__code__, function.__globals__
-        attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES} | _annotations(function)
+        attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES} | annotations_of(
+            function
+        )
         home, values = self.script_globals(function) if is_scripts(scope) else self._other_globals(function)
         source = linecache.cache.get(code.co_filename, ())
         is_cell = len(source) == 4 and source[1] is None
@@ -198,8 +162,6 @@ class ValuePickler(pickle.Pickler):
         return values
 
     def why_it_stays(self, name: str, value: object) -> str | None:
-        from .locate import locate
-
         if type(value) is StandIn:
             return reason_of(value)
         found = locate([(name, value)], "winsafe_mp", at_start=True, carried=self._reducers)
@@ -215,9 +177,10 @@ class ValuePickler(pickle.Pickler):
     def submodules(self, function: types.FunctionType) -> list[object]:
         """Return what `import package.part` has loaded, and the function reaches as `package.part`."""
         mentioned = mentioned_names(function.__code__)
-        cells = (_cell(each)[2:3] for each in function.__closure__ or ())
         pending: list[Any] = [*map(function.__globals__.get, global_names(function.__code__))]
-        pending += [each for state in cells for (each,) in state]
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):  # It is empty.
+                pending.append(cell.cell_contents)
         found: dict[str, object] = {}
         while pending:
             if _is_module(module := pending.pop()):
@@ -228,51 +191,10 @@ class ValuePickler(pickle.Pickler):
         return list(found.values())
 
 
-def class_attributes(kind: type) -> dict[str, object]:
-    """Return what a class holds, but for what Python makes anew with each class."""
-    made = (types.GetSetDescriptorType, types.MemberDescriptorType)
-    return _annotations(kind) | {
-        name: value
-        for name, value in vars(kind).items()
-        if name not in _AT_CREATION + _MADE_AT_CREATION
-        and not (type(value) in made and value.__objclass__ in (kind, object))
-        and type(value).__name__ != "CField"  # ctypes makes them from `_fields_`.
-    }
-
-
 def unusable(name: str, faults: list[Fault]) -> str:
     lines = "".join(f"\n  {fault}" for fault in faults[:3])
     return f"A worker used the global {name!r}, which cannot be sent to another process:{lines}"
 
 
-def _annotations(definition: Any) -> dict[str, object]:
-    if isinstance(definition, type) and not vars(definition).get("__annotate_func__"):
-        return {}
-    with contextlib.suppress(NameError):  # From Python 3.14 they are evaluated now, and may never be valid.
-        return {"__annotations__": definition.__annotations__}
-    return {}
-
-
 def _is_module(value: object) -> bool:
     return issubclass(type(value), types.ModuleType)
-
-
-def find_singleton(value: object) -> Recipe | None:
-    """A module's one instance, such as the generator behind `random.random`, is the receiver's own."""
-    for stream in ("stdout", "stderr", "__stdout__", "__stderr__"):
-        if value is getattr(sys, stream):
-            return rebuild.find, ("sys", stream)
-    module = str(type(value).__module__)
-    name = _singletons(module).get(id(value))
-    return (rebuild.find, (module, name)) if name and vars(sys.modules[module]).get(name) is value else None
-
-
-@functools.cache
-def _singletons(name: str) -> dict[int, str]:
-    module = sys.modules.get(name)
-    # Another library's object may hold settings that the program has made, so that one is copied.
-    if not module or not (
-        name.partition(".")[0] in sys.stdlib_module_names or name.startswith("numpy.random")
-    ):
-        return {}
-    return {id(value): key for key, value in list(vars(module).items())}

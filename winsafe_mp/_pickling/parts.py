@@ -103,7 +103,7 @@ def _definition(value: Any, pickler: str) -> Iterable[Part]:
     if isinstance(value, type):
         if value.__module__ == "builtins":
             return ()
-        from .by_value import class_attributes
+        from .recipes import class_attributes
 
         own = class_attributes(value)
         return [*_attributes(own), *((".__bases__[{}]", *pair) for pair in enumerate(value.__bases__))]
@@ -135,7 +135,7 @@ def _reduced(value: Any, pickler: str) -> Iterable[Part]:
 
         table = cloudpickle.CloudPickler.dispatch_table
     elif pickler == "winsafe_mp":
-        from .by_value import RECIPES, find_singleton
+        from .recipes import RECIPES, find_singleton
 
         if find_singleton(value) or (is_definition(value) and has_name(value)):
             return ()

@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._processes.script import restore
+from .._processes.script import fill_main, load
 from .control import NO_ENV
 
 __all__ = ["Inheritance", "load_factory", "prepare"]
@@ -22,8 +22,8 @@ class Inheritance(NamedTuple):
 def prepare(inheritance: Inheritance, preparation: bytes) -> None:
     if inheritance.live is None:
         image, initializer = pickle.loads(preparation)
-        restore.restore(image, inheritance.shared)
-        set_up = initializer and restore.load(initializer)
+        fill_main(image, inheritance.shared)
+        set_up = initializer and load(initializer)
     else:
         set_up = inheritance.live[NO_ENV]
     if set_up:
@@ -31,5 +31,5 @@ def prepare(inheritance: Inheritance, preparation: bytes) -> None:
 
 
 def load_factory(inheritance: Inheritance, index: int, unit: Any) -> Callable[[], Any]:
-    factory: Callable[[], Any] = restore.load(unit) if inheritance.live is None else inheritance.live[index]
+    factory: Callable[[], Any] = load(unit) if inheritance.live is None else inheritance.live[index]
     return factory

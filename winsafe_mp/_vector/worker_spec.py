@@ -14,9 +14,7 @@ from .._pickling.locate import locate
 from .._pickling.names import global_names, is_scripts_definition
 from .._pickling.rebuild import script_globals
 from .._processes import THREAD_VARIABLES, Options, backend_for, fork_only_locks, get_context, make_process
-from .._processes.script.plan import for_envs
-from .._processes.script.restore import Unit
-from .._processes.script.snapshot import Snapshot
+from .._processes.script import Snapshot, Unit, for_envs
 from .control import NO_ENV
 from .forkserver import ForkServer
 from .set_up import Inheritance
@@ -45,9 +43,9 @@ class WorkerSpec:
         self._units: dict[int, Unit] = {}
         self.preparation, shared = b"", []
         if method != "fork":
-            start, image, self._units = for_envs(import_main, lambda snapshot: _pickle(snapshot, named))
+            snapshot, image, self._units = for_envs(import_main, lambda each: _pickle(each, named))
             self.preparation = pickle.dumps((image, self._units.get(NO_ENV)))
-            import_main, shared = start.imports, start.snapshot.shared_objects()
+            import_main, shared = snapshot.imports, snapshot.shared_objects()
         # Linux's plain `multiprocessing.Queue()` can be inherited only by a fork.
         self._method = method or ("fork" if fork_only_locks(shared) else "spawn")
         self._from_fork_server = method is None and self._method == "spawn"

@@ -26,7 +26,6 @@ def build_payload(
     method: str,
     options: Options,
     preparation: dict[str, Any],
-    dump: object = None,
 ) -> bytes:
     """Return the pickle of `process`. The child applies `preparation`, which may be changed here, first."""
     try:
@@ -107,7 +106,7 @@ def _guarded_definitions(is_ours: bool) -> set[int]:
 def _after_definitions(backend: Backend, process: Any) -> object:
     from ..script import plan, restore
 
-    return _after(Call(restore.restore, plan.with_guarded_definitions(backend)[1], []), process)
+    return _after(Call(restore.fill_main, plan.with_guarded_definitions(backend), []), process)
 
 
 def _after(first: Call, value: object) -> Call:
@@ -117,11 +116,11 @@ def _after(first: Call, value: object) -> Call:
 def _like_fork(backend: Backend, process: Any, *, as_spawn: bool) -> tuple[bytes, bool]:
     from ..script import plan, restore
 
-    start, image, number = plan.like_fork(backend, process, as_spawn)
-    shared = start.snapshot.shared_objects()
+    snapshot, image, number = plan.like_fork(backend, process, as_spawn)
+    shared = snapshot.shared_objects()
     if backend.pickler == "dill":  # It takes more than we do, and its functions use the worker's `__main__`.
-        return _dump(backend, _after(Call(restore.restore, image, shared), process))[0], start.imports
-    return _dump(backend, Call(restore.start, image, shared, number))[0], start.imports
+        return _dump(backend, _after(Call(restore.fill_main, image, shared), process))[0], snapshot.imports
+    return _dump(backend, Call(restore.start, image, shared, number))[0], snapshot.imports
 
 
 def _named_parts(process: Any) -> list[tuple[str, object]]:

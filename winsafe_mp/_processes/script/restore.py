@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from ..._pickling import rebuild
 from ..._pickling.stand_in import StandIn
 
-__all__ = ["EVERYTHING", "Failure", "Image", "Key", "Unit", "current", "load", "restore", "start"]
+__all__ = ["EVERYTHING", "Failure", "Image", "Key", "Unit", "current", "fill_main", "load", "start"]
 
 Key = tuple[str, ...]  # A global's name, then those of attributes: ("Env", "bonus").
 EVERYTHING: Key = ("*",)  # What code names if it calls `globals()` or `eval()`.
@@ -153,7 +153,7 @@ current: _Main | None = None
 _replaced: list[types.ModuleType] = []  # The first `__main__` is still running.
 
 
-def restore(image: Image, shared: list[object]) -> None:
+def fill_main(image: Image, shared: list[object]) -> None:
     global current
     current = _Main(image, shared)
     if image.module is not None:
@@ -168,7 +168,7 @@ def restore(image: Image, shared: list[object]) -> None:
 
 
 def start(image: Image, shared: list[object], process: int) -> object:
-    restore(image, shared)
+    fill_main(image, shared)
     assert current is not None
     current.provide((), [process])
     return current.value(process)

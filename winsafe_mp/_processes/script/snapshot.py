@@ -13,7 +13,7 @@ from typing import Any
 
 from ... import _log
 from ..._pickling import rebuild
-from ..._pickling.by_value import RECIPES, Recipe, ValuePickler, class_attributes, unusable
+from ..._pickling.by_value import ValuePickler, unusable
 from ..._pickling.locate import locate
 from ..._pickling.names import (
     MAIN,
@@ -24,6 +24,7 @@ from ..._pickling.names import (
     mentioned_names,
 )
 from ..._pickling.parts import ATOMS
+from ..._pickling.recipes import RECIPES, Recipe, class_attributes
 from ..._pickling.stand_in import StandIn, reason_of
 from ..patches.backend import Backend, loaded_backends
 from . import inherited, restore
@@ -56,10 +57,11 @@ class Snapshot:
     Args:
         backend: The package that starts the worker, if that is settled.
         imported: The globals that the worker gets by importing the script, and that no guard changes.
+            None if it does not import the script.
     """
 
-    def __init__(self, backend: Backend | None, imported: Collection[str] = ()) -> None:
-        self.backend, self.imported = backend, imported
+    def __init__(self, backend: Backend | None, imported: Collection[str] | None) -> None:
+        self.backend, self.imports, self.imported = backend, imported is not None, imported or ()
         self.scope = _own_globals()
         self.units: list[Unit] = []
         self.slots: dict[Key, int | Failure] = {}
@@ -222,9 +224,8 @@ class _UnitPickler(ValuePickler):
 
     def _by_name(self, value: Any) -> bool:
         slot = self._snapshot.slots.get((self._snapshot.definitions.get(id(value), ""),))
-        return (isinstance(slot, Failure) and slot.will_do == "any" and has_name(value)) or super()._by_name(
-            value
-        )
+        is_left_to_import = isinstance(slot, Failure) and slot.will_do == "any"
+        return has_name(value) if is_left_to_import else super()._by_name(value)
 
     def _class(self, kind: Any) -> Any:
         path = kind.__qualname__.split(".")
@@ -275,14 +276,13 @@ class _UnitPickler(ValuePickler):
 def _pickles_by_name(value: Any) -> bool:
     """Has a decorator made this of a script's function, such that pickle only gives its name?"""
     if (
-        isinstance(value, (type, types.FunctionType))
-        or not callable(value)
-        or type(value) in (StandIn, *RECIPES)
+        not callable(value)
+        or isinstance(value, (type, types.FunctionType, StandIn))
+        or type(value) in RECIPES
     ):
         return False
-    return getattr(value, "__dict__", {}).get("__module__") in MAIN and isinstance(
-        value.__reduce_ex__(5), str
-    )
+    is_scripts = getattr(value, "__dict__", {}).get("__module__") in MAIN
+    return is_scripts and isinstance(value.__reduce_ex__(5), str)
 
 
 def _is_everywhere(value: Any) -> bool:
