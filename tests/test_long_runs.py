@@ -98,7 +98,7 @@ TRAINER = """
     import gymnasium as gym, torch, winsafe_mp
     from stable_baselines3 import A2C, DQN
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
-    from endings import close_console
+    from endings import close_console, end_as_windows_does
 
     class Early(A2C):
         def learn(self, steps, callback):  # As in sb3_contrib, it does not call its base class.
@@ -155,6 +155,7 @@ TRAINER = """
     assert "No model can be rescued" in str(warned[0].message)
 
     winsafe_mp.install(rescue=folder / "closed")
+    end_as_windows_does()
     model.learn(10**9, lambda *_: model.num_timesteps != 12 or not close_console())
 """
 
@@ -163,6 +164,6 @@ TRAINER = """
 def test_a_model_is_rescued_however_learn_ends(run):
     result = run.script(TRAINER)
     assert re.fullmatch(r"winsafe_mp: learn\(\) was ended by a closed console.*To resume.*\n", result.stderr)
-    assert WINDOWS or result.returncode == -1
+    assert result.returncode == (1 if WINDOWS else -1)
     model, statistics = sorted((run.folder / "night's" / "runs" / "closed").iterdir())
     assert (zipfile.ZipFile(model).testzip(), statistics.suffix) == (None, ".pkl")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ..support import needs
+from ..support import WINDOWS, needs
 
 pytestmark = needs("gymnasium")
 
@@ -34,27 +34,30 @@ REGISTER = """
 """
 
 
+CASES = [
+    (['train.py:make_env("CartPole-v1", rank=0)'], 0, "no main guard", "winsafe_mp.install()"),
+    (
+        ["train.py:Maze('float64')", "--", "--size", "3"],
+        0,
+        "Warning: observation is float64",
+        "install()",
+    ),
+    (["train.py:Maze", "--", "--size=4"], 1, "has the shape (3,)", "`observation_space`"),
+    (["train.py:Maze"], 1, "required: --size", "after `--`"),
+    (["train.py:make_env"], 1, "without arguments", "train.py:make_env('CartPole-v1', 0)"),
+    (["train.py:make_env(CartPole-v1, 0)"], 1, "not plain strings", "outer quotes"),
+    (["train.py:locked"], 1, "locked()[0].<global 'LOCK'>", "Create the lock in the worker"),
+    (["train:deep"], 1, "ZeroDivisionError", "See the traceback"),
+    (["train.py:main"], 1, "starts the training", "such as make_env"),
+    (["ids.py:Maze-v0", "--", "--size", "3"], 0, "Maze-v0 works", "install()"),
+    (["CartPol-v1"], 1, "Did you mean", "Check its spelling"),
+]
+SLOW_ON_WINDOWS = [pytest.mark.slow] * WINDOWS  # Each case imports Gymnasium two or three times.
+
+
 @pytest.mark.parametrize(
     ("arguments", "code", "words", "last"),
-    [
-        (['train.py:make_env("CartPole-v1", rank=0)'], 0, "no main guard", "winsafe_mp.install()"),
-        (
-            ["train.py:Maze('float64')", "--", "--size", "3"],
-            0,
-            "Warning: observation is float64",
-            "install()",
-        ),
-        (["train.py:Maze", "--", "--size=4"], 1, "has the shape (3,)", "`observation_space`"),
-        (["train.py:Maze"], 1, "required: --size", "after `--`"),
-        (["train.py:make_env"], 1, "without arguments", "train.py:make_env('CartPole-v1', 0)"),
-        (["train.py:make_env(CartPole-v1, 0)"], 1, "not plain strings", "outer quotes"),
-        (["train.py:locked"], 1, "locked()[0].<global 'LOCK'>", "Create the lock in the worker"),
-        (["train:deep"], 1, "ZeroDivisionError", "See the traceback"),
-        (["train.py:main"], 1, "starts the training", "such as make_env"),
-        (["ids.py:Maze-v0", "--", "--size", "3"], 0, "Maze-v0 works", "install()"),
-        (["CartPol-v1"], 1, "Did you mean", "Check its spelling"),
-    ],
-    ids=lambda value: value[0] if isinstance(value, list) else "",
+    [pytest.param(*case, id=case[0][0], marks=SLOW_ON_WINDOWS * (case is not CASES[0])) for case in CASES],
 )
 def test_the_verdict_is_short_ends_with_the_fix_and_nothing_trains(run, arguments, code, words, last):
     run.write("train.py", TRAIN)
@@ -86,7 +89,7 @@ if __name__ == "__main__":
     assert not (run.folder / "trained").exists()
 
 
-@pytest.mark.parametrize("like_fork", [False, True])
+@pytest.mark.parametrize("like_fork", [pytest.param(each, marks=SLOW_ON_WINDOWS) for each in (False, True)])
 def test_an_id_registered_under_the_guard_needs_like_fork(run, like_fork):
     source = f"""
         import gymnasium as gym, winsafe_mp
