@@ -10,13 +10,13 @@ import pytest
 import winsafe_mp
 from winsafe_mp import FactoryError, check_factory
 
-from ..support import DEADLINE, PROGRAMS, needs, succeeded
+from ..support import DEADLINE, PROGRAMS, needs, needs_dill, succeeded
 
 sys.path.append(str(PROGRAMS))
 from factories import Toy
 
 
-@pytest.mark.parametrize("pickler", ["cloudpickle", "pickle", "dill"])
+@pytest.mark.parametrize("pickler", ["cloudpickle", "pickle", pytest.param("dill", marks=needs_dill)])
 def test_a_good_factory_gets_a_report(pickler):
     report = check_factory(Toy, pickler=pickler)
     assert report.stages == ["pickle", "start", "unpickle", "build", "reset", "step", "send", "close"]

@@ -25,7 +25,7 @@ from .._processes import (
     stop,
     worker_of,
 )
-from .._processes.script.guard import NO_FILE, why_not_importable
+from .._processes.script import NO_FILE, why_not_importable
 from .._settings import check_seconds, settings
 from .diagnosis import diagnose
 from .packing import PICKLERS, examine, pack

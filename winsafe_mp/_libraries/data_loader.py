@@ -8,7 +8,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .._processes import add_cause, advise
+from .._processes import add_cause
+from .._processes.script import like_fork_advice
 from ._rows import OtherShape
 from ._workers import records_of
 
@@ -52,7 +53,7 @@ def advise_like_fork(stock: Callable[..., None]) -> Callable[..., None]:
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         stock(self, *args, **kwargs)
         if self.exc_type is NameError and multiprocessing.parent_process():
-            self.exc_msg += advise(1, self.exc_msg, native=False)
+            self.exc_msg += like_fork_advice(self.exc_msg)
 
     return __init__
 
