@@ -55,13 +55,15 @@ def chart(out, files):
     import matplotlib.pyplot as plt
 
     runs = [json.loads(Path(file).read_text()) for file in files]
-    columns = max(len(each["steps"]) for each in runs)
-    size = 2 + 2.6 * columns, 2.8 * len(runs)
+    titles = [title for title in runs[0]["steps"] if all(title in each["steps"] for each in runs)]
+    columns = len(titles)
+    size = 2 + 3 * columns, 2.8 * len(runs)
     figure, rows = plt.subplots(
         len(runs), columns, figsize=size, sharey="row", squeeze=False, layout="constrained"
     )
     for axes, results in zip(rows, runs, strict=True):
-        for axis, (title, rates) in zip(axes, results["steps"].items(), strict=True):
+        for axis, title in zip(axes, titles, strict=True):
+            rates = results["steps"][title]
             colours = ["#1f6fb2" if "ours" in name else "#9a9a9a" for name in rates]
             bars = axis.barh(list(rates), [rate / 1000 for rate in rates.values()], color=colours)
             axis.bar_label(
