@@ -40,7 +40,9 @@ def running_frames() -> list[FrameType]:
     frame: FrameType | None = sys._current_frames().get(threading.main_thread().ident or 0)
     scope, stack, outermost = vars(sys.modules["__main__"]), [], 0
     while frame:
-        stack.append(frame)
+        # Not our own: a frame that holds itself keeps all its callers' variables until a collection.
+        if frame.f_globals.get("__package__") != __package__:
+            stack.append(frame)
         if frame.f_globals is scope and frame.f_code.co_name == "<module>":
             outermost = len(stack)
         frame = frame.f_back
