@@ -27,7 +27,7 @@ from .popen import worker_of
 
 __all__ = ["check_running", "help_stuff_finish", "next", "repopulate", "repopulate_static", "wait"]
 
-_START_SECONDS = 3.0  # For this long, an initializer that fails may be one that works at the next try.
+_START_SECONDS = 3.0  # For this long, and for a few tries, a start that fails may work the next time.
 
 
 class _Watch:
@@ -81,7 +81,7 @@ class _Watch:
             self._failed_starts += 1
             none_started = all(each.stage() is Stage.STARTING for each in self.notes.values())
             long_enough = time.monotonic() - self._failing_since > _START_SECONDS
-            if none_started and long_enough and self._failed_starts > self._size:
+            if none_started and long_enough and self._failed_starts > max(2 * self._size, 4):
                 self._break(worker, "while it started, as did every other worker of its pool,")
         elif stage in (Stage.LOADING, Stage.RUNNING) and (task := note.task()):
             if task[0] in self._cache and not self.terminating:
