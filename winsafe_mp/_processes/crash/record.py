@@ -7,7 +7,6 @@ import json
 import os
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -20,9 +19,10 @@ __all__ = ["Printing", "Worker", "living", "remembered"]
 
 # The kinds of record that carry a traceback. "released" is the end of a wait that this process called off.
 _ENDINGS = ("error", "guard", "hangup", "interrupt", "exit", "released")
+_MOST_REMEMBERED = 64
 
 _living: dict[Worker, None] = {}
-_remembered: deque[Worker] = deque(maxlen=256)
+_remembered: dict[Worker, None] = {}
 
 
 class Printing(enum.Enum):
@@ -68,6 +68,7 @@ class Worker:
         self.raised = False
         self.printing = Printing.CHILD
         self._handle: Handle | None = None
+        self._held_ends = False
         self._lock = threading.RLock()
         try:
             self.report = Report.create()
@@ -86,12 +87,8 @@ class Worker:
                 return
             self.report.refresh()
             self.exitcode, self._handle = exitcode, None
-            for each in remembered():
-                each.left_forks()
-            if self.left_forks() or self.failed:
-                if len(_remembered) == _remembered.maxlen:
-                    _remembered[0].report.close()
-                _remembered.append(self)
+            self._held_ends = bool(self.ends)
+            _remember(self)
             _living.pop(self, None)
         self.ends, self.locks, self.proxies = [], [], []
         if self.failed:
@@ -103,6 +100,9 @@ class Worker:
             return self.exitcode is not None
         self.report.close()
         return False
+
+    def still_matters(self) -> bool:
+        return self.left_forks() or (self.failed and (self._held_ends or not self.shown))
 
     def stopping(self, *, at_exit: bool) -> None:
         if not self.stopped:
@@ -225,6 +225,13 @@ def living() -> list[Worker]:
 def remembered() -> list[Worker]:
     """Return the ended workers that still matter: those that failed, or left forks behind."""
     return list(_remembered)
+
+
+def _remember(worker: Worker) -> None:
+    _remembered[worker] = None
+    for age, each in enumerate(reversed(remembered())):
+        if not each.still_matters() or (age >= _MOST_REMEMBERED and not each.left_forks()):
+            _remembered.pop(each, None)
 
 
 def _forget_after_fork() -> None:

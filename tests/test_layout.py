@@ -1,0 +1,56 @@
+"""The rules of docs/architecture.md about who imports whom."""
+
+import ast
+import graphlib
+from importlib.util import resolve_name
+
+from .support import REPOSITORY
+
+FILES = {
+    ".".join(path.relative_to(REPOSITORY).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in (REPOSITORY / "winsafe_mp").rglob("*.py")
+}
+PROCESSES = "winsafe_mp._processes"
+
+
+def imports(module):
+    """Yield the modules that `module` imports, at its top or in a function."""
+    package = module if FILES[module].name == "__init__.py" else module.rpartition(".")[0]
+    for node in ast.walk(ast.parse(FILES[module].read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            home = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (
+                f"{home}.{each.name}" if f"{home}.{each.name}" in FILES else home for each in node.names
+            )
+
+
+GRAPH = {module: set(imports(module)) for module in FILES}
+
+
+def edges(*sources):
+    prefixes = tuple(f"winsafe_mp.{each}" for each in sources)
+    return {(module, each) for module, used in GRAPH.items() if module.startswith(prefixes) for each in used}
+
+
+def test_there_is_no_import_circle():
+    # The top of the package only names what it loads on demand.
+    graph = {module: used & FILES.keys() for module, used in GRAPH.items() if module != "winsafe_mp"}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= graph.keys()
+
+
+def test_other_layers_use_only_what_the_process_layer_offers():
+    used = {
+        edge
+        for edge in edges("_vector", "_check", "_libraries", "_commands")
+        if edge[1].startswith(PROCESSES)
+    }
+    assert {edge for edge in used if edge[1] not in (PROCESSES, f"{PROCESSES}.script")} == set()
+    assert used
+
+
+def test_crash_and_watch_know_nothing_of_multiprocessing():
+    used = edges("_processes.crash", "_processes.watch")
+    assert {edge for edge in used if edge[1].startswith(("multiprocess", f"{PROCESSES}.patches"))} == set()
+    assert used
