@@ -24,7 +24,9 @@ def test_the_standard_library(run):
 
 
 @needs("stable_baselines3")
-def test_checkpoints(run):
+@pytest.mark.timeout(700)
+def test_checkpoints(run, monkeypatch):
+    monkeypatch.setattr("tests.support.DEADLINE", 600)  # On a busy machine, Wine takes minutes to import SB3.
     passes(run, "checkpoints.py")
 
 
