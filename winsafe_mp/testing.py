@@ -17,12 +17,13 @@ __all__ = ["held"]
 _SHARE_FLAGS = {"none": 0, "read": 1, "write": 3, "delete": 7}  # Each allows what the one before it does.
 
 # It ends when its input closes, so also when the test is killed.
+# Python 3.10's `_winapi.CreateFile` cannot open a path that is not ASCII.
 _HOLDER = """
-import _winapi, sys
-try:
-    _winapi.CreateFile(sys.argv[1], _winapi.GENERIC_READ, int(sys.argv[2]), 0, _winapi.OPEN_EXISTING, 0, 0)
-except OSError as error:
-    sys.exit(print(error.winerror))
+import ctypes, sys
+GENERIC_READ, OPEN_EXISTING = ctypes.c_ulong(0x80000000), 3
+create = ctypes.WinDLL("kernel32", use_last_error=True).CreateFileW
+if create(sys.argv[1], GENERIC_READ, int(sys.argv[2]), None, OPEN_EXISTING, 0, None) == -1:
+    sys.exit(print(ctypes.get_last_error()))
 print(0, flush=True)
 sys.stdin.read()
 """
