@@ -84,7 +84,7 @@ def advise(value: object) -> tuple[str, str]:
     if kind is types.FunctionType or issubclass(kind, type):
         return "a lambda, or a function or class that cannot be imported by its name", (
             "Define it with `def` or `class` at the top level of a module; functools.partial can bind "
-            "its arguments. winsafe_mp.Process takes lambdas and closures as they are."
+            "its arguments. Under winsafe_mp.install(), lambdas and closures travel as they are."
         )
     bases = [f"{base.__module__}.{base.__name__}" for base in kind.__mro__]
     for pattern, what, fix in _BY_TYPE:
