@@ -9,7 +9,7 @@ from typing import Any
 
 from ... import _log
 from ..._settings import settings
-from .backend import BACKENDS, Backend, get_backend
+from .backend import BACKENDS, Backend, get_backend, loaded_backends
 
 __all__ = ["asks_for_fork", "get_context", "set_start_method", "stock_context"]
 
@@ -29,10 +29,15 @@ def _substitute(backend: Backend, method: str | None) -> Any:
 
 
 @functools.cache
+def _say_once(method: str) -> None:
+    _log.info(f"Windows has no start method {method!r}, so {_SUBSTITUTES[method]}")
+
+
+@functools.cache
 def _context(name: str, method: str) -> Any:
     backend = get_backend(name)
-    if backend.process.parent_process() is None and not _is_importing(backend):
-        _log.info(f"Windows has no start method {method!r}, so {_SUBSTITUTES[method]}")
+    if not any(each.process.parent_process() or _is_importing(each) for each in loaded_backends()):
+        _say_once(method)
     spawn = backend.context._default_context.get_context("spawn")
     if method == "forkserver":
         return spawn
