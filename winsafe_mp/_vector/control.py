@@ -10,14 +10,14 @@ word and reading the data. A wake-up cannot stand in for that, since it may be l
 
 from __future__ import annotations
 
-from _thread import allocate_lock
+from threading import RLock
 
 from .memory import Memory, Region
 from .wakeup import WAKEUP_BYTES
 
 __all__ = [
     *("CALL", "CLOSE", "COMMAND", "CTRL_C_IS_HANDLED", "MAILBOX_BYTES", "MORE", "NO_ENV", "PART", "STEP"),
-    *("Control", "barrier", "order", "slot_of"),
+    *("Control", "order", "slot_of"),
 ]
 
 STEP = 1  # Step every env, with the actions in shared memory.
@@ -42,22 +42,11 @@ def slot_of(order: int) -> int:
     return order >> 4 & 15
 
 
-def barrier() -> None:
-    """Keep the processor from moving reads and writes across this point, as ARM otherwise does.
-
-    Nothing earlier passes a release, nothing later passes an acquire, and these two stay in their order.
-    """
-    lock = allocate_lock()
-    lock.acquire()
-    lock.release()
-    lock.acquire()
-
-
 class Control:
     """Each attribute has one entry per worker."""
 
     def __init__(self, memory: Memory, region: Region, workers: int) -> None:
-        self.mapping = memory.map(region)
+        self.mapping, self._lock = memory.map(region), RLock()
         view = memoryview(self.mapping)[2 * WAKEUP_BYTES * workers :]
         words = view[: 8 * _WORDS * workers].cast("q")
         columns = [words[each * workers : (each + 1) * workers] for each in range(_WORDS)]
@@ -71,6 +60,16 @@ class Control:
         self.permit = columns[6]  # See `permits`.
         boxes = view[8 * _WORDS * workers :]
         self.mailboxes = [boxes[each * MAILBOX_BYTES : (each + 1) * MAILBOX_BYTES] for each in range(workers)]
+
+    def barrier(self) -> None:
+        """Keep the processor from moving reads and writes across this point, as ARM otherwise does.
+
+        Nothing earlier passes a release, nothing later passes an acquire, and these two stay in their order.
+        """
+        with self._lock:
+            pass
+        with self._lock:
+            pass
 
     def clear(self, worker: int) -> None:
         for column in (self.asked, self.answered, self.reply_size, self.abandoned, self.permit):

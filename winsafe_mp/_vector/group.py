@@ -15,7 +15,7 @@ import numpy as np
 from .. import _log
 from .._errors import WorkerDied, WorkerTimeout
 from .._processes import TICK, Worker, raised, settle, stop, worker_of
-from .control import CALL, CLOSE, COMMAND, MAILBOX_BYTES, MORE, NO_ENV, PART, STEP, Control, barrier, order
+from .control import CALL, CLOSE, COMMAND, MAILBOX_BYTES, MORE, NO_ENV, PART, STEP, Control, order
 from .descriptors import make_room_for, release_process
 from .forkserver import ForkServer
 from .memory import Memory
@@ -108,14 +108,14 @@ class WorkerGroup:
     def order_step(self, slot: int) -> None:
         """Everyone must be idle or lost."""
         self._serial += 1
-        barrier()
+        self._control.barrier()
         self._asked.fill(order(self._serial, slot, STEP | ctrl_c_bit()))
         for worker in self.workers:
             worker.go.wake()
 
     def _order(self, worker: EnvWorker, command: int, slot: int = 0) -> None:
         self._serial += 1
-        barrier()
+        self._control.barrier()
         self._control.asked[worker.number] = order(self._serial, slot, command | ctrl_c_bit())
         worker.go.wake()
 
@@ -138,7 +138,7 @@ class WorkerGroup:
         self._wakeups.wait_all(TICK)
         if control.asked != control.answered:
             return self.workers
-        barrier()
+        self._control.barrier()
         if control.reply_size.tobytes() == self._no_replies:
             return ()
         return list(itertools.compress(self.workers, control.reply_size))
@@ -171,7 +171,7 @@ class WorkerGroup:
                 if self._busy(worker):
                     waiting.append(worker)
                 else:
-                    barrier()
+                    self._control.barrier()
                     yield worker
             pending, now = waiting, time.monotonic()
             if not pending:

@@ -15,7 +15,7 @@ from .._pickling.ladder import dumps
 from .._processes import allow_children, own_children
 from .._settings import settings
 from .buffers import Buffers, Layout, assemble
-from .control import CALL, CLOSE, COMMAND, MAILBOX_BYTES, MORE, NO_ENV, STEP, Control, barrier, slot_of
+from .control import CALL, CLOSE, COMMAND, MAILBOX_BYTES, MORE, NO_ENV, STEP, Control, slot_of
 from .cores import usable_cores
 from .deferred_imports import defer_sb3
 from .env_runners import EnvRunner
@@ -90,7 +90,7 @@ class _Worker:
             while asked[me] == order:
                 self.given.go.untimed_wait()
             order = asked[me]
-            barrier()
+            control.barrier()
             command, start = order & COMMAND, 0
             if command == MORE:
                 start = control.detail[me]
@@ -112,7 +112,7 @@ class _Worker:
                 part = memoryview(data)[start : start + MAILBOX_BYTES]
                 control.mailboxes[me][: len(part)] = part
             at_env[me] = NO_ENV
-            barrier()
+            control.barrier()
             answered[me] = order
             if command == CLOSE:
                 self.given.done.wake()
