@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..watch.peers import CHILD_TICK, End
+from ..watch.peers import End
 from ..watch.wait import Wait
 from . import starting
 from .backend import Backend
@@ -16,6 +16,8 @@ _MARK = "winsafe_mp"
 
 
 def _wait(acquire: Callable[[bool, float], bool], end: End) -> bool:
+    if acquire(True, end.tick):
+        return True
     with Wait(end) as wait:
         while True:
             wait.tick()
@@ -30,7 +32,7 @@ def make_methods(backend: Backend, stock: Callable[[Any], None]) -> Callable[[An
 
         def acquire(block: bool = True, timeout: float | None = None) -> bool:
             if timeout is None and block:
-                return stock_acquire(True, CHILD_TICK) or _wait(stock_acquire, end)
+                return stock_acquire(False) or _wait(stock_acquire, end)
             return stock_acquire(block, timeout)  # type: ignore[no-any-return]
 
         self.acquire = acquire
@@ -40,7 +42,7 @@ def make_methods(backend: Backend, stock: Callable[[Any], None]) -> Callable[[An
 
 def enter(backend: Backend, stock: Callable[[Any], bool]) -> Callable[[Any], bool]:
     def __enter__(self: Any) -> bool:
-        if self._semlock.acquire(True, CHILD_TICK):
+        if self._semlock.acquire(False):
             return True
         end = getattr(self, "_winsafe_end", None)  # One that was made before `install()` has none.
         return _wait(self._semlock.acquire, end) if end else stock(self)

@@ -141,13 +141,12 @@ else:
 
     _SHORT, _LONG = struct.Struct("!i"), struct.Struct("!Q")
     _ATOMIC = select.PIPE_BUF - _SHORT.size  # Up to this size a message arrives in one piece.
+    # Linux can make one call not block, and leave the descriptor's mode alone. That saves a poll.
+    _NO_WAIT = getattr(os, "RWF_NOWAIT", 0)
+    _UNSUPPORTED = (errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.EPERM)
 
     def wire_state(handle: int, tick: float) -> dict[str, object]:
-        pollers = {
-            "_winsafe_in": _poller(handle, select.POLLIN),
-            "_winsafe_out": _poller(handle, select.POLLOUT),
-        }
-        return {"_winsafe_ms": int(tick * 1000), **pollers}
+        return {"_winsafe_ms": int(tick * 1000), "_winsafe_in": _poller(handle, select.POLLIN)}
 
     def _poller(descriptor: int, event: int) -> Callable[[float], list[tuple[int, int]]]:
         poller = select.poll()
@@ -156,7 +155,21 @@ else:
 
     class Wire(_Common):
         _winsafe_in: Callable[[float], list[tuple[int, int]]]
-        _winsafe_out: Callable[[float], list[tuple[int, int]]]
+
+        _winsafe_no_wait = _NO_WAIT  # Zero once the system has refused it.
+        _winsafe_polls = 0  # After a read that found nothing, the next few are likely to find nothing too.
+
+        def _winsafe_try(self, call: Callable[..., int], parts: tuple[Any, ...]) -> int:
+            """Read or write what can be without blocking, and return how much."""
+            try:
+                return call(self._handle, parts, -1, self._winsafe_no_wait)
+            except BlockingIOError:
+                return 0
+            except (OSError, NotImplementedError) as error:
+                if getattr(error, "errno", errno.ENOSYS) not in _UNSUPPORTED:
+                    raise
+                self._winsafe_no_wait = 0
+                return 0
 
         def _winsafe_await(self, event: int) -> None:
             """Return once a read or write will not block."""
@@ -171,30 +184,22 @@ else:
 
         def _send_bytes(self, buf: Any) -> None:
             size = len(buf)
+            header = _SHORT.pack(size) if size <= 0x7FFFFFFF else _SHORT.pack(-1) + _LONG.pack(size)
             try:
-                if size > _ATOMIC:
-                    self._winsafe_send_large(buf)
-                    return
-                try:
-                    ready = self._winsafe_out(0)
-                except RuntimeError:  # Another thread is using the poller; small writes may overlap.
-                    ready = []
-                if not ready:
-                    self._winsafe_await(select.POLLOUT)
-                os.write(self._handle, _SHORT.pack(size) + buf)
+                sent = self._winsafe_no_wait and self._winsafe_try(os.pwritev, (header, buf))
+                if sent < len(header) + size:
+                    for part in [header + buf] if size <= 16384 else [header, buf]:
+                        self._winsafe_write(memoryview(part)[sent:])
+                        sent = max(sent - len(part), 0)
             except _PIPE_ERRORS as error:
                 self._winsafe_raise(error, sending=True)
 
-        def _winsafe_send_large(self, buf: Any) -> None:
-            size = len(buf)
-            header = _SHORT.pack(size) if size <= 0x7FFFFFFF else _SHORT.pack(-1) + _LONG.pack(size)
-            parts = [header + buf] if size <= 16384 else [header, buf]
-            is_socket = stat.S_ISSOCK(os.fstat(self._handle).st_mode)
-            for part in parts:
-                rest = memoryview(part)
-                while rest:
-                    self._winsafe_await(select.POLLOUT)
-                    rest = rest[os.write(self._handle, rest[: _room(self._handle, is_socket)]) :]
+        def _winsafe_write(self, rest: memoryview) -> None:
+            while rest:
+                self._winsafe_await(select.POLLOUT)
+                sent = self._winsafe_no_wait and self._winsafe_try(os.pwritev, (rest,))
+                room = sent or (_room(self._handle) if len(rest) > select.PIPE_BUF else len(rest))
+                rest = rest[sent or os.write(self._handle, rest[:room]) :]
 
         def _poll(self, timeout: float | None) -> bool:
             try:
@@ -204,19 +209,16 @@ else:
             return bool(ready or (timeout is None and super()._poll(None)))  # type: ignore[misc]
 
         def _recv_bytes(self, maxsize: int | None = None) -> io.BytesIO | None:
-            buffer = io.BytesIO()
+            buffer, header = io.BytesIO(), bytearray(4)
             try:
-                try:
-                    ready = self._winsafe_in(self._winsafe_ms)
-                except RuntimeError:
-                    ready = []
-                if not ready or self._handle is None:
-                    self._winsafe_await(select.POLLIN)
-                header = os.read(self._handle, 4)
-                if len(header) < 4:
-                    if not header:
-                        raise EOFError
-                    header += self._winsafe_fill(io.BytesIO(), 4 - len(header)).getvalue()
+                if self._winsafe_polls or not self._winsafe_no_wait:
+                    self._winsafe_polls = max(self._winsafe_polls - 1, 0)
+                    count = self._winsafe_await_header(header)
+                elif not (count := self._winsafe_try(os.preadv, (header,))):
+                    self._winsafe_polls = 7
+                    count = self._winsafe_await_header(header)
+                if count < 4:
+                    header[count:] = self._winsafe_fill(io.BytesIO(), 4 - count).getvalue()
                 (size,) = _SHORT.unpack(header)
                 if size == -1:
                     (size,) = _LONG.unpack(self._winsafe_fill(io.BytesIO(), 8).getvalue())
@@ -230,6 +232,17 @@ else:
                     self._winsafe_raise(error)
                 raise
 
+        def _winsafe_await_header(self, header: bytearray) -> int:
+            try:
+                ready = self._winsafe_in(self._winsafe_ms)
+            except RuntimeError:  # Another thread is using the poller.
+                ready = []
+            if not ready or self._handle is None:
+                self._winsafe_await(select.POLLIN)
+            if not (count := os.readv(self._handle, (header,))):
+                raise EOFError
+            return count
+
         def _winsafe_fill(self, buffer: io.BytesIO, size: int) -> io.BytesIO:
             while size > 0:
                 self._winsafe_await(select.POLLIN)
@@ -239,11 +252,12 @@ else:
                 size -= buffer.write(chunk)
             return buffer
 
-    def _room(descriptor: int, is_socket: bool) -> int:
+    def _room(descriptor: int) -> int:
         """Return how much a descriptor that polls as writable takes without blocking.
 
         Its blocking mode and its timeouts are shared with every other holder, so they are not ours to set.
         """
+        is_socket = stat.S_ISSOCK(os.fstat(descriptor).st_mode)
         if sys.platform != "linux":
             return 2048 if is_socket else 16384
         if is_socket:
