@@ -163,6 +163,12 @@ class _Watch:
         return job, index, (False, error)
 
 
+def _watch_of(tasks: object) -> _Watch | None:
+    """Look in the queue's own attributes: a mock has every name."""
+    watch: _Watch | None = getattr(tasks, "__dict__", {}).get("_winsafe_watch")
+    return watch
+
+
 def repopulate(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], None]:
     def _repopulate_pool(self: Any) -> None:
         kind = backend.module("queues").SimpleQueue
@@ -172,7 +178,7 @@ def repopulate(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any]
             for each in queues
             for name in ("get", "put")
         )
-        if settings.installed and familiar and not hasattr(self._inqueue, "_winsafe_watch"):
+        if settings.installed and familiar and not _watch_of(self._inqueue):
             self._inqueue._winsafe_watch = _Watch(backend, self)
         stock(self)
 
@@ -181,7 +187,7 @@ def repopulate(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any]
 
 def repopulate_static(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
     def _repopulate_pool_static(ctx: Any, Process: Any, size: int, pool: Any, tasks: Any, *rest: Any) -> None:
-        if (watch := getattr(tasks, "_winsafe_watch", None)) is None:
+        if (watch := _watch_of(tasks)) is None:
             return stock(ctx, Process, size, pool, tasks, *rest)
         made: dict[Any, Note] = {}
 
@@ -212,7 +218,7 @@ def _has_record(process: Any) -> bool:
 def check_running(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], None]:
     def _check_running(self: Any) -> None:
         stock(self)
-        if (watch := getattr(getattr(self, "_inqueue", None), "_winsafe_watch", None)) and watch.broken:
+        if (watch := _watch_of(getattr(self, "_inqueue", None))) and watch.broken:
             raise watch.broken
 
     return _check_running
@@ -220,7 +226,7 @@ def check_running(backend: Backend, stock: Callable[[Any], None]) -> Callable[[A
 
 def help_stuff_finish(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
     def _help_stuff_finish(tasks: Any, task_handler: threading.Thread, size: int) -> None:
-        if (watch := getattr(tasks, "_winsafe_watch", None)) is None:
+        if (watch := _watch_of(tasks)) is None:
             return stock(tasks, task_handler, size)
         # The stock way takes the workers' lock, which a dead one may hold, and reads what blocks the task
         # thread. Here that thread's write gives up by itself, once no worker can read half a task.
