@@ -1,13 +1,16 @@
 """Which objects can a piece of running code get at?
 
 The walk follows references as the garbage collector does, but enters a module only by the names that
-some code on the way mentions. Otherwise everything would reach everything.
+some code on the way mentions. Otherwise everything would reach everything. In an installed library it
+follows the data that a function names, but not the functions that it calls: with torch loaded, those would
+take it through 300,000 objects.
 """
 
 from __future__ import annotations
 
 import gc
 import itertools
+import os
 import sys
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
@@ -69,7 +72,10 @@ def _parts(value: Any) -> Iterable[object]:
     kind = type(value)
     if kind is FunctionType:
         own = [value.__closure__, value.__defaults__, value.__kwdefaults__, value.__dict__]
-        return [*own, *_named(value.__code__, value.__globals__)]
+        named = _named(value.__code__, value.__globals__)
+        return [*own, *(filter(_is_data, named) if _installed(value.__globals__) else named)]
+    if issubclass(kind, type) and _installed(_home(value)):
+        return list(filter(_is_data, vars(value).values()))
     if kind is FrameType:
         own = [] if value.f_locals is value.f_globals else list(value.f_locals.values())
         return [*own, *_named(value.f_code, value.f_globals)]
@@ -77,6 +83,23 @@ def _parts(value: Any) -> Iterable[object]:
         return [value()]
     # An abstract class remembers every class that it was ever compared with.
     return () if issubclass(kind, ModuleType) or kind.__name__ == "_abc_data" else gc.get_referents(value)
+
+
+def _home(kind: type) -> dict[str, Any]:
+    module = sys.modules.get(str(getattr(kind, "__module__", "")))
+    return _namespace(module) if issubclass(type(module), ModuleType) else {}
+
+
+def _installed(namespace: dict[str, Any]) -> bool:
+    """Are these the globals of the standard library, or of a package that was installed and is no script?"""
+    package = str(namespace.get("__name__")).partition(".")[0]
+    if package in ("__main__", "__mp_main__"):
+        return False
+    return package in sys.stdlib_module_names or "-packages" + os.sep in str(namespace.get("__file__"))
+
+
+def _is_data(value: object) -> bool:
+    return not issubclass(type(value), (FunctionType, type, property, staticmethod, classmethod))
 
 
 def _plain_parts(value: Any) -> Iterable[object]:

@@ -19,7 +19,7 @@ __all__ = ["Picture", "Steps", "activities", "answers", "failures", "pause", "pi
 T = TypeVar("T")
 Steps = Generator[None, None, T]
 
-_ANSWER_SECONDS = {"brief": 3.0, "stack": 3.0, "full": 30.0}  # With torch loaded, a walk takes over a second.
+_ANSWER_SECONDS = {"brief": 3.0, "stack": 3.0, "full": 15.0}  # A walk through much data takes seconds.
 _UNKNOWN = 0  # Stands for any end that this process has no record of.
 
 
