@@ -60,6 +60,7 @@ def test_a_dropped_pool_gives_its_descriptors_back_at_once(run):
     assert succeeded(run.protected(run.write("script.py", source))) == "0\n"
 
 
+@posix_only  # Wine lacks a socket call that trio needs.
 @needs("trio")
 def test_trio_runs_in_a_worker(run):
     source = """

@@ -46,6 +46,6 @@ def follow_parent(parent_pid: int, *, from_main_thread: bool) -> None:
         if timer.expired():
             timer.reset()
             if not is_running(parent_pid):  # Its sentinel would not do: forked siblings keep that open.
-                os.kill(os.getpid(), getattr(signal, "SIGKILL", 1))
+                os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
 
     monitor.each_tick(check)
