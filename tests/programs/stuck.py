@@ -193,7 +193,7 @@ def pool_task():
         for worker in list(pool._pool):  # One of them holds the lock of the queue of tasks.
             worker.kill()
             worker.join()
-        print(pool.map(abs, [-1, -2]))
+        print(pool.map(abs, [-1, -2], chunksize=1))
 
 
 class Unloadable:

@@ -52,9 +52,9 @@ def _start() -> None:
 
 class _Thread:
     def __init__(self) -> None:
-        self._stop, self._done = _thread.allocate_lock(), _thread.allocate_lock()
-        self._stop.acquire()
-        self._done.acquire()
+        self._begun, self._stop, self._done = locks = [_thread.allocate_lock() for _ in range(3)]
+        for lock in locks:
+            lock.acquire()
         self._native_id = 0
         if sys.platform == "win32":
             self.ident = _thread.start_new_thread(self._run, ())
@@ -64,10 +64,13 @@ class _Thread:
                 self.ident = _thread.start_new_thread(self._run, ())
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        # `faulthandler` can crash on a thread that has not begun to run, and then gives no stack at all.
+        self._begun.acquire(timeout=2)
 
     def _run(self) -> None:
         global _due
         self._native_id = _thread.get_native_id()
+        self._begun.release()
         try:
             while not self._stop.acquire(timeout=max(_due - time.monotonic(), 0.01)):
                 _due = time.monotonic() + PERIOD
