@@ -26,6 +26,7 @@ SCENES = {
     },
     "pools": {
         "pool_task": [KILLED, "returned 1", KILLED, "returned 5", "[1, 2]"],
+        "pool_after_an_answer": ["[0, 1, 2, 3]"],
         "pool_messages": [DIED, "planted bug"],
         "pool_cannot_start": [DIED] * 2,
         "pool_half_a_result": [KILLED],

@@ -1,7 +1,7 @@
 """Programs that hang without the library: stuck.py METHOD SCENE."""
 
 import concurrent.futures
-import multiprocessing
+import multiprocessing.connection
 import os
 import signal
 import sys
@@ -194,6 +194,19 @@ def pool_task():
             worker.kill()
             worker.join()
         print(pool.map(abs, [-1, -2], chunksize=1))
+
+
+def die_after_answering(task):
+    if task == 1:
+        kind = multiprocessing.connection._ConnectionBase
+        send = kind.send_bytes
+        kind.send_bytes = lambda *args: (send(*args), be_killed())
+    return task
+
+
+def pool_after_an_answer():
+    with context.Pool(1) as pool:
+        print(list(pool.imap_unordered(die_after_answering, range(4))))
 
 
 class Unloadable:

@@ -46,6 +46,7 @@ class _Watch:
         self._reader, self._writer = pool._outqueue._reader, pool._outqueue._writer
         self._size, self._stock_put = pool._processes, pool._quick_put
         self._errors: deque[tuple[int, int, BaseException]] = deque()
+        self._answered: set[tuple[int, int]] = set()  # A worker can die just after its result was sent.
         self._failed_starts, self._failing_since = 0, 0.0
         self._lock, self._next_look = threading.RLock(), Timer(TICK)
         pool._quick_put, pool._quick_get, pool._outqueue.put = (
@@ -71,6 +72,8 @@ class _Watch:
                 worker_of(process).refresh()
                 if worker_of(process).exitcode is not None:
                     self._after_end(worker_of(process), self.notes.pop(process))
+            if not self._errors:
+                self._answered &= {each.task() for each in list(self.notes.values())}
 
     def _after_end(self, worker: Worker, note: Note) -> None:
         stage = note.stage()
@@ -83,7 +86,9 @@ class _Watch:
             long_enough = time.monotonic() - self._failing_since > _START_SECONDS
             if none_started and long_enough and self._failed_starts > max(2 * self._size, 4):
                 self._break(worker, "while it started, as did every other worker of its pool,")
-        elif stage in (Stage.LOADING, Stage.RUNNING) and (task := note.task()):
+        elif stage in (Stage.LOADING, Stage.RUNNING, Stage.ANSWERING) and (task := note.task()):
+            if stage is Stage.ANSWERING and self._write_lock:
+                self._write_lock.release()
             if task[0] in self._cache and not self.terminating:
                 self._errors.append((*task, printing.raised(worker, "in the middle of a task")))
         elif stage is not Stage.IDLE:
@@ -132,14 +137,18 @@ class _Watch:
             if self._next_look.expired():
                 self._next_look.reset()
                 self.look()
-            if self._errors:
-                return self._failure(*self._errors.popleft())
-            if not self.broken and reader.poll(TICK):
+            if self._errors and not reader.poll(0):
+                if (error := self._errors.popleft())[:2] not in self._answered:
+                    return self._failure(*error)
+            elif not self.broken and reader.poll(TICK):
                 try:
-                    return self._load(reader.recv_bytes())
+                    result = self._load(reader.recv_bytes())
                 except BrokenPipeError:
                     if not self.broken:
                         raise
+                else:
+                    self._answered.update([result[:2]] if result else ())
+                    return result
         while True:
             for job, result in list(self._cache.items()):
                 result._set(*self._failure(job, getattr(result, "_index", 0), self.broken)[1:])

@@ -14,7 +14,7 @@ from .backend import Backend
 __all__ = ["Note", "Stage", "task_of", "work"]
 
 _HEAD = 32  # Enough of a message to read its job and its index from.
-_ATOMIC = getattr(select, "PIPE_BUF", 4096)
+_ATOMIC = getattr(select, "PIPE_BUF", 4096) - 4  # A message up to this size is sent whole or not at all.
 
 
 class Stage(enum.IntEnum):
@@ -24,7 +24,8 @@ class Stage(enum.IntEnum):
     READING = 3  # And has part of a task.
     LOADING = 4
     RUNNING = 5
-    SENDING = 6  # Part of its result is in the queue of results.
+    ANSWERING = 6  # It holds the lock of the queue of results, which has all of its result or none.
+    SENDING = 7  # Part of its result is in the queue of results.
 
 
 class Note:
@@ -42,7 +43,7 @@ class Note:
 
     def task(self) -> tuple[int, int] | None:
         numbers, head = self.views()
-        return (numbers[1], numbers[2]) if self.stage() is Stage.RUNNING else task_of(bytes(head))
+        return task_of(bytes(head)) if self.stage() is Stage.LOADING else (numbers[1], numbers[2])
 
 
 def task_of(message: bytes) -> tuple[int, int] | None:
@@ -88,8 +89,7 @@ def work(target: Callable[..., None], note: Note, tasks: Any, results: Any, *res
         data = pickler.dumps(result)
         if write_lock:
             write_lock.acquire()
-        if write_lock or len(data) > _ATOMIC:
-            numbers[0] = Stage.SENDING
+        numbers[0] = Stage.SENDING if len(data) > _ATOMIC else Stage.ANSWERING
         try:
             writer.send_bytes(data)
         except OSError:
