@@ -22,6 +22,7 @@ overrides=(
   'winedbg.exe=d'  # A crash must just exit.
   'wbemprox=d'     # Wine's WMI crashes `platform` on Python 3.12 and later.
   'explorer.exe=d' # It would inherit the pipes of whichever program first needs it, and keep them open.
+  'mountmgr.sys=d' # Each stat() asks it for the volume's number, which doubles the time of an import.
 )
 WINEDLLOVERRIDES=$(IFS=';' && echo "${overrides[*]}")
 export WINEDLLOVERRIDES

@@ -6,7 +6,7 @@ import pytest
 
 from winsafe_mp._libraries import TABLE
 
-from .support import succeeded
+from .support import WINE, succeeded
 
 LIBRARY = """
     from math import hypot
@@ -130,6 +130,8 @@ def test_install_loads_no_library_and_no_row(run):
 
 def test_every_row_fits_the_installed_version_of_its_library(run):
     modules = sorted({row.module for row in TABLE if importlib.util.find_spec(row.module.split(".")[0])})
+    if WINE:  # It cannot load that library's DLL.
+        modules = [each for each in modules if not each.startswith("safetensors")]
     source = """
         import importlib, logging, sys, winsafe_mp
         logging.getLogger("winsafe_mp").addHandler(logging.StreamHandler(sys.stdout))

@@ -53,4 +53,5 @@ changed = [
     for name, now in after.items()
     if (then := before.get(name, [None]))[0] is not now[0] or then[1:] != now[1:]
 ]
-print(json.dumps(sorted(name for name in changed if not name.endswith(("__slotnames__", "__annotations__")))))
+BY_PYTHON = ("__slotnames__", "__annotations__", "_removal_version")  # Set by copying, or by `import typing`.
+print(json.dumps(sorted(name for name in changed if not name.endswith(BY_PYTHON))))
