@@ -41,6 +41,42 @@ def test_a_script_with_no_guard_prints_what_a_real_fork_prints(run, program, met
     assert succeeded(result).splitlines() == textwrap.dedent(PRINTS[program]).strip().splitlines()
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_a_trainer_that_keeps_its_workers_starts_more_with_its_own_method(run, method):
+    source = """
+        import multiprocessing as mp, sys
+
+        class Trainer:
+            def __init__(self):
+                self.manager, self.workers = mp.Manager(), []
+                self.scores = self.manager.list()
+
+            def start(self, target):
+                self.workers.append(mp.Process(target=target))
+                self.workers[-1].start()
+                self.workers[-1].join()
+
+            def play(self): self.scores.append(len(self.workers))
+            def start_another(self): self.start(self.play)
+
+            def use_a_sibling(self):
+                try:
+                    self.workers[0].join()
+                except Exception as error:
+                    print(error)
+
+        if __name__ == "__main__":
+            mp.set_start_method(sys.argv[1])
+            trainer = Trainer()
+            for target in trainer.play, trainer.start_another, trainer.use_a_sibling:
+                trainer.start(target)
+            print(list(trainer.scores))
+    """
+    error, scores = succeeded(run.protected(run.write("script.py", source), method)).splitlines()
+    assert scores == "[1, 3]"
+    assert ("can only join a child" if method == "fork" else "used its parent's Process") in error
+
+
 def test_a_global_that_cannot_travel_is_an_error_only_where_it_is_used(run):
     source = """
         import multiprocessing as mp, threading, warnings

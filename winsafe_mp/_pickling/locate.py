@@ -12,7 +12,7 @@ from typing import Any
 
 from .._errors import Fault
 from . import advice
-from .parts import ATOMS, Part, is_shared, parts_of
+from .parts import ATOMS, Part, controls_processes, is_shared, parts_of
 from .views import shared_owner
 
 __all__ = ["Findings", "locate", "name_of"]
@@ -101,6 +101,9 @@ def locate(
             findings.shared.append(value)
             continue
         if (kind in carried and kind.__module__ not in ("builtins", "functools")) or node.depth > _DEEPEST:
+            continue
+        if controls_processes(value):
+            findings.faults.append(_fault(node, "which works only in the process that made it."))
             continue
         try:
             parts: Iterable[Part]

@@ -13,12 +13,13 @@ from typing import Any
 
 from .names import global_names, has_name, is_definition
 
-__all__ = ["ATOMS", "Part", "is_shared", "parts_of"]
+__all__ = ["ATOMS", "Part", "controls_processes", "is_shared", "parts_of"]
 
 # A format for the step in the path, the value to put in it, and the part itself.
 Part = tuple[str, object, object]
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, bytearray, range})
+_PROCESS_PACKAGES = ("multiprocessing.", "multiprocess.", "concurrent.")
 _SHARING_MODULES = ("connection", "heap", "managers", "queues", "sharedctypes", "synchronize")
 
 
@@ -31,6 +32,15 @@ def is_shared(value: object) -> bool:
         if package in ("_ctypes", "ctypes"):
             return hasattr(value, "_wrapper")
     return False
+
+
+def controls_processes(value: object) -> bool:
+    """Is this a started process, a pool or a manager? Only the process that made it can use it."""
+    kind = type(value)
+    names = {each.__name__ for each in kind.__mro__ if str(each.__module__).startswith(_PROCESS_PACKAGES)}
+    if "BaseProcess" in names:
+        return vars(value).get("_popen") is not None
+    return not names.isdisjoint(("Pool", "BaseManager", "ProcessPoolExecutor"))
 
 
 def parts_of(value: Any, pickler: str) -> Iterable[Part]:

@@ -11,11 +11,12 @@ from typing import Any
 
 from ..._pickling import views
 from ..._pickling.names import MAIN
-from ..._pickling.parts import is_shared
+from ..._pickling.parts import controls_processes, is_shared
+from ..._pickling.stand_in import StandIn, reason_of
 from ..patches.backend import Backend, loaded_backends
 from ..sharing import backend_for, fork_only_locks
 
-__all__ = ["as_if_starting", "check", "copy_of_file", "must_be_set_aside", "recipe", "size_of"]
+__all__ = ["as_if_starting", "check", "copy_of_file", "must_be_set_aside", "recipe", "size_of", "stand_in"]
 
 # These can hold the script's own functions and classes, and pickling them hands nothing over.
 _HOLDERS = {"BaseProxy", "Barrier", "SynchronizedBase", "_CData"}
@@ -76,6 +77,18 @@ def recipe(value: Any, sent: Container[int]) -> Any:
         _, _, *rest = value.__reduce_ex__(5)
         return copyreg._reconstructor, (kind, object, None), *rest  # type: ignore[attr-defined]
     return None
+
+
+def stand_in(value: Any) -> Any:
+    """A trainer often keeps its workers in an attribute, and a fork inherits those without using them."""
+    if type(value) is StandIn:
+        return StandIn, (reason_of(value),)
+    if not controls_processes(value):
+        return None
+    return StandIn, (
+        f"A worker used its parent's {type(value).__name__}, which works only in the process that made it. "
+        "Use it in the parent, and give the worker the result.",
+    )
 
 
 def _has_only_its_own_new(kind: type) -> bool:

@@ -201,6 +201,8 @@ class _UnitPickler(ValuePickler):
         snapshot = self._snapshot
         if inherited.must_be_set_aside(value, self._shares_tensors):
             return self._set_aside(value)
+        if snapshot.backend and value is not self._value and (stand_in := inherited.stand_in(value)):
+            return stand_in
         if not snapshot.thrifty and _pickles_by_name(value):
             snapshot.asks_for_import = True
         if snapshot.thrifty and inherited.size_of(value) > _SMALL:
