@@ -31,7 +31,7 @@ _STATUS_DELETE_PENDING = 0xC0000056
 _DACL_SECURITY_INFORMATION = 4
 _DRIVE_REMOTE = 4
 _FILE_TYPE_DISK = 1
-_VOLUME_NAME_NT = 2  # Drive letters cannot be resolved on some virtual drives.
+_VOLUME_NAMES = (2, 0)  # By device, else by letter. Some virtual drives have no letter, and Wine's no device.
 _LONGEST_HANDLE_GAP = 256
 _JOB_EXTENDED_LIMITS, _JOB_SILENT_BREAKAWAY_OK, _JOB_KILL_ON_CLOSE = 9, 0x1000, 0x2000
 
@@ -129,11 +129,8 @@ def _own_file_handles() -> list[int]:
 
 def _path_of(handle: int) -> str:
     buffer = ctypes.create_unicode_buffer(32768)
-    return (
-        buffer.value.lower()
-        if _GetFinalPathNameByHandleW(handle, buffer, len(buffer), _VOLUME_NAME_NT)
-        else ""
-    )
+    found = any(_GetFinalPathNameByHandleW(handle, buffer, len(buffer), each) for each in _VOLUME_NAMES)
+    return buffer.value.lower() if found else ""
 
 
 def attributes(path: str) -> int | None:
