@@ -79,7 +79,11 @@ def test_ctrl_c_ends_a_map_quietly(run):
 
 @pytest.mark.parametrize(
     ("scene", "where", "function"),
-    [("stall_in_recv", "on a pipe", "wait_for_simulator"), ("stall_in_join", "in join()", "take_twice")],
+    [
+        ("stall_in_recv", "on a pipe", "wait_for_simulator"),
+        ("stall_in_join", "in join()", "take_twice"),
+        ("stall_on_a_manager", "on a Manager", "wait_for_simulator"),
+    ],
 )
 def test_a_stall_is_reported_with_the_workers_stack(run, scene, where, function):
     parent = run.start(*RUN, "--stall-report", "1", STUCK, "spawn", scene)
@@ -90,7 +94,7 @@ def test_a_stall_is_reported_with_the_workers_stack(run, scene, where, function)
     (run.folder / "reported").touch()
     assert run.finish(parent).returncode == 0
     assert f" s {where}, and goes on waiting" in lines[0]
-    assert "It waits for Worker 'SpawnProcess-1'" in lines[1]
+    assert any("It waits for Worker 'SpawnProcess-" in line for line in lines)
 
 
 def test_busy_and_idle_workers_are_no_stall(run):

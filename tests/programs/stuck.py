@@ -266,6 +266,18 @@ def stall_in_recv():
     near.recv()
 
 
+def put_at_last(items):
+    wait_for_simulator(type("Link", (), {"send": items.put})())
+
+
+def stall_on_a_manager():
+    with context.Manager() as manager:
+        items = manager.Queue()
+        worker = started(put_at_last, items)
+        items.get()
+        worker.join()
+
+
 def take_twice():
     lock = threading.Lock()
     lock.acquire()

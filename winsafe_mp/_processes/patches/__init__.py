@@ -189,6 +189,13 @@ TABLE = (
             Patch("pool.IMapIterator.__next__", "pool.next"),
         ),
     ),
-    Group("Manager", "managers", (Patch("managers.BaseProxy.__reduce__", "managers.reduce"),)),
+    Group(
+        "Manager",
+        "managers",
+        (
+            Patch("managers.BaseProxy.__reduce__", "managers.reduce"),
+            Patch("managers.BaseProxy._callmethod", "managers.call_method"),
+        ),
+    ),
     Group("BrokenProcessPool", "futures", (Patch("futures.BrokenProcessPool.__init__", "executor.init"),)),
 )

@@ -23,11 +23,15 @@ _MOST_STACKS = 4
 
 
 class Stall:
-    """Call `tick()` at least once a second while the wait lasts."""
+    """Call `tick()` at least once a second while the wait lasts.
 
-    def __init__(self, what: str, *, for_work: bool = False) -> None:
-        """With `for_work` the caller waits for work to end, as `join()` does, so a busy worker is no news."""
-        self._what, self._for_work = what, for_work
+    Args:
+        for_work: The wait is for work to end, as in `join()`, so a busy worker is no news.
+        thread: The one that waits, if not the one that calls `tick()`.
+    """
+
+    def __init__(self, what: str, *, for_work: bool = False, thread: threading.Thread | None = None) -> None:
+        self._what, self._for_work, self._thread = what, for_work, thread
         self._timer = Timer(settings.stall_report)
         self._workers: Mapping[Worker, str] = {}
         self._steps: Steps[None] | None = None
@@ -62,14 +66,15 @@ class Stall:
         for worker, answer in found.items():
             worker.refresh()
             stack = answer["text"] if answer else worker.report.dumps.strip() if worker in silent else ""
-            by_stack.setdefault(stack, []).append(worker)
+            if worker.exitcode is None:
+                by_stack.setdefault(stack, []).append(worker)
         text = self._text(by_stack)
         _log.info(text)
         _log.to_stderr(f"winsafe_mp: {text}")
         self._timer.seconds *= _BACK_OFF
 
     def _text(self, by_stack: dict[str, list[Worker]]) -> str:
-        thread = threading.current_thread()
+        thread = self._thread or threading.current_thread()
         who = "This process" if thread is threading.main_thread() else f"Thread {thread.name!r}"
         where = "in" if self._what.endswith(")") else "on"
         lines = [f"{who} has waited {self._timer.elapsed:.0f} s {where} {self._what}, and goes on waiting."]
