@@ -102,3 +102,32 @@ def test_lambdas_closures_and_local_classes_travel(run):
     """
     printed = succeeded(run.script(script))
     assert "the global 'late'" in printed and "is a thread lock" in printed and "Fix: " in printed
+
+
+def test_each_message_is_pickled_as_by_a_new_stock_pickler(run):
+    source = """
+        import copyreg, sys, weakref
+        from multiprocessing.reduction import ForkingPickler
+        if sys.argv[1:]:
+            import winsafe_mp; winsafe_mp.install()
+
+        class Plain: pass
+        class Nested:
+            def __reduce__(self): return bytes, (bytes(ForkingPickler.dumps("inner")),)
+
+        def show(value, *protocol): kept.append(ForkingPickler.dumps(value, *protocol))
+
+        kept, growing, plain = [], ["word"], Plain()
+        for value in growing, plain, [Nested(), growing], bytes(5000), None, growing:
+            show(value)
+            growing.append(len(kept))
+        show(growing, 2)
+        copyreg.pickle(Plain, lambda _: (str, ("copyreg",)))
+        show(plain)
+        ForkingPickler.register(Plain, lambda _: (str, ("registered",)))
+        show(plain)
+        freed = weakref.ref(plain)
+        del plain
+        print(freed(), *map(bytes, kept))
+    """
+    assert succeeded(run.script(source, "protected")) == succeeded(run.script(source))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-__all__ = ["REFUSALS", "dumps", "dumps_with", "explain", "pickled_by", "take_back"]
+__all__ = ["REFUSALS", "by_value", "dumps", "explain", "may_go_by_value", "pickled_by", "take_back"]
 
 Names = Iterable[tuple[str, object]]
 
@@ -25,29 +25,37 @@ def dumps(value: object, names: Names | None = None, lacks: Callable[[Any], bool
         names: The parts of `value` as the user knows them. An error gives the path from one to the cause.
         lacks: Tells which of the script's functions and classes the receiver does not have.
     """
-    return bytes(dumps_with(ForkingPickler, value, None, names, lacks))
+    file = io.BytesIO()
+    pickler = ForkingPickler(file)
+    try:
+        pickler.dump(value)
+    except Exception as error:
+        if not may_go_by_value(error, pickler, names or [("obj", value)]):
+            raise
+    else:
+        if lacks is None or b"__main__" not in file.getvalue() or not any(map(lacks, pickled_by(pickler))):
+            return file.getvalue()
+    return bytes(by_value(pickler, value, None, names, lacks))
 
 
-def dumps_with(
-    kind: Any,
+def may_go_by_value(error: Exception, pickler: Any, names: Names) -> bool:
+    """Judge an error of the plain pickler. If a second try cannot help, explain the error."""
+    if sys.is_finalizing():  # Nothing can be imported then.
+        return False
+    if not isinstance(error, REFUSALS):
+        take_back(pickler)
+        explain(error, names, at_start=False)
+    return isinstance(error, REFUSALS)
+
+
+def by_value(
+    pickler: Any,
     value: object,
-    protocol: int | None = None,
+    protocol: int | None,
     names: Names | None = None,
     lacks: Callable[[Any], bool] | None = None,
 ) -> memoryview:
-    file = io.BytesIO()
-    pickler = kind(file, protocol)
-    try:
-        pickler.dump(value)
-        if lacks is None or b"__main__" not in file.getvalue() or not any(map(lacks, pickled_by(pickler))):
-            return file.getbuffer()
-    except Exception as error:
-        if sys.is_finalizing():  # Nothing can be imported then.
-            raise
-        if not isinstance(error, REFUSALS):
-            take_back(pickler)
-            explain(error, names or [("obj", value)], at_start=False)
-            raise
+    """Make the second try, after `pickler` made the first."""
     take_back(pickler)
 
     from .by_value import ValuePickler

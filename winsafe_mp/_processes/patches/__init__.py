@@ -81,7 +81,11 @@ TABLE = (
         "pickling",
         "reduction",
         (
-            Patch("reduction.ForkingPickler.dumps", "pickling.dumps"),
+            Patch(
+                "reduction.ForkingPickler.dumps",
+                "pickling.dumps",
+                ("reduction.ForkingPickler._copyreg_dispatch_table",),
+            ),
             Patch("reduction.ForkingPickler._extra_reducers", "pickling.reducers"),
         ),
     ),

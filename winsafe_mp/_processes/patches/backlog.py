@@ -7,7 +7,6 @@ sends them through the pipe again.
 from __future__ import annotations
 
 import contextlib
-import io
 import os
 import threading
 import weakref
@@ -34,8 +33,10 @@ class _Backlog:
         self.items: deque[bytes] = deque()
         self._senders: list[threading.Thread] = []
         self._read_lock, self._write_lock, self._writer = queue._rlock, queue._wlock, queue._writer
-        self._stock_poll, self._stock_recv = queue._reader._poll, queue._reader._recv_bytes
-        vars(queue._reader).update(_poll=self._poll, _recv_bytes=self._recv_bytes, _winsafe_backlog=self)
+        self._stock_poll, self._stock_recv = queue._reader._poll, queue._reader._winsafe_read
+        vars(queue._reader).update(_poll=self._poll, _winsafe_read=self._read, _winsafe_backlog=self)
+        # Late in the exit the end has its stock class again, whose method would not come here.
+        queue._reader._recv_bytes = queue._reader._recv_bytes
         _backlogs.add(self)
 
     def _poll(self, timeout: float | None) -> bool:
@@ -44,8 +45,8 @@ class _Backlog:
                 return True
         return bool(self.items or self._stock_poll(timeout))
 
-    def _recv_bytes(self, maxsize: int | None = None) -> Any:
-        return io.BytesIO(self.items.popleft()) if self.items else self._stock_recv(maxsize)
+    def _read(self, maxsize: int | None = None) -> Any:
+        return self.items.popleft() if self.items else self._stock_recv(maxsize)
 
     def take(self) -> bool:
         """Read for one tick. Return whether there was anything."""
@@ -53,7 +54,7 @@ class _Backlog:
         if self._read_lock.acquire(True, TICK):
             try:
                 while not timer.expired() and self._stock_poll(TICK):
-                    self.items.append(self._stock_recv().getvalue())
+                    self.items.append(self._stock_recv())
             finally:
                 self._read_lock.release()
         return len(self.items) > before
@@ -72,7 +73,12 @@ class _Backlog:
 
 
 def _backlog_of(end: End | None) -> _Backlog | None:
-    if end is None or end.owner is None or end not in queues or (queue := queues[end]()) is None:
+    if (
+        end is None
+        or not hasattr(end.owner, "_winsafe_read")
+        or end not in queues
+        or (queue := queues[end]()) is None
+    ):
         return None
     return getattr(end.owner, "_winsafe_backlog", None) or _Backlog(queue)
 

@@ -77,7 +77,18 @@ class _Watched(Wire):
     def recv(self) -> Any:
         if self._handle is None or not self._readable:
             return super().recv()  # type: ignore[misc]
-        return self._winsafe_module._ForkingPickler.loads(self._recv_bytes().getbuffer())  # type: ignore[union-attr]
+        return self._winsafe_module._ForkingPickler.loads(self._winsafe_read())
+
+    def send_bytes(self, buf: Any, offset: int = 0, size: int | None = None) -> None:
+        is_bytes = type(buf) is bytes or (type(buf) is memoryview and buf.strides == (1,))
+        if not is_bytes or offset or size is not None or self._handle is None or not self._writable:
+            return super().send_bytes(buf, offset, size)  # type: ignore[misc, no-any-return]
+        return self._send_bytes(buf)
+
+    def recv_bytes(self, maxlength: int | None = None) -> Any:
+        if maxlength is not None or self._handle is None or not self._readable:
+            return super().recv_bytes(maxlength)  # type: ignore[misc]
+        return self._winsafe_read()
 
     def _poll(self, timeout: float | None) -> bool:
         try:

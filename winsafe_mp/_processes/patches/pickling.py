@@ -2,18 +2,45 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable
 from typing import Any
 
-from ..._pickling.ladder import dumps_with
+from ..._pickling.ladder import by_value, may_go_by_value
 from .backend import Backend
 
 __all__ = ["dumps", "reducers"]
 
+_SMALL = 2048  # A pickler that has written more has grown, and is not worth keeping.
+
 
 def dumps(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
-    def with_pickle(cls: type, obj: object, protocol: int | None = None) -> memoryview:
-        return dumps_with(cls, obj, protocol)
+    # Making a pickler takes longer than pickling a small message. Using one again pays for watching pipes.
+    kind = backend.reduction.ForkingPickler
+    stock_init = kind.__init__ if kind.__init__.__module__ == kind.__module__ else None
+    idle: list[tuple[Any, io.BytesIO]] = []
+
+    def with_pickle(cls: Any, obj: object, protocol: int | None = None) -> memoryview:
+        is_plain = cls is kind and protocol is None and cls.__init__ is stock_init
+        try:
+            pickler, file = (idle if is_plain else []).pop()
+            pickler.dispatch_table = cls._copyreg_dispatch_table | cls._extra_reducers
+        except IndexError:
+            pickler = cls(file := io.BytesIO(), protocol)
+        try:
+            pickler.dump(obj)
+        except Exception as error:
+            if not may_go_by_value(error, pickler, [("obj", obj)]):
+                raise
+        else:
+            if not is_plain or file.tell() > _SMALL:
+                return file.getbuffer()
+            data = file.getvalue()
+            file.truncate(file.seek(0))
+            pickler.clear_memo()
+            idle.append((pickler, file))
+            return memoryview(data)
+        return by_value(pickler, obj, protocol)
 
     def with_dill(cls: type, obj: object, *args: Any, **kwargs: Any) -> Any:
         try:

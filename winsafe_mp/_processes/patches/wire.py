@@ -33,10 +33,18 @@ class _Common:
 
     _handle: Any
     _winsafe_ms: int
+    _winsafe_read: Callable[..., Any]  # As `_recv_bytes`, but it returns the bytes themselves.
     _winsafe_wait: Callable[[], AbstractContextManager[Ticker]]
 
     def _winsafe_broken(self, error: BaseException, *, sending: bool) -> BaseException | None:
         return error
+
+    def _recv_bytes(self, maxsize: int | None = None) -> io.BytesIO | None:
+        if (data := self._winsafe_read(maxsize)) is None:
+            return None
+        buffer = io.BytesIO(data)
+        buffer.seek(0, io.SEEK_END)  # `recv_bytes_into` takes that for the size.
+        return buffer
 
     def _winsafe_raise(self, error: BaseException, *, sending: bool = False) -> Any:
         instead, context = self._winsafe_broken(error, sending=sending), error.__context__
@@ -99,11 +107,10 @@ if sys.platform == "win32":
                 operation.GetOverlappedResult(True)
                 raise
 
-        def _recv_bytes(self, maxsize: int | None = None) -> io.BytesIO | None:
-            buffer = io.BytesIO()
+        def _winsafe_read(self, maxsize: int | None = None) -> bytes | None:
             if self._got_empty_message:
                 self._got_empty_message = False
-                return buffer
+                return b""
             try:
                 try:
                     size = 128 if maxsize is None else min(maxsize, 128)
@@ -121,7 +128,7 @@ if sys.platform == "win32":
                             raise
                     code = operation.GetOverlappedResult(True)[1]
                     if code == _MORE_DATA:
-                        return self._get_more_data(operation, maxsize)
+                        return self._get_more_data(operation, maxsize).getvalue()
                     if code:
                         raise EOFError
                 except AssertionError:  # The stock code's way to find that the rest never came.
@@ -132,8 +139,7 @@ if sys.platform == "win32":
                     raise EOFError from None
             except _PIPE_ERRORS as error:
                 self._winsafe_raise(error)
-            buffer.write(operation.getbuffer() or b"")
-            return buffer
+            return operation.getbuffer() or b""
 
 else:
     import fcntl
@@ -143,6 +149,7 @@ else:
     _ATOMIC = select.PIPE_BUF - _SHORT.size  # Up to this size a message arrives in one piece.
     # Linux can make one call not block, and leave the descriptor's mode alone. That saves a poll.
     _NO_WAIT = getattr(os, "RWF_NOWAIT", 0)
+    _FAILURES = (OSError, NotImplementedError)
     _UNSUPPORTED = (errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.EPERM)
 
     def wire_state(handle: int, tick: float) -> dict[str, object]:
@@ -159,17 +166,13 @@ else:
         _winsafe_no_wait = _NO_WAIT  # Zero once the system has refused it.
         _winsafe_polls = 0  # After a read that found nothing, the next few are likely to find nothing too.
 
-        def _winsafe_try(self, call: Callable[..., int], parts: tuple[Any, ...]) -> int:
-            """Read or write what can be without blocking, and return how much."""
-            try:
-                return call(self._handle, parts, -1, self._winsafe_no_wait)
-            except BlockingIOError:
-                return 0
-            except (OSError, NotImplementedError) as error:
+        def _winsafe_did_nothing(self, error: Exception) -> int:
+            """Call this in the handler of a read or write that was not to block. It returns 0, or raises."""
+            if not isinstance(error, BlockingIOError):
                 if getattr(error, "errno", errno.ENOSYS) not in _UNSUPPORTED:
                     raise
                 self._winsafe_no_wait = 0
-                return 0
+            return 0
 
         def _winsafe_await(self, event: int) -> None:
             """Return once a read or write will not block."""
@@ -186,7 +189,12 @@ else:
             size = len(buf)
             header = _SHORT.pack(size) if size <= 0x7FFFFFFF else _SHORT.pack(-1) + _LONG.pack(size)
             try:
-                sent = self._winsafe_no_wait and self._winsafe_try(os.pwritev, (header, buf))
+                try:
+                    sent = (flag := self._winsafe_no_wait) and os.pwritev(
+                        self._handle, (header, buf), -1, flag
+                    )
+                except _FAILURES as error:
+                    sent = self._winsafe_did_nothing(error)
                 if sent < len(header) + size:
                     for part in [header + buf] if size <= 16384 else [header, buf]:
                         self._winsafe_write(memoryview(part)[sent:])
@@ -197,7 +205,10 @@ else:
         def _winsafe_write(self, rest: memoryview) -> None:
             while rest:
                 self._winsafe_await(select.POLLOUT)
-                sent = self._winsafe_no_wait and self._winsafe_try(os.pwritev, (rest,))
+                try:
+                    sent = (flag := self._winsafe_no_wait) and os.pwritev(self._handle, (rest,), -1, flag)
+                except _FAILURES as error:
+                    sent = self._winsafe_did_nothing(error)
                 room = sent or (_room(self._handle) if len(rest) > select.PIPE_BUF else len(rest))
                 rest = rest[sent or os.write(self._handle, rest[:room]) :]
 
@@ -208,49 +219,49 @@ else:
                 return bool(super()._poll(timeout))  # type: ignore[misc]
             return bool(ready or (timeout is None and super()._poll(None)))  # type: ignore[misc]
 
-        def _recv_bytes(self, maxsize: int | None = None) -> io.BytesIO | None:
-            buffer, header = io.BytesIO(), bytearray(4)
+        def _winsafe_read(self, maxsize: int | None = None) -> bytes | None:
             try:
-                if self._winsafe_polls or not self._winsafe_no_wait:
-                    self._winsafe_polls = max(self._winsafe_polls - 1, 0)
-                    count = self._winsafe_await_header(header)
-                elif not (count := self._winsafe_try(os.preadv, (header,))):
-                    self._winsafe_polls = 7
-                    count = self._winsafe_await_header(header)
-                if count < 4:
-                    header[count:] = self._winsafe_fill(io.BytesIO(), 4 - count).getvalue()
-                (size,) = _SHORT.unpack(header)
+                header: bytes | bytearray = b""
+                if self._winsafe_polls:
+                    self._winsafe_polls -= 1
+                elif flag := self._winsafe_no_wait:
+                    try:
+                        count = os.preadv(self._handle, (header := bytearray(4),), -1, flag)
+                    except _FAILURES as error:
+                        count, self._winsafe_polls = self._winsafe_did_nothing(error), 7
+                    if count < 4:
+                        header = header[:count]
+                if not header:
+                    try:
+                        ready = self._winsafe_in(self._winsafe_ms)
+                    except RuntimeError:  # Another thread is using the poller.
+                        ready = []
+                    if not ready or self._handle is None:
+                        self._winsafe_await(select.POLLIN)
+                    if not (header := os.read(self._handle, 4)):
+                        raise EOFError
+                (size,) = _SHORT.unpack(header if len(header) == 4 else self._winsafe_fill(header, 4))
                 if size == -1:
-                    (size,) = _LONG.unpack(self._winsafe_fill(io.BytesIO(), 8).getvalue())
+                    (size,) = _LONG.unpack(self._winsafe_fill(b"", 8))
                 if maxsize is not None and size > maxsize:
                     return None
-                if 0 < size <= _ATOMIC:
-                    size -= buffer.write(os.read(self._handle, size))
-                return self._winsafe_fill(buffer, size) if size else buffer
+                data = os.read(self._handle, size) if 0 < size <= _ATOMIC else b""
+                return data if len(data) == size else self._winsafe_fill(data, size)
             except (EOFError, OSError) as error:
                 if isinstance(error, _PIPE_ERRORS) or error.errno is None:
                     self._winsafe_raise(error)
                 raise
 
-        def _winsafe_await_header(self, header: bytearray) -> int:
-            try:
-                ready = self._winsafe_in(self._winsafe_ms)
-            except RuntimeError:  # Another thread is using the poller.
-                ready = []
-            if not ready or self._handle is None:
-                self._winsafe_await(select.POLLIN)
-            if not (count := os.readv(self._handle, (header,))):
-                raise EOFError
-            return count
-
-        def _winsafe_fill(self, buffer: io.BytesIO, size: int) -> io.BytesIO:
+        def _winsafe_fill(self, start: bytes | bytearray, size: int) -> bytes:
+            buffer = io.BytesIO()
+            size -= buffer.write(start)
             while size > 0:
                 self._winsafe_await(select.POLLIN)
                 chunk = os.read(self._handle, min(size, 1 << 20))
                 if not chunk:
                     raise OSError("got end of file during message")
                 size -= buffer.write(chunk)
-            return buffer
+            return buffer.getvalue()
 
     def _room(descriptor: int) -> int:
         """Return how much a descriptor that polls as writable takes without blocking.
