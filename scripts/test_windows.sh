@@ -7,6 +7,8 @@
 # WINDOWS_PYTHON picks the version (3.11). WINDOWS_PACKAGES replaces the packages to install, which are
 # the project with its test extra. Everything lives in WINDOWS_CACHE (~/.cache/winsafe_mp).
 # WINDOWS_CORE keeps Wine on one core, where its calls to its own server cost half as much.
+# WINDOWS_QUICK leaves out Wine's mount manager, which every stat() asks. That halves the time of an import,
+# but drives then have no serial number and no device name.
 # It needs x86-64, micromamba and python3, and installs Debian's Wine if it is run as root.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -22,8 +24,8 @@ overrides=(
   'winedbg.exe=d'  # A crash must just exit.
   'wbemprox=d'     # Wine's WMI crashes `platform` on Python 3.12 and later.
   'explorer.exe=d' # It would inherit the pipes of whichever program first needs it, and keep them open.
-  'mountmgr.sys=d' # Each stat() asks it for the volume's number, which doubles the time of an import.
 )
+[[ -z ${WINDOWS_QUICK:-} ]] || overrides+=('mountmgr.sys=d')
 WINEDLLOVERRIDES=$(IFS=';' && echo "${overrides[*]}")
 export WINEDLLOVERRIDES
 export LC_ALL=C.UTF-8        # Or Wine cannot store a file name that is not ASCII.
