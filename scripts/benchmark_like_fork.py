@@ -42,7 +42,7 @@ def like_fork():
     times = {title: [] for title in ENDINGS}
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "script.py")
-        for _ in range(3):
+        for _ in range(3 if sys.platform == "win32" else 11):
             for title, ending in ENDINGS.items():
                 script.write_text(SCRIPT + ending)
                 times[title].append(
