@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import pickle
+import sys
+import time
 from typing import Any, NamedTuple
 
 from .. import _log
@@ -26,6 +28,9 @@ class RemoteError(NamedTuple):
                 break
             except Exception as trouble:
                 _log.debug(f"an env's exception does not unpickle here: {trouble!r}")
+        if sys.platform == "win32" and isinstance(error, KeyboardInterrupt):
+            # Ctrl-C reaches one process after another. Ours must come here, and not in the caller's clean-up.
+            time.sleep(1)
         if interrupt_is_death and isinstance(error, KeyboardInterrupt):
             error = WorkerDied(f"A KeyboardInterrupt stopped {who} during {doing}.")
         origin, advice = f"raised by {who} during {doing}", advise(1, self.traceback, native=False)
