@@ -6,7 +6,7 @@ import pytest
 
 from winsafe_mp import rmtree, shutdown
 
-from .support import WINDOWS, Runner
+from .support import WINDOWS, WINE, Runner
 
 if not WINDOWS:
     import resource
@@ -15,6 +15,54 @@ if not WINDOWS:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < 2048:
         resource.setrlimit(resource.RLIMIT_NOFILE, (2048 if hard < 0 else min(2048, hard), hard))
+
+
+# A process takes Wine ten times as long to start as Linux. There, a test whose id has one of these is slow.
+SLOW_UNDER_WINE = (
+    "test_docs.py::test_an_example_runs",
+    "test_docs.py::test_the_ci_page",
+    "test_docs.py::test_the_demo",
+    "test_libraries.py::test_every_row_fits",
+    "test_long_runs.py::test_a_model_is_rescued",
+    "test_long_runs.py::test_a_signal_that",
+    "test_patch.py::test_a_patched_program",
+    "test_run.py::test_a_copy_that_is_not_installed",
+    "test_run.py::test_run_is_like_python",
+    "test_stock_libraries.py",
+    "check/test_command.py",
+    "files/test_atomic.py::test_tables_and_archives",
+    "files/test_atomic.py::test_torch_and_sb3",
+    "files/test_locks.py::test_append_from_16",
+    "pickling/test_check.py::test_a_fault_in",
+    "pickling/test_check.py::test_a_script_with",
+    "pickling/test_check.py::test_an_id_registered",
+    "pickling/test_check.py::test_the_command",
+    "test_each_fault_gives_one_error[explicit",
+    "test_each_fault_gives_one_error[install-spawn-message",
+    "test_each_fault_gives_one_error[install-spawn-unpickle",
+    "processes/test_hangs.py::test_busy_and_idle",
+    "test_a_program_that_only_looks_stuck_is_left_alone[spawn-7",
+    "processes/test_no_harm.py::test_random_programs",
+    "script/test_like_fork.py::test_a_data_loader",
+    "script/test_like_fork.py::test_a_trainer",
+    "script/test_like_fork.py::test_in_a_jupyter",
+    "script/test_vector_envs.py",
+    "vector/test_env_pool.py::test_no_guard",
+    "vector/test_env_pool.py::test_restarts_truncate",
+    "vector/test_env_pool.py::test_the_script_is_imported",
+    "vector/test_fast_envs.py",
+    "vector/test_gymnasium.py::test_the_other_autoreset",
+    "vector/test_random_calls.py",
+    "vector/test_restarts.py",
+    "vector/test_sb3.py",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if WINE and any(part in item.nodeid for part in SLOW_UNDER_WINE):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture

@@ -33,7 +33,6 @@ else:
 windows_only = pytest.mark.skipif(not WINDOWS, reason="only Windows lets a program hold a file")
 posix_only = pytest.mark.skipif(WINDOWS, reason="needs fork or POSIX signals")
 real_windows_only = pytest.mark.skipif(not WINDOWS or WINE, reason="Wine lacks this part of Windows")
-slow_under_wine = pytest.mark.slow if WINE else lambda test: test
 needs_dill = pytest.mark.skipif(sys.version_info >= (3, 15), reason="dill does not work on Python 3.15")
 
 

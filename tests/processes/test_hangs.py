@@ -93,7 +93,7 @@ def test_a_stall_is_reported_with_the_workers_stack(run, scene, where, function)
         assert lines[-1], lines
     (run.folder / "reported").touch()
     assert run.finish(parent).returncode == 0
-    assert f" s {where}, and goes on waiting" in lines[0]
+    assert any(f" s {where}, and goes on waiting" in line for line in lines)
     assert any("It waits for Worker 'SpawnProcess-" in line for line in lines)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ..support import METHODS, WINDOWS, needs, slow_under_wine, succeeded, windows_only
+from ..support import METHODS, WINDOWS, needs, succeeded, windows_only
 
 PROGRAMS = Path(__file__).with_name("programs")
 PRINTS = {
@@ -235,7 +235,6 @@ def test_every_way_to_run_code_with_no_guard(run, how):
 
 
 @needs("torch")
-@slow_under_wine
 def test_a_data_loader_with_no_guard_shares_only_shared_tensors(run):
     source = """
         import torch, torch.multiprocessing as mp

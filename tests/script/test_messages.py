@@ -129,5 +129,6 @@ def test_each_message_is_pickled_as_by_a_new_stock_pickler(run):
         freed = weakref.ref(plain)
         del plain
         print(freed(), *map(bytes, kept))
+        kept.clear()
     """
     assert succeeded(run.script(source, "protected")) == succeeded(run.script(source))

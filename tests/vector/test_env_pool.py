@@ -366,7 +366,8 @@ finally:
 
 def test_ctrl_c_in_mid_step(run):
     result = interrupted(run, "-c", STEPPING)
-    assert (result.stderr.count("Traceback"), result.stderr.splitlines()[-1]) == (1, "KeyboardInterrupt")
+    assert result.stderr.count("Traceback") == 1, result.stderr
+    assert result.stderr.splitlines()[-1] == "KeyboardInterrupt"
     assert (result.stdout, closed(run.folder)) == ("saved\n", [0, 1])
 
 
