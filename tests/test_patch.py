@@ -100,6 +100,14 @@ def test_what_is_not_certain_is_named_and_left_alone(tmp_path, capsys, source, n
     assert note in output if note else "Left alone" not in output
 
 
+def test_it_says_when_no_file_would_call_install(tmp_path, capsys):
+    (tmp_path / "agent.py").write_text("import torch\ndef save(net): torch.save(net, 'a.pt')\n")
+    assert "nothing here calls install()" in patch(tmp_path, capsys)
+    (tmp_path / "train.py").write_text("if __name__ == '__main__': pass\n")
+    for _ in range(2):
+        assert "nothing here calls install()" not in patch(tmp_path, capsys, "--write")
+
+
 def test_a_single_file_is_patched_alone(tmp_path, capsys):
     for name in ("a.py", "b.py", "c.ipynb"):
         (tmp_path / name).write_text(GUARD)

@@ -17,13 +17,16 @@ from .source import Source
 __all__ = ["patch_folder"]
 
 _NOT_THEIRS = {"__pycache__", "node_modules", "site-packages", "winsafe_mp"}
+_NO_SCRIPT = """
+No script with a main guard was found, so nothing here calls install() yet. Put this line first in the
+script that you run: import winsafe_mp; winsafe_mp.install()"""
 
 
 def patch_folder(given: str, *, write: bool) -> int:
     """Patch a folder, or a single file. Return the exit code: 1 if a file could not be written, else 0."""
     notes: list[str] = []
     changed = failed = 0
-    is_folder = os.path.isdir(given)
+    is_folder, installs = os.path.isdir(given), False
     for path in _python_files(given, notes) if is_folder else [Path(given)]:
         name = path.relative_to(given).as_posix() if is_folder else path.name
         try:
@@ -43,6 +46,7 @@ def patch_folder(given: str, *, write: bool) -> int:
         except ValueError as error:
             notes.append(f"{name}: {error}")
             continue
+        installs |= patcher.installs
         notes += [f"{name}:{line}: {reason}" for line, reason in sorted(patcher.left_alone)]
         if text == patcher.source.text:
             continue
@@ -61,6 +65,8 @@ def patch_folder(given: str, *, write: bool) -> int:
             notes.append(f"{name}: it could not be written: {error}")
     if notes:
         _say("\n".join(["", "Left alone:", *(f"  {note}" for note in notes)]))
+    if not installs:
+        _say(_NO_SCRIPT)
     if not changed:
         _say("\nNothing was changed." if failed else "\nNothing to change.")
     elif write:

@@ -36,6 +36,7 @@ class Patcher:
     def __init__(self, source: Source) -> None:
         self.source, self.names = source, Names(source.tree)
         self.left_alone: list[tuple[int, str]] = []  # Line and reason.
+        self.installs = False  # Whether the file calls `install()`, once it is edited.
         self._first_use: int | None = None
 
     def run(self) -> None:
@@ -47,7 +48,8 @@ class Patcher:
                 self._visit(node)
         calls = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
         installed = any("winsafe_mp.install" in self.names.imported(each) for each in calls)
-        self._add_header(install=self._is_entry_script() and not installed)
+        self.installs = installed or self._is_entry_script()
+        self._add_header(install=self.installs and not installed)
 
     # Saves
 
