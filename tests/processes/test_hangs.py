@@ -26,7 +26,7 @@ SCENES = {
     },
     "pools": {
         "pool_task": [KILLED, "returned 1", KILLED, "returned 5", "[1, 2]"],
-        "pool_after_an_answer": ["[0, 1, 2, 3]"],
+        "pool_after_an_answer": ["[0, 1, 2, 3]", "from 2 workers"],
         "pool_messages": [DIED, "planted bug"],
         "pool_cannot_start": [DIED] * 2,
         "pool_half_a_result": [KILLED],
@@ -77,15 +77,8 @@ def test_ctrl_c_ends_a_map_quietly(run):
     assert succeeded(interrupted(run, *RUN, run.write("script.py", source))) == "interrupted\n"
 
 
-@pytest.mark.parametrize(
-    ("scene", "where", "function"),
-    [
-        ("stall_in_recv", "on a pipe", "wait_for_simulator"),
-        ("stall_in_join", "in join()", "take_twice"),
-        ("stall_on_a_manager", "on a Manager", "wait_for_simulator"),
-    ],
-)
-def test_a_stall_is_reported_with_the_workers_stack(run, scene, where, function):
+def reported_lines(run, scene, function):
+    """Return stderr as far as the stack that shows `function`, and let the program finish."""
     parent = run.start(*RUN, "--stall-report", "1", STUCK, "spawn", scene)
     lines = []
     while not any(f", in {function}" in line for line in lines):  # The first may find it still starting.
@@ -93,8 +86,24 @@ def test_a_stall_is_reported_with_the_workers_stack(run, scene, where, function)
         assert lines[-1], lines
     (run.folder / "reported").touch()
     assert run.finish(parent).returncode == 0
-    assert any(f" s {where}, and goes on waiting" in line for line in lines)
-    assert any("It waits for Worker 'SpawnProcess-" in line for line in lines)
+    return lines
+
+
+@pytest.mark.parametrize(
+    ("scene", "where", "function"),
+    [("stall_in_recv", "on a pipe", "wait_for_simulator"), ("stall_in_join", "in join()", "take_twice")],
+)
+def test_a_stall_is_reported_with_the_workers_stack(run, scene, where, function):
+    lines = reported_lines(run, scene, function)
+    assert f" s {where}, and goes on waiting" in lines[0]
+    assert "It waits for Worker 'SpawnProcess-1'" in lines[1]
+
+
+def test_a_stall_on_a_manager_is_reported(run):
+    # A Manager that is slow to start earns a report of its own first.
+    text = "".join(reported_lines(run, "stall_on_a_manager", "wait_for_simulator"))
+    _, found, report = text.partition(" s on a Manager, and goes on waiting")
+    assert found and "It waits for Worker 'SpawnProcess-2'" in report, text
 
 
 def test_busy_and_idle_workers_are_no_stall(run):

@@ -1,7 +1,7 @@
 """Programs that hang without the library: stuck.py METHOD SCENE."""
 
 import concurrent.futures
-import multiprocessing.connection
+import multiprocessing
 import os
 import signal
 import sys
@@ -9,6 +9,7 @@ import threading
 import time
 
 import winsafe_mp
+from winsafe_mp._processes.patches.wire import Wire
 
 
 def started(target, *args, **options):
@@ -198,15 +199,15 @@ def pool_task():
 
 def die_after_answering(task):
     if task == 1:
-        kind = multiprocessing.connection._ConnectionBase
-        send = kind.send_bytes
-        kind.send_bytes = lambda *args: (send(*args), be_killed())
-    return task
+        send = Wire._send_bytes
+        Wire._send_bytes = lambda *args: (send(*args), be_killed())
+    return task, os.getpid()
 
 
 def pool_after_an_answer():
     with context.Pool(1) as pool:
-        print(list(pool.imap_unordered(die_after_answering, range(4))))
+        tasks, pids = zip(*pool.imap_unordered(die_after_answering, range(4)), strict=True)
+    print(list(tasks), f"from {len(set(pids))} workers", sep="\n")
 
 
 class Unloadable:
