@@ -21,6 +21,7 @@ PARTS = {
     "overhead": "benchmark_overhead",
     "files": "benchmark_files",
     "like_fork": "benchmark_like_fork",
+    **dict.fromkeys(("shared_data", "warm_start"), "benchmark_cheap_start"),
     **dict.fromkeys(("steps", "start", "start_monitored", "usage", "scale"), "benchmark_vector"),
 }
 SUBPROCESS_PEERS = ("SB3 SubprocVecEnv", "Gymnasium AsyncVectorEnv")

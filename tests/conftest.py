@@ -1,5 +1,6 @@
 import logging
 import multiprocessing
+import signal
 
 import psutil
 import pytest
@@ -16,13 +17,19 @@ if not WINDOWS:
     if 0 <= soft < 2048:
         resource.setrlimit(resource.RLIMIT_NOFILE, (2048 if hard < 0 else min(2048, hard), hard))
 
+    # `nohup`, or a shell's `&`, starts the tests with these ignored, and their programs would inherit that.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+
 
 # A process takes Wine ten times as long to start as Linux. There, a test whose id has one of these is slow.
 SLOW_UNDER_WINE = (
     "test_docs.py::test_an_example_runs",
     "test_docs.py::test_the_ci_page",
-    "test_docs.py::test_the_demo",
     "test_libraries.py::test_every_row_fits",
+    "stock_results_and_no_warning[stable_baselines3]",
+    "stock_results_and_no_warning[torch]",
     "test_long_runs.py::test_a_model_is_rescued",
     "test_long_runs.py::test_a_signal_that",
     "test_patch.py::test_a_patched_program",

@@ -32,6 +32,7 @@ else:
 
 windows_only = pytest.mark.skipif(not WINDOWS, reason="only Windows lets a program hold a file")
 posix_only = pytest.mark.skipif(WINDOWS, reason="needs fork or POSIX signals")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 real_windows_only = pytest.mark.skipif(not WINDOWS or WINE, reason="Wine lacks this part of Windows")
 needs_dill = pytest.mark.skipif(sys.version_info >= (3, 15), reason="dill does not work on Python 3.15")
 

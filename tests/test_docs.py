@@ -34,6 +34,14 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
+def test_the_walk_through_ends_as_it_says(run):
+    page = (REPOSITORY / "docs" / "walk-through.md").read_text("utf-8")
+    script = run.write("train.py", re.search(r"```py\n(.*?)```", page, re.DOTALL)[1])
+    assert succeeded(run.protected("--like-linux", script)) == "[10, 20, 30]\n"
+    if WINDOWS:
+        assert run.protected(script).stderr.splitlines()[-1] in page
+
+
 @needs("gymnasium")
 def test_the_ci_page_works_when_pasted(run):
     page = (REPOSITORY / "docs" / "ci.md").read_text("utf-8")

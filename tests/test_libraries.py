@@ -6,7 +6,7 @@ import pytest
 
 from winsafe_mp._libraries import TABLE
 
-from .support import WINE, succeeded
+from .support import PROGRAMS, RUN, WINE, needs, needs_dill, succeeded
 
 LIBRARY = """
     from math import hypot
@@ -20,8 +20,7 @@ LIBRARY = """
 ROWS = """
     import sys, types, winsafe_mp
     from winsafe_mp import _libraries
-    from winsafe_mp._libraries._rows import Row
-    from winsafe_mp._settings import settings
+    from winsafe_mp._libraries import Row
 
     changes = sys.modules["winsafe_mp._libraries.changes"] = types.ModuleType("changes")
     changes.mark = lambda stock: lambda *args, **kwargs: ["ours", stock(*args, **kwargs)]
@@ -30,7 +29,7 @@ ROWS = """
         Row("shop.disk", "save", "changes.mark", takes=("obj", "f")),
         Row("shop.disk", "hypot", "changes.mark"),
         Row("shop.disk", "Model.save", "changes.mark", takes=("self", "path")),
-        Row("shop.disk", "Model.save", "changes.again", when=lambda: settings.fast_envs),
+        Row("shop.disk", "Model.save", "changes.again", option="fast_envs"),
         Row("shop.disk", "gone", "changes.mark"),
         Row("shop.disk", "save", "changes.again", takes=("f", "obj")),
     )
@@ -136,10 +135,34 @@ def test_every_row_fits_the_installed_version_of_its_library(run):
         import importlib, logging, sys, winsafe_mp
         logging.getLogger("winsafe_mp").addHandler(logging.StreamHandler(sys.stdout))
         winsafe_mp.install(fast_envs=True, rescue="rescued")
-        from winsafe_mp._libraries import TABLE, _rows
+        from winsafe_mp._libraries import TABLE, _changed
         for name in sys.argv[1:]:
             importlib.import_module(name)
-        print([row for row in TABLE if row.module in sys.argv and row.when() and not _rows._changed.get(row)])
+        print([row for row in TABLE if row.module in sys.argv and row.when and not _changed.get(row)])
     """
     result = run.script(source, *modules)
     assert result.stdout == "[]\n", result.stderr
+
+
+# The package `loky` is the code that joblib holds a copy of.
+@pytest.mark.parametrize(
+    "library",
+    [
+        pytest.param(name, marks=[needs(name), *[needs_dill] * (name == "multiprocess")])
+        for name in sorted({row.module.partition(".")[0] for row in TABLE if row.when} - {"loky"})
+    ],
+)
+@pytest.mark.timeout(900)
+def test_a_library_that_is_used_many_times_gives_the_stock_results_and_no_warning(run, library, monkeypatch):
+    monkeypatch.setattr("tests.support.DEADLINE", 400)
+    if library == "safetensors" and WINE and run("-c", "import safetensors").returncode:
+        pytest.skip("its recent builds need a DLL that Wine lacks")
+    strict, program = ("-X", "dev", "-W", "error"), (PROGRAMS / "rows.py", library)
+    stock = run(*strict, *program)
+    assert stock.stdout.endswith("[] done\n"), stock.stderr
+    for options in [()] + [("--fast-envs", "--rescue", "saved")] * (
+        library in ("gymnasium", "stable_baselines3")
+    ):
+        ours = run(*strict, *RUN, *options, *program)
+        assert (ours.returncode, ours.stdout) == (0, stock.stdout), ours.stderr
+        assert ours.stderr.count("Warning") == stock.stderr.count("Warning"), ours.stderr

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from .support import WINDOWS, WINE, needs, posix_only, succeeded, windows_only
+from .support import RUN, WINDOWS, WINE, interrupted, needs, posix_only, succeeded, windows_only
 
 ENDS = """
     import faulthandler, signal, sys, threading, time
@@ -41,6 +41,17 @@ def test_the_log_has_the_start_and_the_ending_and_changes_neither(run, ending, w
     assert re.search(start, log := log_of(run))
     assert log.count("run ended") == 1
     assert re.search(rf"run ended after 0:\d\d:\d\d {words}", log), log
+
+
+def test_ctrl_c_still_stops_c_code_that_keeps_the_gil(run):
+    source = """
+        import re, subprocess, sys
+        runaway = re.compile("(a+)+b")
+        subprocess.Popen([sys.executable, "-c", "print('ready')"], stdout=sys.stdout)  # It starts slowly.
+        runaway.match("a" * 100)
+    """
+    result = interrupted(run, *RUN, "--log", "run.log", run.write("script.py", source))
+    assert result.stderr.endswith("KeyboardInterrupt\n") and "by Ctrl-C" in log_of(run)
 
 
 def test_the_log_has_a_threads_error_and_a_native_crash(run):
@@ -133,13 +144,13 @@ TRAINER = """
     old = A2C("MlpPolicy", VecNormalize(plain()))
     line = fail(old, KeyboardInterrupt(), at=22)
     assert "ended by Ctrl-C" in line
-    env, steps = plain(), 5
+    env = plain()
     loading, _, learning = line.partition("To resume: ")[2].rpartition("; ")
     exec(loading)
     assert model.num_timesteps == 22 and (env.obs_rms.mean == old.env.obs_rms.mean).all()
     assert all(map(torch.equal, model.policy.parameters(), old.policy.parameters()))
     exec(learning)
-    assert model.num_timesteps == 27
+    assert model.num_timesteps in range(1000, 1005)
 
     for algorithm in (DQN, Early, Late, Late):
         assert f"{algorithm.__name__}.load(" in fail(algorithm("MlpPolicy", plain()), KeyError())
@@ -158,6 +169,16 @@ TRAINER = """
     end_as_windows_does()
     model.learn(10**9, lambda *_: model.num_timesteps != 12 or not close_console())
 """
+
+
+@needs("stable_baselines3")
+def test_a_model_is_rescued_and_the_last_line_resumes_it(run):
+    source = """
+        from stable_baselines3 import A2C
+        A2C("MlpPolicy", "CartPole-v1").learn(100, lambda scope, _: 1 / (scope["self"].num_timesteps - 30))
+    """
+    last = run.protected("--rescue", "rescued", run.write("train.py", source)).stderr.splitlines()[-1]
+    assert "To resume: model = A2C.load(" in last and last.endswith("learn(70, reset_num_timesteps=False)")
 
 
 @needs("stable_baselines3")

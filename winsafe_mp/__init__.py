@@ -37,29 +37,25 @@ TYPE_CHECKING = False  # Importing it from `typing` would double the cost of thi
 if TYPE_CHECKING:
     from ._check.probe import check_factory
     from ._errors import FactoryError, FileBusyError, FileBusyWarning, WorkerDied
-    from ._files.atomic import atomic_path, atomic_write
-    from ._files.claim import claim_dir
-    from ._files.locks import append, locked
+    from ._files.atomic import atomic, atomic_path, atomic_write
+    from ._files.locks import append, claim_dir, locked
     from ._files.names import safe_name, worker_path
     from ._files.operations import remove, replace, retry_io, rmtree
-    from ._files.writers import atomic
     from ._install import install
     from ._processes.context import Pipe, Process, Queue, get_context
-    from ._processes.shutdown import shutdown
+    from ._processes.teardown import shutdown
 else:
     # Every worker imports this file, so a name loads its module only when it is first used.
     _HOMES = {
         "_check.probe": ("check_factory",),
         "_errors": ("FactoryError", "FileBusyError", "FileBusyWarning", "WorkerDied"),
-        "_files.atomic": ("atomic_path", "atomic_write"),
-        "_files.claim": ("claim_dir",),
-        "_files.locks": ("append", "locked"),
+        "_files.atomic": ("atomic", "atomic_path", "atomic_write"),
+        "_files.locks": ("append", "claim_dir", "locked"),
         "_files.names": ("safe_name", "worker_path"),
         "_files.operations": ("remove", "replace", "retry_io", "rmtree"),
-        "_files.writers": ("atomic",),
         "_install": ("install",),
         "_processes.context": ("Pipe", "Process", "Queue", "get_context"),
-        "_processes.shutdown": ("shutdown",),
+        "_processes.teardown": ("shutdown",),
     }
 
     def __getattr__(name: str) -> object:

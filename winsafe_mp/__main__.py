@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from . import __version__
 from ._commands import run
-from ._commands.arguments import count, existing_path, folder, seconds
+from ._commands.run import count, existing_path, folder, seconds
 
 __all__ = ["main"]
 
@@ -83,7 +83,7 @@ def _check(options: argparse.Namespace) -> int:
 
 
 def _patch(options: argparse.Namespace) -> int:
-    from ._commands.patch.command import patch_folder
+    from ._commands.patch import patch_folder
 
     return patch_folder(options.path, write=options.write)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Sequence
+from types import TracebackType
 from typing import Any, NamedTuple, NoReturn
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "WorkerTimeout",
     "WorkerTraceback",
     "raise_in_place",
+    "without_our_frames",
 ]
 
 
@@ -162,3 +164,10 @@ class FactoryError(Exception):
         if self.traceback:
             parts.append(f"In the worker:\n{self.traceback.rstrip()}")
         return "\n\n".join([*parts, *(f"  {fault}" for fault in self.faults)])
+
+
+def without_our_frames(frames: TracebackType | None) -> TracebackType | None:
+    """Drop the outermost frames of a traceback that only lead to the program's own code."""
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(("winsafe_mp.", "contextlib")):
+        frames = frames.tb_next
+    return frames

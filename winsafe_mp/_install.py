@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ._settings import DEFAULT_FILE_TIMEOUT, DEFAULT_STALL_REPORT, check_seconds, disabled, settings
 
-__all__ = ["activate", "install"]
+__all__ = ["activate", "install", "is_module_name"]
 
 
 class _Default(float):
@@ -23,6 +23,9 @@ def install(
     stall_report: float | None = _Default(DEFAULT_STALL_REPORT),
     rescue: str | os.PathLike[str] | None = None,
     fast_envs: bool | None = None,
+    own_packages: Iterable[str] = (),
+    warm_start: bool | None = None,
+    like_linux: bool | None = None,
 ) -> None:
     """Protect this process and every worker that it starts. Call it once, at the top of your script.
 
@@ -30,7 +33,7 @@ def install(
     a script written for Linux starts its workers; and on Windows, `open()` and other libraries'
     saves wait while another program holds a file.
 
-    Calling it again is harmless: patterns add up, an option that is given replaces the last, and
+    Calling it again is harmless: patterns and packages add up, an option that is given replaces the last, and
     one that is left out stays as it was. A flag of `winsafe-mp run` outranks the same option here.
     Setting the environment variable `WINSAFE_MP_DISABLE=1` turns it off.
 
@@ -43,19 +46,31 @@ def install(
             None or 0 turns the report off.
         rescue: A folder in which to save a Stable-Baselines3 model whose `learn()` ends badly.
         fast_envs: If true, SB3's `SubprocVecEnv` and Gymnasium's `AsyncVectorEnv` become ours.
+        own_packages: Installed packages that count as your own code, so that a worker which starts like a
+            fork gets their state too.
+        warm_start: If true, spare processes import the workers' libraries ahead of the next start.
+        like_linux: If true, `like_fork`, and on Windows your own code gets Unix calls such as `signal.alarm`.
     """
     given: dict[str, object] = {}
     if not isinstance(file_timeout, _Default):
         given["file_timeout"] = check_seconds(file_timeout, "file_timeout")
     if not isinstance(stall_report, _Default):
         given["stall_report"] = 0.0 if stall_report is None else check_seconds(stall_report, "stall_report")
-    if like_fork is not None:
-        given["like_fork"] = _check_switch(like_fork, "like_fork")
-    if fast_envs is not None:
-        given["fast_envs"] = _check_switch(fast_envs, "fast_envs")
+    switches = {
+        "like_fork": like_fork,
+        "like_linux": like_linux,
+        "fast_envs": fast_envs,
+        "warm_start": warm_start,
+    }
+    given |= {name: _check_switch(value, name) for name, value in switches.items() if value is not None}
+    if given.get("like_linux"):
+        given.setdefault("like_fork", True)
     if rescue is not None:
         given["rescue"] = _check_folder(rescue, "rescue")
-    patterns = _check_patterns(droppable)
+    patterns = _check_names(droppable, 'droppable takes name patterns, such as ["curframe_*"]', bool)
+    packages = _check_names(
+        own_packages, 'own_packages takes names to import, such as ["rlpyt"]', is_module_name
+    )
     if disabled():
         return
     from ._processes import importing_main
@@ -64,15 +79,16 @@ def install(
     if not (settings.installed and importing_main()):
         vars(settings).update({name: value for name, value in given.items() if name not in settings.pinned})
     settings.droppable = tuple(dict.fromkeys([*settings.droppable, *patterns]))
+    settings.own_packages = tuple(dict.fromkeys([*settings.own_packages, *packages]))
     activate()
 
 
 def activate() -> None:
     """Apply the patches that the settings ask for. Each worker calls this before it imports the script."""
-    from . import _libraries
+    from . import _advice, _libraries
     from ._processes import attach
 
-    settings.installed = True
+    settings.installed, settings.activate = True, activate
     attach("multiprocessing")
     if sys.platform == "win32":
         from ._files import stock
@@ -80,6 +96,11 @@ def activate() -> None:
         stock.protect()
         # Or Intel's Fortran runtime (in MKL) aborts on Ctrl-C, before any `finally` block can run.
         os.environ.setdefault("FOR_DISABLE_CONSOLE_CTRL_HANDLER", "1")
+        if settings.like_linux:
+            from . import _linux
+
+            _linux.provide()
+    _advice.watch_uncaught_errors()
     _libraries.protect()
 
 
@@ -99,11 +120,13 @@ def _check_folder(value: object, name: str) -> str:
     return path
 
 
-def _check_patterns(droppable: Iterable[str]) -> list[str]:
-    patterns = (
-        list(droppable) if isinstance(droppable, Iterable) and not isinstance(droppable, str) else [droppable]
-    )
-    for pattern in patterns:
-        if not isinstance(pattern, str) or not pattern:
-            raise TypeError(f'droppable takes name patterns, such as ["curframe_*"], not {pattern!r}.')
-    return patterns
+def is_module_name(name: str) -> bool:
+    return all(part.isidentifier() for part in name.split("."))
+
+
+def _check_names(given: Iterable[str], expected: str, is_valid: Callable[[str], bool]) -> list[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for name in names:
+        if not isinstance(name, str) or not is_valid(name):
+            raise TypeError(f"{expected}, not {name!r}.")
+    return names

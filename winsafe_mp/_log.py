@@ -7,16 +7,30 @@ import os
 import sys
 import time
 import warnings
+from collections.abc import Callable
 
 from ._settings import settings
 
-__all__ = ["debug", "info", "open_log", "printable", "to_stderr", "warn", "warning"]
+__all__ = [
+    "debug",
+    "info",
+    "open_log",
+    "printable",
+    "tell",
+    "tell_once",
+    "tell_parent",
+    "to_stderr",
+    "warn",
+    "warning",
+]
 
 logger = logging.getLogger("winsafe_mp")
 # What a user must see is raised or warned. Without this, `logging` would print it a second time.
 logger.addHandler(logging.NullHandler())
 
 _open_logs: dict[str, int] = {}
+_told: set[str] = set()
+to_parent: Callable[[str, str], bool] | None = None  # Set in a worker that has a crash report.
 
 
 def debug(message: str) -> None:
@@ -29,6 +43,27 @@ def info(message: str) -> None:
 
 def warning(message: str) -> None:
     _record(logging.WARNING, message)
+
+
+def tell(message: str) -> None:
+    """Log `message`, and print it too."""
+    info(message)
+    to_stderr(f"winsafe_mp: {message}")
+
+
+def tell_once(message: str) -> None:
+    if message not in _told:
+        _told.add(message)
+        tell(message)
+
+
+def tell_parent(message: str, key: str = "") -> None:
+    """In a worker: have the parent print `message`, once for all its workers.
+
+    A later message with the same `key` takes its place, and an empty one takes it back.
+    """
+    if not (to_parent and to_parent(key or message, message)) and message:
+        tell_once(f"warning: {message}")
 
 
 def warn(message: str, category: type[Warning]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
+from collections.abc import Callable
 
 __all__ = [
     "DEFAULT_FILE_TIMEOUT",
@@ -26,13 +27,26 @@ class Settings:
         self.file_timeout = DEFAULT_FILE_TIMEOUT
         self.droppable: tuple[str, ...] = ()
         self.like_fork = False
+        self.warm_start = False
+        self.like_linux = False
+        # What `like_linux` keeps for this process, and a worker inherits.
+        self.process_group: int | None = None
+        self.open_files: tuple[int, int] | None = None
+        self.niceness = 0
+        self.own_packages: tuple[str, ...] = ()
         self.stall_report = DEFAULT_STALL_REPORT  # 0 is off.
         self.rescue: str | None = None
         self.fast_envs = False
         self.fast_env_options: dict[str, object] = {}  # Keyword arguments for our vector envs.
         self.log_file: str | None = None
         self.worker_threads: int | None = None
+        self.threads_are_capped = False  # In this worker.
+        self.started_like_fork = False  # This worker has, so its own workers need its state too.
         self.env_index: int | None = None  # Set while a worker with several envs runs one of them.
+        self.activate: Callable[[], None] | None = None  # Applies the patches. Each worker calls it.
+
+    def for_worker(self) -> dict[str, object]:
+        return {**vars(self), "env_index": None, "started_like_fork": False}
 
 
 settings = Settings()

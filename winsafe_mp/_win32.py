@@ -10,7 +10,9 @@ import _winapi
 import ctypes
 import msvcrt
 import os
-from collections.abc import Sequence
+import threading
+import time
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_int, c_size_t, c_ulonglong, c_void_p, sizeof
 from ctypes.wintypes import BOOL, DWORD, FILETIME, HANDLE, LONG, LPCWSTR, UINT, WCHAR
 from typing import Any
@@ -19,6 +21,7 @@ GENERIC_READ, GENERIC_WRITE, DELETE = 0x80000000, 0x40000000, 0x10000
 FILE_ADD_FILE, FILE_APPEND_DATA, FILE_READ_ATTRIBUTES, SYNCHRONIZE = 0x2, 0x4, 0x80, 0x100000
 ERROR_ACCESS_DENIED, ERROR_INVALID_PARAMETER, ERROR_MORE_DATA, ERROR_DELETE_PENDING = 5, 87, 234, 303
 WAIT_TIMEOUT = 258
+JOB_BREAKAWAY_OK = 0x800
 MAX_WAIT = 63  # WaitForMultipleObjects takes 64 handles, and Python adds one for Ctrl-C.
 
 SHARE_DATA, _SHARE_ALL = 3, 7  # Reading and writing, as `open()` shares; and deleting too.
@@ -33,6 +36,7 @@ _DRIVE_REMOTE = 4
 _FILE_TYPE_DISK = 1
 _VOLUME_NAMES = (2, 0)  # By device, else by letter. Some virtual drives have no letter, and Wine's no device.
 _LONGEST_HANDLE_GAP = 256
+_ANSWER_SECONDS, _SEARCH_SECONDS = 0.25, 5.0  # For one handle, and for all.
 _JOB_EXTENDED_LIMITS, _JOB_SILENT_BREAKAWAY_OK, _JOB_KILL_ON_CLOSE = 9, 0x1000, 0x2000
 
 # Our own DLL objects: the signatures on `ctypes.windll` are shared with every other library.
@@ -61,7 +65,7 @@ _GetFinalPathNameByHandleW = _declare(
     _kernel32, "GetFinalPathNameByHandleW", DWORD, HANDLE, c_void_p, DWORD, DWORD
 )
 _GetHandleInformation = _declare(_quick_kernel32, "GetHandleInformation", BOOL, HANDLE, POINTER(DWORD))
-_GetFileType = _declare(_quick_kernel32, "GetFileType", DWORD, HANDLE)
+_GetFileType = _declare(_kernel32, "GetFileType", DWORD, HANDLE)
 _GetDriveTypeW = _declare(_kernel32, "GetDriveTypeW", UINT, LPCWSTR)
 _CreateJobObjectW = _declare(_kernel32, "CreateJobObjectW", HANDLE, c_void_p, LPCWSTR)
 _SetInformationJobObject = _declare(_kernel32, "SetInformationJobObject", BOOL, HANDLE, c_int, HANDLE, DWORD)
@@ -73,6 +77,11 @@ _GlobalMemoryStatusEx = _declare(_kernel32, "GlobalMemoryStatusEx", BOOL, c_void
 _GetProcessMemoryInfo = _declare(_kernel32, "K32GetProcessMemoryInfo", BOOL, HANDLE, c_void_p, DWORD)
 _RtlGetLastNtStatus = _declare(_ntdll, "RtlGetLastNtStatus", DWORD)
 _doserrno = _declare(ctypes.CDLL("ucrtbase"), "__doserrno", POINTER(DWORD))
+
+
+def call(name: str, *arguments: object, dll: ctypes.CDLL = _kernel32) -> int:
+    """Call a function that returns 0 if it fails, and else a handle or a truth value."""
+    return int(_checked(dll[name](*arguments)))
 
 
 def under_wine() -> bool:
@@ -102,27 +111,60 @@ def probe(path: str, access: int, share: int = _SHARE_ALL) -> int:
     return code
 
 
-def own_open_files(path: str) -> dict[int, str]:
-    """Map to its path each handle, Python's or a native library's, that we have on `path` or under it."""
+def has_open(path: str) -> bool:
+    """Has this process a handle, Python's or a native library's, on `path` or on something under it?
+
+    A question about a handle waits for any call that is pending on it, such as a folder watcher's or a read
+    of a pipe, which may never end. So a thread asks, and a handle that does not answer is left out.
+    """
     handle = _CreateFileW(
         path, 0, _SHARE_ALL, None, _OPEN_EXISTING, _BACKUP_SEMANTICS | _OPEN_NO_RECALL, None
     )
     if handle == _INVALID_HANDLE:
-        return {}
+        return False
     wanted = _path_of(handle)
     _winapi.CloseHandle(handle)
-    paths = {each: _path_of(each) for each in _own_file_handles()} if wanted else {}
-    return {each: name for each, name in paths.items() if f"{name}\\".startswith(f"{wanted}\\")}
+    pending, deadline = _own_handles() if wanted else [], time.monotonic() + _SEARCH_SECONDS
+    while pending and time.monotonic() < deadline:
+        search = _Search(wanted, pending)
+        try:
+            search.start()
+        except RuntimeError:  # The interpreter is exiting.
+            return False
+        asking = None
+        while search.is_alive() and asking != (asking := search.asking) and time.monotonic() < deadline:
+            search.join(_ANSWER_SECONDS)
+        if search.found:
+            return True
+        if search.is_alive():
+            _unanswered[search.asking] = search
+        pending, search.pending = search.pending, []
+    return False
 
 
-def _own_file_handles() -> list[int]:
+_unanswered: dict[int, threading.Thread] = {}  # By handle: the thread that still waits for its answer.
+
+
+class _Search(threading.Thread):
+    def __init__(self, wanted: str, pending: list[int]) -> None:
+        super().__init__(name="winsafe_mp handles", daemon=True)
+        self._wanted, self.pending, self.asking, self.found = wanted, pending, 0, False
+
+    def run(self) -> None:
+        while (pending := self.pending) and not self.found:
+            handle = self.asking = pending.pop()
+            if _GetFileType(handle) == _FILE_TYPE_DISK:
+                self.found = f"{_path_of(handle)}\\".startswith(f"{self._wanted}\\")
+
+
+def _own_handles() -> list[int]:
     """Handles are small multiples of four, and freed ones are used again, so a long gap is the end."""
     found, flags = [], DWORD()
     handle = last = 0
     while (handle := handle + 4) - last <= 4 * _LONGEST_HANDLE_GAP:
-        if _GetHandleInformation(handle, byref(flags)):
+        if _GetHandleInformation(handle, byref(flags)):  # This reads only the table of handles.
             last = handle
-            if _GetFileType(handle) == _FILE_TYPE_DISK:  # Asking for the name of a pipe could block.
+            if not (handle in _unanswered and _unanswered[handle].is_alive()):
                 found.append(handle)
     return found
 
@@ -235,11 +277,11 @@ class _JobLimits(ctypes.Structure):
     _fields_ = (("basic", _JobBasicLimits), ("io", c_ulonglong * 6), ("memory", c_size_t * 4))
 
 
-def create_job() -> int:
-    """Make a job whose members die when its handle closes. Their own children stay out of it."""
-    job: int = _checked(_CreateJobObjectW(None, None))
+def create_job(name: str | None = None, flags: int = _JOB_KILL_ON_CLOSE | _JOB_SILENT_BREAKAWAY_OK) -> int:
+    """By default its members die when its handle closes, and their own children stay out of it."""
+    job: int = _checked(_CreateJobObjectW(None, name))
     limits = _JobLimits()
-    limits.basic.flags = _JOB_KILL_ON_CLOSE | _JOB_SILENT_BREAKAWAY_OK
+    limits.basic.flags = flags
     _checked(_SetInformationJobObject(job, _JOB_EXTENDED_LIMITS, byref(limits), sizeof(limits)))
     return job
 
@@ -248,8 +290,49 @@ def add_to_job(job: int, process: int) -> None:
     _checked(_AssignProcessToJobObject(job, process))
 
 
-def create_event(*, manual_reset: bool) -> int:
-    return int(_checked(_CreateEventW(None, manual_reset, False, None)))
+def create_mapping(size: int) -> int:
+    """Return a handle of new shared memory with no name, which the paging file backs."""
+    create = _declare(_kernel32, "CreateFileMappingW", HANDLE, HANDLE, c_void_p, DWORD, DWORD, DWORD, LPCWSTR)
+    return int(_checked(create(_INVALID_HANDLE, None, _PAGE_READWRITE, size >> 32, size & 0xFFFFFFFF, None)))
+
+
+def unmap_view(address: int) -> None:
+    _kernel32.UnmapViewOfFile(c_void_p(address))
+
+
+def priority_class(process: int) -> int:
+    return int(_checked(_kernel32.GetPriorityClass(HANDLE(process))))
+
+
+def set_priority_class(process: int, value: int) -> None:
+    _checked(_kernel32.SetPriorityClass(HANDLE(process), DWORD(value)))
+
+
+def affinity(process: int) -> tuple[int, int]:
+    """Return the masks of the cores that a process may run on, and of all that there are."""
+    own, system = c_size_t(), c_size_t()
+    _checked(_kernel32.GetProcessAffinityMask(HANDLE(process), byref(own), byref(system)))
+    return own.value, system.value
+
+
+# Lets another thread that is ready have this core, if there is one.
+give_way = _kernel32.SwitchToThread
+
+
+def parent_of(process: int) -> int:
+    basic_information = (c_size_t * 6)()
+    _ntdll.NtQueryInformationProcess(HANDLE(process), 0, basic_information, sizeof(basic_information), None)
+    return int(basic_information[5])
+
+
+def resume(process: int) -> None:
+    if status := _ntdll.NtResumeProcess(HANDLE(process)):
+        raise ctypes.WinError(_ntdll.RtlNtStatusToDosError(status))
+
+
+def create_event(*, manual_reset: bool, name: str | None = None) -> int:
+    """Make an event, or open the one that has this `name`."""
+    return int(_checked(_CreateEventW(None, manual_reset, False, name)))
 
 
 def set_event(event: int) -> None:
@@ -302,11 +385,11 @@ def free_commit() -> int:
     return int(status.commit_free)
 
 
-def own_memory() -> int:
-    """Return the larger of this process's commit and its working set, in bytes."""
+def own_memory(*, peak: bool = False) -> int:
+    """Return the larger of this process's commit and its working set, in bytes. Or the latter's peak."""
     counters = _ProcessMemory(size=sizeof(_ProcessMemory))
     _checked(_GetProcessMemoryInfo(_winapi.GetCurrentProcess(), byref(counters), sizeof(counters)))
-    return int(max(counters.commit, counters.working_set))
+    return int(counters.peak_working_set if peak else max(counters.commit, counters.working_set))
 
 
 # Cores
@@ -314,8 +397,77 @@ def own_memory() -> int:
 
 def usable_cores() -> int:
     """Count the cores that this process may run on."""
-    read = _declare(_kernel32, "GetProcessAffinityMask", BOOL, HANDLE, POINTER(c_size_t), POINTER(c_size_t))
-    own, system = c_size_t(), c_size_t()
-    _checked(read(_winapi.GetCurrentProcess(), byref(own), byref(system)))
+    own, system = affinity(_winapi.GetCurrentProcess())
     # A mask covers one group of 64 cores, so it counts only where it was narrowed.
-    return own.value.bit_count() if own.value not in (0, system.value) else os.cpu_count() or 1
+    return own.bit_count() if own not in (0, system) else os.cpu_count() or 1
+
+
+# The console, and sleep
+
+CTRL_BREAK, CTRL_CLOSE, CTRL_SHUTDOWN = 1, 2, 6
+
+_ES_CONTINUOUS, _ES_SYSTEM_REQUIRED = 0x80000000, 0x1
+_SLEEP_SUBGROUP = "238c9fa8-0aad-41ed-83f4-97be242c8f20"
+_STANDBY_TIMEOUT = "29f6c1db-86da-48c5-9fdb-f2b67b1f44da"
+
+
+_MEM_COMMIT, _PAGE_READWRITE, _PAGE_EXECUTE_READ = 0x1000, 0x4, 0x20
+# For x86-64: `if (event != CTRL_C_EVENT) return handler(event); return FALSE;`
+_UNLESS_CTRL_C = (
+    b"\x85\xc9"  # test ecx, ecx
+    b"\x74\x0c"  # jz to the xor
+    b"\x48\xb8%b"  # mov rax, the address of the handler
+    b"\xff\xe0"  # jmp rax
+    b"\x31\xc0"  # xor eax, eax
+    b"\xc3"  # ret
+)
+
+
+class ConsoleHandler:
+    """Has Windows call `function` with a console event, in a thread of its own, the newest handler first.
+
+    A function written in Python needs the GIL. So Ctrl-C must go past it in native code, or it would never
+    reach C code that keeps the GIL and checks for signals, as a regular expression does.
+    """
+
+    def __init__(self, function: Callable[[int], bool]) -> None:
+        import sysconfig
+
+        self._callback = ctypes.WINFUNCTYPE(BOOL, DWORD)(function)
+        self._entry = ctypes.cast(self._callback, c_void_p)
+        if sysconfig.get_platform() == "win-amd64":
+            code = _UNLESS_CTRL_C % bytes(self._entry)
+            size = c_size_t(len(code))
+            _kernel32.VirtualAlloc.restype = c_void_p
+            page = c_void_p(_kernel32.VirtualAlloc(None, size, _MEM_COMMIT, _PAGE_READWRITE))
+            if page and ctypes.memmove(page, code, len(code)):
+                runs = _kernel32.VirtualProtect(page, size, _PAGE_EXECUTE_READ, byref(DWORD()))
+                self._entry = page if runs else self._entry
+
+    def listen(self, on: bool) -> None:
+        _kernel32.SetConsoleCtrlHandler(self._entry, False)  # Or it would be in the list twice.
+        if on:
+            _kernel32.SetConsoleCtrlHandler(self._entry, True)
+
+
+def keep_awake() -> bool:
+    """Keep the system, but not the display, from idle sleep until this thread ends. False if refused."""
+    return bool(_kernel32.SetThreadExecutionState(DWORD(_ES_CONTINUOUS | _ES_SYSTEM_REQUIRED)))
+
+
+def sleep_timeouts() -> tuple[int, int]:
+    """Return the idle seconds before sleep, plugged in and on battery. 0 means never."""
+    from uuid import UUID
+
+    setting = UUID(_SLEEP_SUBGROUP).bytes_le, UUID(_STANDBY_TIMEOUT).bytes_le
+    power, scheme = ctypes.WinDLL("powrprof"), c_void_p()
+    if code := power.PowerGetActiveScheme(None, byref(scheme)):
+        raise ctypes.WinError(code)
+    try:
+        plugged, battery = DWORD(), DWORD()
+        for read, value in ((power.PowerReadACValueIndex, plugged), (power.PowerReadDCValueIndex, battery)):
+            if code := read(None, scheme, *setting, byref(value)):
+                raise ctypes.WinError(code)
+        return plugged.value, battery.value
+    finally:
+        _kernel32.LocalFree(scheme)

@@ -31,8 +31,9 @@ from gymnasium.vector.async_vector_env import AsyncState
 from ._vector.buffers import FIRST, INFO, SECOND
 from ._vector.env_pool import START_TIMEOUT, EnvPool
 from ._vector.env_runners import GymnasiumRunner
-from ._vector.exchange import Answers
+from ._vector.exchange import PickledResults
 from ._vector.group import NotYet
+from ._vector.messenger import CallKind
 
 __all__ = ["AsyncVectorEnv"]
 
@@ -44,6 +45,7 @@ _NEXT_STEP: Any = _MODES.NEXT_STEP if _MODES else "NextStep"
 # Reading a member of an enum takes as long as copying a small array.
 _IDLE, _STEPPING = AsyncState.DEFAULT, AsyncState.WAITING_STEP
 _ADD_INFO = gymnasium.vector.VectorEnv._add_info
+_CALL_KINDS = {"step": CallKind.STEP, "reset": CallKind.RESET, "call": CallKind.OTHER}  # By `AsyncState`.
 _REPLACED = ("reset_async", "reset_wait", "step_async", "step_wait", "call_async", "call_wait", "set_attr")
 
 
@@ -154,7 +156,7 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
 
     def _finish(self, state: AsyncState, wait: Callable[[float | None], T], timeout: float | None) -> T:
         kind = state._value_
-        if self.closed or not self._pool.can_wait_for(kind):
+        if self.closed or not self._pool.can_wait_for(_CALL_KINDS[kind]):
             self._refuse(f"{kind}_wait", timeout)
         try:
             self._state = state
@@ -202,14 +204,14 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
             terminated, truncated = buffers.flagged(FIRST), buffers.flagged(SECOND)
         return self._observations(answers), rewards, terminated, truncated, self._infos(answers)
 
-    def _observations(self, answers: Answers) -> Any:
+    def _observations(self, answers: PickledResults) -> Any:
         if not answers.observations:
             return self._pool.exchange.batch()
         space = self.single_observation_space
         batch: Any = utils.create_empty_array(space, n=self.num_envs)
         return utils.concatenate(space, self._pool.exchange.rows(answers.observations), batch)
 
-    def _infos(self, answers: Answers) -> dict[str, Any]:
+    def _infos(self, answers: PickledResults) -> dict[str, Any]:
         exchange = self._pool.exchange
         if not (answers.extras or exchange.layout.info):
             return {}
@@ -220,7 +222,7 @@ class AsyncVectorEnv(async_vector_env.AsyncVectorEnv):  # type: ignore[type-arg,
             infos = self._add_info(infos, info, index)
         return infos
 
-    def _infos_by_column(self, answers: Answers) -> dict[str, Any] | None:
+    def _infos_by_column(self, answers: PickledResults) -> dict[str, Any] | None:
         """Give what `_add_info` would, with one copy per key for the infos in shared memory, or else None."""
         buffers = self._pool.exchange.buffers
         stored = buffers.flagged(INFO)

@@ -19,11 +19,12 @@ except ModuleNotFoundError as error:
         "winsafe_mp.sb3 needs SB3: pip install stable-baselines3", name=error.name
     ) from None
 
-from ._files.writers import atomic
+from ._files.atomic import atomic
 from ._vector.buffers import FINAL, FIRST, FLAGS
 from ._vector.env_pool import START_TIMEOUT, EnvPool
 from ._vector.env_runners import SB3Runner, qualified
-from ._vector.exchange import Answers, Exchange
+from ._vector.exchange import Exchange, PickledResults
+from ._vector.messenger import CallKind
 
 __all__ = ["CheckpointCallback", "SubprocVecEnv"]
 
@@ -94,7 +95,7 @@ class SubprocVecEnv(subproc_vec_env.SubprocVecEnv):
 
     def step_wait(self) -> Any:
         pool = self._pool
-        if not pool.can_wait_for("step"):
+        if not pool.can_wait_for(CallKind.STEP):
             raise RuntimeError("step_wait() was called without step_async() before it.")
         exchange = pool.exchange
         try:
@@ -141,7 +142,7 @@ class SubprocVecEnv(subproc_vec_env.SubprocVecEnv):
             self._reset_options()
         return self._observations(exchange, answers)
 
-    def _observations(self, exchange: Exchange, answers: Answers) -> Any:
+    def _observations(self, exchange: Exchange, answers: PickledResults) -> Any:
         if not answers.observations:
             batch = exchange.batch()
             return OrderedDict(batch) if _OLD_STACK and type(batch) is dict else batch

@@ -15,7 +15,7 @@ jobs:
       fail-fast: false
       matrix:
         os: [windows-latest, ubuntu-latest, macos-latest]
-        python: ["3.10", "3.11", "3.12", "3.13", "3.14"]
+        python: ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
     steps:
@@ -23,7 +23,12 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: python -m pip install ".[test]"
+          allow-prereleases: true
+      - if: matrix.python != '3.15'
+        run: python -m pip install ".[test]"
+      # The large libraries may have no wheels for the newest Python. The tests that need them skip.
+      - if: matrix.python == '3.15'
+        run: python -m pip install . gymnasium pillow psutil pytest pytest-timeout pytest-xdist threadpoolctl
       # An empty -m includes the slow tests. On Windows, those for what Wine lacks run too.
       - run: python -m pytest -m ""
         shell: bash

@@ -1,8 +1,8 @@
 """A file that this process holds. With the long timeout, a needless wait would end the test by its own."""
 
+import io
 import mmap
 import os
-import queue
 import sqlite3
 import tempfile
 import threading
@@ -14,7 +14,7 @@ import pytest
 import winsafe_mp
 from winsafe_mp import FileBusyError
 
-from ..support import windows_only
+from ..support import needs, windows_only
 from .holds import holding
 
 pytestmark = [windows_only, pytest.mark.timeout(60)]
@@ -123,28 +123,32 @@ def test_a_timer_that_will_close_the_file_is_waited_for(path, caplog, opener):
     assert not path.exists()
 
 
-def test_idle_and_unrelated_threads_are_not_waited_for(path):
-    records, opened, stop = queue.Queue(), threading.Event(), threading.Event()
+@needs("tqdm", "tensorboardX")
+def test_the_threads_of_progress_bars_and_writers_are_not_waited_for(tmp_path):
+    from tensorboardX import SummaryWriter
+    from tqdm import tqdm
 
-    def logger():
-        with open(path, "a") as file:
-            opened.set()
-            file.writelines(iter(records.get, None))
-
-    def busy():
-        with open(os.devnull):
-            while not stop.is_set():
-                pass
-
-    threads = [threading.Thread(target=each) for each in (logger, busy)]
-    for thread in threads:
-        thread.start()
-    opened.wait()
-    try:
+    with tqdm(file=io.StringIO()), SummaryWriter(str(tmp_path)) as writer:
+        writer.add_scalar("reward", 1)
         with pytest.raises(FileBusyError, match="this process"):
-            winsafe_mp.remove(path, timeout=LONG)
-    finally:
-        records.put(None)
-        stop.set()
-        for thread in threads:
-            thread.join()
+            winsafe_mp.rmtree(tmp_path, timeout=LONG)
+
+
+def test_a_handle_that_never_answers_is_left_out(path, monkeypatch):
+    """Wine answers at once, where Windows waits for a call that is pending on the handle."""
+    from winsafe_mp import _win32
+
+    stock, asked, go_on = _win32._GetFileType, [], threading.Event()
+
+    def file_type(handle):
+        asked.append(handle)
+        return go_on.wait() if handle == asked[0] else stock(handle)
+
+    with open(path), open(os.devnull):
+        extra = [_win32.create_event(manual_reset=True) for _ in range(50)]  # One of these is asked first.
+        monkeypatch.setattr(_win32, "_GetFileType", file_type)
+        for _ in range(2):
+            with pytest.raises(FileBusyError, match="this process"):
+                winsafe_mp.remove(path, timeout=LONG)
+    go_on.set()
+    assert asked.count(asked[0]) == 1 and extra

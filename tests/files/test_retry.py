@@ -11,7 +11,7 @@ import pytest
 import winsafe_mp
 from winsafe_mp import FileBusyError, retry_io
 from winsafe_mp._files import retry
-from winsafe_mp._files.classify import Evidence, Verdict, judge
+from winsafe_mp._files.classify import Cause, Evidence, judge
 from winsafe_mp._settings import settings
 
 
@@ -31,25 +31,25 @@ def failing(errors):
 
 
 @pytest.mark.parametrize(
-    ("code", "evidence", "unlinking", "verdict"),
+    ("code", "evidence", "unlinking", "cause"),
     [
-        *((code, Evidence.NOTHING, False, Verdict.HELD) for code in (32, 33, 303, 1224, 362, 391, 426, 475)),
-        *((code, Evidence.NOTHING, True, Verdict.HELD) for code in (55, 59, 64, 121, 1231, 1450)),
-        (2, Evidence.PRESENT, True, Verdict.UNSURE),
-        (5, Evidence.DENIED, False, Verdict.PERMANENT),
+        *((code, Evidence.NOTHING, False, Cause.HELD) for code in (32, 33, 303, 1224, 362, 391, 426, 475)),
+        *((code, Evidence.NOTHING, True, Cause.HELD) for code in (55, 59, 64, 121, 1231, 1450)),
+        (2, Evidence.PRESENT, True, Cause.UNSURE),
+        (5, Evidence.DENIED, False, Cause.PERMANENT),
         *(
-            (code, Evidence.NOTHING, True, Verdict.PERMANENT)
+            (code, Evidence.NOTHING, True, Cause.PERMANENT)
             for code in (None, 2, 3, 19, 112, 123, 206, 225, 1455)
         ),
-        (5, Evidence.HELD, False, Verdict.HELD),
-        (5, Evidence.NOTHING, True, Verdict.HELD),
-        (5, Evidence.NOTHING, False, Verdict.UNSURE),
-        (5, Evidence.DENIED, True, Verdict.UNSURE),
-        (5, Evidence.FORBIDDEN, True, Verdict.PERMANENT),
+        (5, Evidence.HELD, False, Cause.HELD),
+        (5, Evidence.NOTHING, True, Cause.HELD),
+        (5, Evidence.NOTHING, False, Cause.UNSURE),
+        (5, Evidence.DENIED, True, Cause.UNSURE),
+        (5, Evidence.FORBIDDEN, True, Cause.PERMANENT),
     ],
 )
-def test_the_judgement(code, evidence, unlinking, verdict):
-    assert judge(code, evidence, unlinking=unlinking) is verdict
+def test_the_judgement(code, evidence, unlinking, cause):
+    assert judge(code, evidence, unlinking=unlinking) is cause
 
 
 def test_holds_are_retried_logged_and_leave_the_global_generator_alone(caplog):

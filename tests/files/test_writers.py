@@ -1,17 +1,20 @@
 """How `atomic()` finds the path, and what becomes of all that a writer means to do there."""
 
+import errno
 import io
 import os
 import shutil
+import stat
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from winsafe_mp import atomic, atomic_path
 
-from ..support import needs
+from ..support import needs, windows_only
 from .test_atomic import names
 
 NOTES = Path("notes.txt")
@@ -41,12 +44,18 @@ CLEAR = {
     "a Path among strings": lambda: atomic(lambda a, b: put(b, a))("new.txt", NOTES),
     "a lone file name": lambda: atomic(lambda x: put(x, "new.txt"))("notes.txt"),
     "no signature": lambda: atomic(lambda *all: put(all[0], f"{all[1]}.txt"))("notes.txt", "new"),
+    "a source": lambda: atomic(lambda src_path, b: put(b, src_path.name))(Path("new.txt"), "notes.txt"),
     "two path words": lambda: atomic(lambda name, out: put(out, f"{name}.txt"))("new", "notes.txt"),
 }
 UNCLEAR = {
     "only content": lambda: atomic(lambda x: NOTES.write_text(x))("18.25"),
     "content like a name": lambda: atomic(lambda text: NOTES.write_text(text))("model.zip"),
     "two file names": lambda: atomic(lambda a, b: Path(b).write_text(a))("model.zip", "notes.txt"),
+    "an input and a target": lambda: atomic(lambda path, dst: shutil.copy(path, dst))("notes.txt", "copy"),
+    "an input and a folder": lambda: atomic(lambda file, out: shutil.copy(file, out))("notes.txt", "."),
+    "two Paths": lambda: atomic(lambda a, b: shutil.copy(a, b))(NOTES, Path("copy")),
+    "a Path, then a file name": lambda: atomic(lambda a, b: shutil.copy(a, b))(NOTES, "copy.txt"),
+    "an input in a partial": lambda: atomic(partial(lambda path, to: shutil.copy(path, to), NOTES))("a.txt"),
     "a file's method": lambda: atomic(io.StringIO().write)("model.zip"),
     "an open file": lambda: atomic(print)("model.zip", file=io.StringIO()),
     "a known writer's buffer": lambda: atomic(np.savez)(io.BytesIO(), path="model.zip"),
@@ -64,6 +73,15 @@ def test_an_unclear_call_is_refused_before_anything_is_touched(call):
     with pytest.raises(TypeError, match="atomic_path"):
         call()
     assert (NOTES.read_text(), names(".")) == ("old", ["notes.txt"])
+
+
+def test_a_default_that_names_the_output_is_refused_too():
+    with pytest.raises(TypeError, match=r"result\.txt"):
+        atomic(lambda path, out="result.txt": shutil.copy(path, out))(NOTES)
+
+
+def test_a_writer_that_returns_its_path_returns_the_real_one():
+    assert atomic(shutil.copyfile)("notes.txt", "copy.txt") == "copy.txt"
 
 
 def write(path, mode="a"):
@@ -151,3 +169,26 @@ def test_a_writer_may_take_a_folder():
     assert Path("checkpoint/notes.txt").read_text() == "new"
     assert Path("checkpoint/actor/weights").read_text() == "second"
     assert (names("."), names("checkpoint")) == (["checkpoint", "notes.txt"], ["actor", "notes.txt"])
+
+
+@windows_only
+def test_a_staging_folder_that_is_marked_read_only_still_goes(monkeypatch):
+    """Wine does not keep that mark on a folder, so these three functions do."""
+    marked, stock_rmdir, stock_lstat = set(), os.rmdir, os.lstat
+
+    def rmdir(path, **options):
+        if Path(path).name in marked:
+            monkeypatch.setattr(os, "lstat", lambda path: SimpleNamespace(st_mode=stat.S_IFDIR | 0o555))
+            raise PermissionError(errno.EACCES, "Access is denied", path, 5)
+        stock_rmdir(path)
+
+    def chmod(path, mode):
+        monkeypatch.setattr(os, "lstat", stock_lstat)
+        marked.remove(Path(path).name)
+
+    monkeypatch.setattr(os, "rmdir", rmdir)
+    monkeypatch.setattr(os, "chmod", chmod)
+    with atomic_path(NOTES) as temp:
+        temp.write_text("new")
+        marked.add(temp.parent.name)
+    assert (NOTES.read_text(), names("."), marked) == ("new", ["notes.txt"], set())

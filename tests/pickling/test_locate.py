@@ -205,8 +205,6 @@ def test_what_is_no_factory_is_refused_with_its_index(wrong):
 
 def test_our_classes_add_the_path_and_keep_the_type():
     lock, (near, _) = threading.Lock(), winsafe_mp.Pipe()
-    with pytest.raises(TypeError, match=r"args\[0\]\.<closure 'lock'>"):
-        winsafe_mp.Process(target=print, args=(lambda: lock,)).start()
     with pytest.raises(TypeError, match=r"obj\[1\]\.field"):
         near.send([0, Config(lock)])
     with pytest.raises(RuntimeError, match=r"(?s)obj\['reply_to'\].*when that starts"):
@@ -219,16 +217,14 @@ def test_stock_classes_do_too_under_install_and_no_child_complains(run):
         if __name__ == "__main__":
             winsafe_mp.install()
             spawn = multiprocessing.get_context("spawn")
-            try:
-                spawn.Process(target=print, kwargs={"config": [spawn.Queue(), threading.Lock()]}).start()
-            except TypeError as error:
-                print(error)
+            steps = (each for each in range(3))
+            target = lambda config: config[0].put(1) or next(config[1])
+            spawn.Process(target=target, kwargs={"config": [spawn.Queue(), steps]}).start()
             queue = spawn.Queue()
             queue.put({"in the feeder": threading.Lock()})
             queue.put("next")
             queue.get()
     """)
-    assert "kwargs['config'][1]\n" in result.stdout
-    assert "[0]" not in result.stdout
+    assert "global 'steps'" in result.stderr and "is a generator" in result.stderr
     assert "obj['in the feeder']" in result.stderr
-    assert result.stderr.count("Traceback") == 1
+    assert result.stderr.count("Traceback") == 2

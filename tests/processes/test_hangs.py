@@ -1,10 +1,14 @@
 """A certain hang ends, in stock classes too. Any other long wait is reported, and goes on."""
 
+import contextlib
+import itertools
+import os
 import sys
 
+import psutil
 import pytest
 
-from ..support import METHODS, PROGRAMS, RUN, interrupted, succeeded
+from ..support import METHODS, PROGRAMS, REPOSITORY, RUN, interrupted, needs, succeeded
 
 STUCK = PROGRAMS / "stuck.py"
 DIED, KILLED = "died True", "died False"
@@ -47,12 +51,45 @@ def test_a_certain_hang_ends(run, method, kind):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_a_helper_that_cannot_use_the_pipe_does_not_hide_a_death(run, method):
+def test_a_helper_that_keeps_a_dead_workers_pipe_does_not_hide_the_death(run, method):
     parent = run.start(*RUN, STUCK, method, "pipe_kept_by_a_grandchild")
-    assert parent.stdout.readline() == f"{KILLED}\n"
+    assert "died with exit code" in parent.stderr.readline()
     for each in run.survivors():
-        each.kill()
+        with contextlib.suppress(psutil.NoSuchProcess):  # A daemon goes with its parent.
+            each.kill()
     run.finish(parent)
+
+
+@needs("tqdm", "tensorboard", "tensorboardX")
+def test_the_threads_of_progress_bars_writers_and_idle_pools_keep_no_wait_alive(run):
+    result = run.protected(STUCK, "spawn", "queue_get_beside_helpers")
+    threads, ending = result.stdout.splitlines()
+    assert (int(threads.split()[0]) >= 7, ending) == (True, DIED), result.stderr
+
+
+def test_any_other_thread_does_and_is_named_with_the_failure(run):
+    parent = run.start(*RUN, STUCK, "spawn", "kept_alive_by_a_thread")
+    lines = list(itertools.takewhile(lambda line: "the thread 'watchdog' may" not in line, parent.stderr))
+    (run.folder / "reported").touch()
+    assert (run.finish(parent).stdout, "".join(lines).count(", in explode\n")) == ("returned None\n", 1)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_join_before_get_ends_where_locks_are_not_watched(run, method):
+    """As on macOS."""
+    without_locks = """
+        from winsafe_mp._processes import patches
+        patches.TABLE = tuple(each for each in patches.TABLE if each.module != "synchronize")
+    """
+    run.write("site/sitecustomize.py", without_locks)
+    paths = os.pathsep.join([str(run.folder / "site"), str(REPOSITORY)])
+    result = run.protected(STUCK, method, "join_before_get", env={"PYTHONPATH": paths})
+    assert succeeded(result) == "[True, True]\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts the wake-ups of each thread")
+def test_idle_workers_sleep(run):
+    assert int(succeeded(run.protected(STUCK, "spawn", "idle_workers")).split()[0]) <= 9
 
 
 def test_a_broken_executor_ends_with_the_cause(run):

@@ -25,7 +25,9 @@ def test_a_program_that_only_looks_stuck_is_left_alone(run, method, names):
     results = run.together(commands)
     for name, stock, ours in zip(names, results[::2], results[1::2], strict=True):
         assert succeeded(stock) != "", name
-        assert (ours.returncode, ours.stdout, ours.stderr) == (0, stock.stdout, ""), name
+        assert (ours.returncode, ours.stdout) == (0, stock.stdout), (name, ours.stderr)
+        assert ours.stderr == "" or "died" in ours.stderr, name  # A death that the program outlives is told.
+        assert "WorkerDied" not in ours.stderr, name
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -38,7 +40,8 @@ def test_random_programs_give_the_same_output(run, method):
         for how in STOCK_AND_OURS
     )
     for seed, stock, ours in zip(seeds, results[::2], results[1::2], strict=True):
-        assert succeeded(ours) == succeeded(stock), seed
+        assert (ours.returncode, ours.stdout) == (0, succeeded(stock)), (seed, ours.stderr)
+        assert ours.stderr == "" or "SystemExit: 3" in ours.stderr, seed
         folders = [run.folder / f"{seed}-{len(how)}" for how in STOCK_AND_OURS]
         theirs, mine = ({each.name: each.read_text() for each in folder.iterdir()} for folder in folders)
         assert (len(mine), mine) == (6, theirs), seed

@@ -7,7 +7,7 @@ from winsafe_mp._files.stock import TARGETS
 from winsafe_mp._processes import get_backend
 from winsafe_mp._processes.patches import TABLE
 
-from ..support import PROGRAMS, REPOSITORY, succeeded
+from ..support import PROGRAMS, REPOSITORY, WINDOWS, succeeded
 
 
 def changed_by(run, statement, **options):
@@ -21,7 +21,8 @@ def full_name(target):
 
 def test_install_changes_what_the_tables_say_and_nothing_else(run):
     listed = {full_name(patch.target) for group in TABLE if group.when for patch in group.patches}
-    assert changed_by(run, "import winsafe_mp; winsafe_mp.install()") == listed | set(TARGETS)
+    listed |= {*TARGETS, *["threading.excepthook"] * WINDOWS}
+    assert changed_by(run, "import winsafe_mp; winsafe_mp.install()") == listed
 
 
 def test_switched_off_nothing_changes(run):

@@ -37,6 +37,22 @@ def test_a_workers_bug_is_the_parents_one_error(run, package, method):
     assert result.stderr.endswith("LookupError: no level in 1\n")
 
 
+@posix_only
+def test_a_forked_sibling_that_is_busy_for_a_moment_does_not_split_the_error(run):
+    source = """
+        import multiprocessing, time
+        context = multiprocessing.get_context("fork")
+        near, far = context.Pipe()
+        context.Process(target=lambda link: link.recv() / 0, args=(far,)).start()
+        context.Process(target=time.sleep, args=(1,)).start()
+        far.close()
+        near.send(1)
+        near.recv()
+    """
+    printed = run.protected(run.write("script.py", source)).stderr
+    assert printed.startswith("Traceback") and printed.endswith("ZeroDivisionError: division by zero\n")
+
+
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("flags", [[], ["keep-ends"], ["catch"], ["non-daemon"]], ids=str)
 def test_one_bug_in_every_worker_is_shown_once(run, method, flags):
@@ -84,19 +100,20 @@ def test_a_start_outside_the_guard_that_workers_meet_is_told_once(run):
 def test_a_worker_that_nobody_listens_to_prints_for_itself(run):
     result = run.script("""
         import multiprocessing, winsafe_mp
-        def work(link): raise KeyError("unheard")
+        def work(link, fault): raise KeyError(fault)
         if __name__ == "__main__":
             winsafe_mp.install()
             near, far = multiprocessing.Pipe()
-            for link in (None, far):
-                worker = multiprocessing.Process(target=work, args=(link,))
+            # The faults differ, since the parent may notice both, and shows equal ones only once.
+            for args in ((None, "first"), (far, "second")):
+                worker = multiprocessing.Process(target=work, args=args)
                 worker.start()
                 worker.join()
             far.close()
             near.recv()
     """)
     assert result.stderr.count(", in work") == 2, result.stderr
-    assert result.stderr.endswith("KeyError: 'unheard'\nIts traceback is printed above.\n")
+    assert result.stderr.endswith("KeyError: 'second'\nIts traceback is printed above.\n")
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -195,7 +212,9 @@ def test_what_worked_before_works_the_same(run, method):
             worker.terminate()
             print("same")
     """
-    assert succeeded(run.script(source, method)) == "same\n"
+    result = run.script(source, method)
+    assert (result.returncode, result.stdout) == (0, "same\n"), result.stderr
+    assert result.stderr.count("died with") == result.stderr.count("the wait for a queue goes on") <= 1
 
 
 @pytest.mark.parametrize("duplex", [True, False])

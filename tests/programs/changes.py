@@ -33,7 +33,7 @@ def state():
         for name, value in list(vars(module).items()):
             if isinstance(value, type) and value.__module__ == module_name and value.__name__ == name:
                 found.update({f"{module_name}.{name}.{key}": each for key, each in vars(value).items()})
-            if callable(value):
+            if callable(value) or name == "_winapi":
                 found[f"{module_name}.{name}"] = value
     return {name: (value, shape(name, value)) for name, value in found.items()}
 

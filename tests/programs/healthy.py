@@ -1,8 +1,10 @@
 """Programs that work without the library, and look stuck for a while: healthy.py METHOD SCENE."""
 
+import contextlib
 import logging
 import logging.handlers
 import multiprocessing
+import multiprocessing.connection
 import os
 import queue
 import signal
@@ -12,6 +14,7 @@ import sys
 import threading
 import time
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 LONG = 5  # Longer than it takes to prove a wait hopeless, so a wrong proof would show.
 shared = types.SimpleNamespace()
@@ -27,6 +30,16 @@ def later(action, *args):
     timer = threading.Timer(LONG, action, args)
     timer.daemon = True
     timer.start()
+
+
+def long_after(worker, action, *args):
+    """Count from the worker's end, since a busy machine can take longer than LONG to start it."""
+
+    def count():
+        multiprocessing.connection.wait([worker.sentinel])
+        later(action, *args)
+
+    threading.Thread(target=count, daemon=True).start()
 
 
 def die(*held):
@@ -49,23 +62,59 @@ def put_late(items):
 def a_supervisor_replaces_a_producer():
     items = context.Queue()
     first = started(die, items)
-    later(lambda: started(put_late, items))
+    long_after(first, lambda: started(put_late, items))
     first.join()
+    print(items.get())
+
+
+class SlowToArrive:
+    def __reduce__(self):
+        return time.sleep, (LONG,)
+
+
+def put_after(_, items):
+    items.put("late")
+
+
+def a_replacement_is_slow_to_start():
+    items = context.Queue()
+    started(die, items).join()
+    started(put_after, SlowToArrive(), items)
     print(items.get())
 
 
 def a_supervisor_hands_the_pipe_on():
     near, far = context.Pipe()
-    started(die, far)
-    later(started, send, far, "from the replacement")
+    long_after(started(die, far), started, send, far, "from the replacement")
     print(near.recv())
+
+
+def slow_unless_first(number):
+    time.sleep(1) if number else die()
+    return number
+
+
+def a_timeout_lets_the_pools_other_tasks_finish():
+    with context.Pool(1) as pool, contextlib.suppress(multiprocessing.TimeoutError):
+        results = pool.imap_unordered(slow_unless_first, range(3))
+        print(results.next(120), results.next(120))
+        results.next(0.1)
+
+
+def posix_an_alarm_ends_a_wait_for_a_pool():
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with context.Pool(1) as pool:
+        signal.alarm(LONG)
+        try:
+            pool.apply(die)
+        except KeyboardInterrupt:
+            print("recovered")
 
 
 def a_thread_logs_to_the_queue():
     items = context.Queue()
     logging.getLogger().addHandler(logging.handlers.QueueHandler(items))
-    started(die, items)
-    later(lambda: logging.error("logged"))
+    long_after(started(die, items), logging.error, "logged")
     print(items.get().getMessage())
 
 
@@ -83,9 +132,10 @@ def die_holding(lock):
 
 def a_survivor_is_slow():
     items = context.Queue()
-    started(die, items)
+    first = started(die, items)
     started(put_late, items)
     print(items.get())
+    first.join()  # A worker that is still starting needs the queue's locks, which go with `items`.
 
 
 def relay(source, items):
@@ -94,10 +144,11 @@ def relay(source, items):
 
 def a_blocked_survivor_is_woken_by_a_slow_one():
     source, items = context.Queue(), context.Queue()
-    started(die, items)
+    first = started(die, items)
     started(relay, source, items)
     started(put_late, source)
     print(items.get())
+    first.join()
 
 
 def fail_with_a_thread(link):
@@ -193,6 +244,59 @@ def a_pool_respawns():
         print(pool.map(abs, [-1, -2], chunksize=1))
 
 
+def die_once(mark):
+    if not os.path.exists(mark):
+        os.mkdir(mark)
+        die()
+    return "done"
+
+
+def a_pools_lost_tasks_are_sent_again_after_a_timeout():
+    def after_wait(mark):
+        (result := pool.apply_async(die_once, (mark,))).wait(3 * LONG)
+        return result.get() if result.ready() else None
+
+    def after_get(mark):
+        return pool.map_async(die_once, [mark], chunksize=1).get(3 * LONG)
+
+    def after_next(mark):
+        return pool.imap(die_once, [mark]).next(3 * LONG)
+
+    def until_done(attempt):
+        while True:
+            with contextlib.suppress(multiprocessing.TimeoutError):
+                if result := attempt(f"{attempt.__name__}-{os.getpid()}"):
+                    return result
+
+    with context.Pool(1) as pool, ThreadPoolExecutor() as threads:
+        print(*threads.map(until_done, (after_wait, after_get, after_next)))
+
+
+def connect(up_at):
+    if time.time() < up_at:
+        die()
+
+
+def a_pool_waits_for_its_simulator():
+    with context.Pool(1, connect, (time.time() + 2 * LONG,)) as pool:
+        print(pool.map(abs, [-1], chunksize=1))  # To choose one, the stock pool divides by its workers.
+
+
+def a_watchdog_that_holds_nothing_ends_the_program():
+    items, far = context.Pipe()
+    long_after(started(die, far), lambda: (print("saved", flush=True), os._exit(0)))
+    items.recv()
+
+
+def a_pools_callback_answers():
+    with context.Pool(1) as pool:
+        items = context.Queue()
+        first = started(die, items)
+        pool.apply_async(time.sleep, (LONG,), callback=items.put)
+        print(items.get())
+        first.join()
+
+
 def wait_for_the_managers_end(items, ready):
     try:
         items.empty()
@@ -230,10 +334,11 @@ def posix_a_workers_fork_answers():
 
 def posix_a_signal_handler_answers():
     items = context.Queue()
-    started(die, items)
+    first = started(die, items)
     signal.signal(signal.SIGALRM, lambda *_: items.put("from the handler"))
     signal.alarm(LONG)
     print(items.get())
+    first.join()
 
 
 def posix_a_pipe_keeps_its_options():

@@ -1,6 +1,7 @@
 """Programs that hang without the library: stuck.py METHOD SCENE."""
 
 import concurrent.futures
+import io
 import multiprocessing
 import os
 import signal
@@ -36,16 +37,38 @@ def outcome(action, *args):
     try:
         print("returned", action(*args), flush=True)
     except winsafe_mp.WorkerDied as error:
-        print("died", "in explode" in error.traceback, flush=True)
+        print(f"died {'in explode' in error.traceback}\n", end="", flush=True)  # One write: others print too.
 
 
 # A failure ends the waits that nobody else can.
 
 
 def queue_get():
-    items = context.Queue()
-    threading.Thread(target=idle, daemon=True).start()
     started(idle, daemon=True)
+    items = context.Queue()
+    started(explode, items)
+    outcome(items.get)
+
+
+def queue_get_beside_helpers():
+    import tensorboardX
+    import tqdm
+    from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+    with context.Pool(1) as pool, tqdm.tqdm(file=io.StringIO()), tensorboardX.SummaryWriter("x") as board:
+        pool.apply(abs, (0,))
+        board.add_scalar("reward", 1)
+        events, items = EventFileWriter("events"), context.Queue()
+        items.put(1), items.get()
+        print(threading.active_count() - 1, "threads")
+        started(explode, items)
+        outcome(items.get)
+        events.close()
+
+
+def kept_alive_by_a_thread():
+    items = context.Queue()
+    threading.Thread(target=put_at_last, args=(items,), name="watchdog").start()
     started(explode, items)
     outcome(items.get)
 
@@ -227,6 +250,7 @@ def pool_messages():
 
 
 def pool_cannot_start():
+    winsafe_mp.install(stall_report=3)
     with context.Pool(2, explode) as pool:
         outcome(pool.map, abs, range(4))
         outcome(pool.apply, abs, (1,))
@@ -303,6 +327,30 @@ def no_stall():
     started(time.sleep, 5).join()
     with context.Pool(2) as pool:
         pool.map(work, [5])
+
+
+def idle_workers():
+    import psutil
+
+    def wake_ups():
+        threads = [psutil.Process(thread.id) for each in workers for thread in each.threads()]
+        return sum(each.num_ctx_switches().voluntary for each in threads)
+
+    items, (near, far) = context.Queue(), context.Pipe()
+    ready = context.Barrier(4)
+    processes = [started(wait_in, ready, each, daemon=True) for each in (items.get, items.get, far.recv)]
+    ready.wait()
+    workers = [psutil.Process(each.pid) for each in processes]
+    time.sleep(4)
+    before = wake_ups()
+    time.sleep(4)
+    print(wake_ups() - before, near.closed)
+    winsafe_mp.shutdown(processes, timeout=0)
+
+
+def wait_in(ready, call):
+    ready.wait()
+    call()
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ def serve(link, other_end, rank):
         explode(rank)
     try:
         while (order := link.recv()) != "stop":
-            if SCENE == "one fails" and rank == 1:
+            if SCENE == "one fails" and rank == 1 and order != "reset":
                 explode(rank)
             if order == "hog":
                 link.send("hogging")
@@ -66,6 +66,8 @@ class Envs:
 def main():
     global envs
     envs = Envs()
+    if SCENE == "one fails":
+        envs.step("reset")  # A long wait for the start of another worker would print the failure early.
     try:
         envs.step("go")
     except EOFError:

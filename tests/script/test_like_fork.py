@@ -1,5 +1,6 @@
 """A script written for fork gives the same results when its workers are spawned."""
 
+import re
 import textwrap
 from pathlib import Path
 
@@ -82,15 +83,16 @@ def test_a_global_that_cannot_travel_is_an_error_only_where_it_is_used(run):
         import multiprocessing as mp, threading, warnings
         import numpy as np
 
-        class Big:
-            def __reduce__(self): raise SystemExit("no worker code names this")
-        class Fragile:
+        class Big(bytearray):
+            def __reduce_ex__(self, protocol): raise KeyboardInterrupt("no worker code names this")
+        class Fragile(int):
             def __reduce__(self): return int, ("cannot be loaded",)
 
-        state, unnamed, fragile = {"agents": [threading.Lock()]}, Big(), Fragile()
-        table, buffer = np.zeros(60_000_000, np.uint8), np.zeros(60_000_000, np.uint8)
+        state, unnamed, fragile = {"agents": [threading.Lock()]}, Big(2_000_000), Fragile()
+        state["agents"][0].acquire()
+        table, buffer = bytes(60_000_000), np.zeros(60_000_000, np.uint8)
 
-        def use_state(): return state["agents"]
+        def use_state(): return state["agents"][0].locked()
         def use_fragile(): return fragile + 1
         def use_table(): return len(table)
         def only_in_the_parent(): return len(buffer)
@@ -138,7 +140,9 @@ GUARDED = """
 
 
 def test_a_guarded_script_is_spawned_as_ever_and_a_missing_global_names_the_option(run):
-    printed = succeeded(run.protected(run.write("script.py", GUARDED), "spawn"))
+    result = run.protected(run.write("script.py", GUARDED), "spawn")
+    printed = result.stdout
+    assert sorted(re.findall(r"uses '(.*?)'.*like_fork=True", result.stderr)) == ["CONFIG", "Env.bonus"]
     assert printed.startswith("(1, 0, 'set up')\nname 'MEAN' is not defined\n")
     assert printed.count("like_fork=True") == 1 and printed.endswith("\n128\n")
 
@@ -200,8 +204,9 @@ def test_fork_and_forkserver_can_be_asked_for_on_windows(run):
                 with context.Pool(1) as pool:
                     print(pool.apply(level))
     """
-    lines = succeeded(run.protected(run.write("script.py", source))).splitlines()
-    assert lines[2:] == ["2", "2", "2", "1"]
+    result = run.protected(run.write("script.py", source))
+    lines = [each for each in result.stdout.splitlines() if not each.startswith("warning")]
+    assert lines[2:] == ["2", "2", "2", "1"] and "'LEVEL', which is not the parent's" in result.stderr
     assert "no start method 'fork'" in lines[0] and "no start method 'forkserver'" in lines[1]
 
 
@@ -292,9 +297,9 @@ def test_a_plain_guarded_start_loads_none_of_this(run):
     source = """
         import multiprocessing as mp, sys, winsafe_mp
         winsafe_mp.install()
-        def loaded(): return [name for name in sys.modules if "cloudpickle" in name or ".script." in name]
+        def loaded(): return [name for name in sys.modules if "cloudpickle" in name or "_script." in name]
         if __name__ == "__main__":
             with mp.get_context("spawn").Pool(1) as pool:
-                print({*loaded(), *pool.apply(loaded)})
+                print(*sorted({name.rpartition(".")[2] for name in loaded() + pool.apply(loaded)}))
     """
-    assert succeeded(run.script(source)) == "{'winsafe_mp._processes.script.guard'}\n"
+    assert succeeded(run.script(source)) == "differences guard own_code\n"

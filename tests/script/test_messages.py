@@ -7,7 +7,7 @@ from multiprocessing.reduction import ForkingPickler
 
 import pytest
 
-from winsafe_mp._pickling.ladder import dumps
+from winsafe_mp._pickling.messages import dumps
 
 from ..support import succeeded
 

@@ -5,7 +5,7 @@ import types
 
 import pytest
 
-from winsafe_mp._processes.script import effects, guard, source
+from winsafe_mp._script import allow_list, guard
 
 MAIN = "if __name__ == '__main__':\n"
 GUARDED = [
@@ -65,32 +65,39 @@ def test_a_guard_in_any_spelling_is_a_guard(as_main, text):
 IMPORTS = "import argparse, dataclasses, os, random, sys, textwrap, numpy as np; from pathlib import Path\n"
 
 
-@pytest.mark.parametrize(
-    ("kind", "text"),
-    [
-        (None, "SIZE = np.arange(3).sum(); ROOT = Path(__file__).parent; TABLE = {}; TABLE['a'] = []"),
-        (
-            None,
-            "parser = argparse.ArgumentParser(); parser.add_argument('--x'); args = parser.parse_args([])",
-        ),
-        (None, "@dataclasses.dataclass\nclass A:\n    def f(self): random.seed(0)\nA.x = A()"),
-        (None, "if False: sys.path.insert(0, '.'); os.environ['A'] = '1'"),
-        (None, f"{MAIN}    textwrap.dedent('')"),
-        (effects.SET_UP, "if False: np.random.seed(0)"),
-        (effects.SET_UP, "if False: _ = random.seed(0)"),
-        (effects.SET_UP, "if False: textwrap.TextWrapper.width = 3"),
-        (effects.SET_UP, "from textwrap import TextWrapper\nif False: TextWrapper.width = 3"),
-        (effects.SET_UP, "from os import supports_fd\nif False: supports_fd.add(1)"),
-        (effects.SET_UP, "def prepare():\n    if False: random.seed(0)\nREADY = prepare()"),
-        (effects.SET_UP, f"{MAIN}    pass\nelse:\n    random.seed(0)"),
-        (effects.OUTPUT, "print(end='')"),
-        (effects.OVERWRITES, "with open(os.devnull, mode='w'): pass"),
-    ],
-)
-def test_what_importing_the_script_would_do(as_main, kind, text):
-    found = []
+ALLOWED = [
+    "SIZE = np.arange(3); ROOT = Path(__file__).parent; TABLE = {'a': [each for each in range(2)]}",
+    "parser = argparse.ArgumentParser(); parser.add_argument('--x'); args = parser.parse_args([])",
+    "@dataclasses.dataclass\nclass A:\n    size: int = 1\n    def f(self): random.seed(0)",
+    "try:\n    import wave\nexcept ImportError:\n    wave = None",
+    "if False: sys.path.insert(0, os.path.dirname(__file__))",
+    "make = lambda: random.seed(0)",
+    f"{MAIN}    textwrap.dedent('')",
+]
+WITH_EFFECTS = [
+    "if False: np.random.seed(0)",
+    "old = np.seterr()",
+    "options = textwrap.__dict__; options['__doc__'] = textwrap.__doc__",
+    "if False: textwrap.TextWrapper.width = 3",
+    "from os import supports_fd\nif False: supports_fd |= {1}",
+    "def prepare(): pass\nREADY = prepare()",
+    "def register(each): return each\n@register\ndef make(): pass",
+    "def make(size=random.random()): pass",
+    "class Registers(type): pass\nclass Env(metaclass=Registers): pass",
+    "class Env:\n    size = random.random()",
+    "len = random.seed\nif False: len(1)",
+    f"{MAIN}    pass\nelse:\n    random.seed(0)",
+    "if __name__ != '__main__': import wave",
+    "print(end='')",
+    "with open(os.devnull): pass",
+]
+
+
+@pytest.mark.parametrize("text", ALLOWED + WITH_EFFECTS)
+def test_a_script_is_left_out_only_if_each_statement_is_known_to_be_safe(as_main, text):
+    lines = []
     as_main(
         f"{IMPORTS}{text}\n{MAIN}    look()",
-        look=lambda: found.extend(effects.first_lines(source.parse(guard.script_text()))),
+        look=lambda: lines.append(allow_list.first_line_with_effects(guard.running_script())),
     )
-    assert found == ([kind] if kind else [])
+    assert [each is None for each in lines] == [text in ALLOWED]

@@ -1,5 +1,7 @@
 """Our vector envs' workers have one `__main__`, like any other."""
 
+import pytest
+
 from ..support import needs, succeeded
 
 pytestmark = needs("gymnasium")
@@ -84,3 +86,41 @@ def test_the_stock_class_with_no_guard(run):
         envs.close()
     """
     assert succeeded(run.protected(run.write("script.py", ENV + rest))) == "[50] 3 True\n"
+
+
+SET_UPS = {
+    "an import": "import patches",
+    "an alias": "config = settings.CONFIG\nconfig['size'] = 7",
+    "a call whose result is kept": "old = np.seterr(divide='raise')",
+    "another module's parser": "from settings import parser\nparser.set_defaults(size=4)",
+    "a hook for subclasses": (
+        "class Base:\n    def __init_subclass__(cls): settings.CONFIG['size'] = 2\nclass Maze(Base): pass"
+    ),
+    "nothing": "SIZE = 3",
+    "nothing, in a branch that is not taken": "if not np:\n    import patches",
+}
+
+
+@pytest.mark.parametrize("set_up", SET_UPS)
+def test_a_guarded_scripts_envs_see_what_the_stock_workers_see(run, set_up):
+    run.write("patches.py", "import settings\nsettings.CONFIG['size'] = 5")
+    settings = """
+        import argparse, xml, gymnasium as gym, numpy as np
+        CONFIG, parser = {"size": 1}, argparse.ArgumentParser()
+        class Env(gym.Env):
+            observation_space = action_space = gym.spaces.Discrete(2)
+            def look(self): return CONFIG | vars(parser.parse_args([])), xml.dom and np.geterr()["divide"]
+    """
+    run.write("settings.py", settings)
+    script = run.write(
+        "script.py",
+        f"import gymnasium as gym, numpy as np, settings, xml.dom\n{SET_UPS[set_up]}\n"
+        "if __name__ == '__main__':\n"
+        "    import patches\n"
+        "    envs = gym.vector.AsyncVectorEnv([settings.Env], context='spawn')\n"
+        "    print(envs.call('look'))\n"
+        "    envs.close()\n",
+    )
+    stock = succeeded(run(script))
+    assert run.protected("--fast-envs", script).stdout == stock  # A warning names what the guard has changed.
+    assert (stock == "(({'size': 1}, 'warn'),)\n") == set_up.startswith("nothing")

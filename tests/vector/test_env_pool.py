@@ -16,9 +16,8 @@ import psutil
 import pytest
 
 import winsafe_mp
-from winsafe_mp import FactoryError, WorkerDied
-from winsafe_mp._vector import cores
-from winsafe_mp._vector.cores import usable_cores
+from winsafe_mp import FactoryError, WorkerDied, _machine
+from winsafe_mp._machine import usable_cores
 
 from ..programs.faults import EXPECTED
 from ..support import DEADLINE, METHODS, WINDOWS, interrupted, posix_only, succeeded
@@ -229,10 +228,10 @@ def test_a_closed_vector_env_holds_no_descriptor():
 
 
 def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch):
-    monkeypatch.setattr(cores, "_CGROUP", tmp_path)
+    monkeypatch.setattr(_machine, "_CGROUP", tmp_path)
     for quota, limit in {"max 100000": None, "150000 100000": 2, "50000 100000": 1}.items():
         (tmp_path / "cpu.max").write_text(quota + "\n")
-        assert cores._container_limit(["cpu.max"]) == limit
+        assert _machine._container_limit(["cpu.max"]) == limit
     assert usable_cores() == 1 or sys.platform != "linux"
 
 

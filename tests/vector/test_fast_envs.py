@@ -7,7 +7,7 @@ from ..support import needs, succeeded
 pytest.importorskip("gymnasium", minversion="1.0")
 
 GYMNASIUM = """
-import inspect, logging, sys
+import inspect
 import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv
 from tests.vector.envs import Faulty
@@ -22,7 +22,6 @@ def show(envs):
     envs.close()
 
 if __name__ == "__main__":
-    logging.basicConfig(stream=sys.stdout, format="%(message)s")
     print(*list(inspect.signature(AsyncVectorEnv).parameters)[:2])
     show(gym.make_vec("CartPole-v1", 3, vectorization_mode="async"))
     with in_threads():
@@ -34,11 +33,29 @@ if __name__ == "__main__":
 
 
 def test_gymnasiums_class_becomes_ours_unless_ours_would_differ(run):
-    lines = succeeded(run.protected("--workers", 1, run.write("train.py", GYMNASIUM))).splitlines()
+    result = run.protected("--workers", 1, run.write("train.py", GYMNASIUM))
+    lines = result.stdout.splitlines()
     assert lines[:2] == ["env_fns shared_memory", "winsafe_mp.gymnasium True 1"]
-    assert lines[3::2] == ["__main__ True 2", *["gymnasium.vector.async_vector_env True 2"] * 2]
-    for line, why in zip(lines[2::2], ["subclass", "copy=False", "poke()"], strict=True):
-        assert "to the stock class" in line and why in line
+    assert lines[2:] == ["__main__ True 2", *["gymnasium.vector.async_vector_env True 2"] * 2]
+    for line, why in zip(result.stderr.splitlines(), ["subclass", "copy=False", "poke()"], strict=True):
+        assert "to the stock class" in line and "--workers" in line and why in line
+
+
+def test_an_option_that_an_old_library_cannot_serve_is_named_on_stderr(run):
+    run.write("stable_baselines3/common/base_class.py", "class BaseAlgorithm: pass")
+    old = "class SubprocVecEnv:\n    def __init__(self, env_fns): print('stock')"
+    run.write("stable_baselines3/common/vec_env/subproc_vec_env.py", old)
+    for package in ("", "/common", "/common/vec_env"):
+        run.write(f"stable_baselines3{package}/__init__.py", "__version__ = '1.8.0'")
+    source = """
+        import stable_baselines3.common.base_class
+        from stable_baselines3.common.vec_env.subproc_vec_env import SubprocVecEnv
+        SubprocVecEnv([]), SubprocVecEnv([])
+    """
+    result = run.protected("--workers", "auto", "--rescue", "saved", run.write("train.py", source))
+    rescue, workers = result.stderr.splitlines()
+    assert result.stdout == "stock\n" * 2
+    assert "rescue is off" in rescue and "--workers" in workers
 
 
 SB3 = """

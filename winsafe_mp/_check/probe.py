@@ -5,34 +5,35 @@ from __future__ import annotations
 import functools
 import os
 import pickle
+import re
+import sys
 import time
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from .._errors import FactoryError, Fault, WorkerDied
-from .._pickling.factories import require_factories
-from .._pickling.locate import name_of
+from .._pickling.locate import name_of, require_factories
 from .._processes import (
     Options,
-    StandIns,
+    SpawnableLocks,
+    advise,
     backend_for,
     fork_only_locks,
     get_backend,
     get_context,
+    leave_to_caller,
     make_process,
     settle,
     stop,
     worker_of,
 )
-from .._processes.script import NO_FILE, why_not_importable
+from .._script.guard import NO_FILE, why_not_importable
 from .._settings import check_seconds, settings
-from .diagnosis import diagnose
-from .packing import PICKLERS, examine, pack
 from .report import NO_GUARD, FactoryReport, human_size
-from .trial import run_trial
+from .trial import PICKLERS, Message, examine, pack, run_trial
 
-__all__ = ["check_factory", "check_made", "check_named"]
+__all__ = ["check_factory", "check_made", "check_named", "diagnose"]
 
 STAGES = ("pickle", "start", "unpickle", "build", "reset", "step", "send", "close")
 _LARGE_PAYLOAD = 1_000_000
@@ -150,7 +151,7 @@ class _Trial:
         self.findings, self._carrier = examine([(name, factory)], pickler, at_start=True)
         self._shared: list[object] = []
         self._payload = b""
-        self._stand_ins: StandIns | None = None
+        self._spawnable_locks: SpawnableLocks | None = None
         self._process: Any = None
         self._link: Any = None
         self._stages = ["pickle", "start"]
@@ -167,8 +168,8 @@ class _Trial:
     def start(self, prepare: Callable[[], None] | None, quiet: bool) -> None:
         backend = backend_for(self._shared)
         if locks := fork_only_locks(self._shared):
-            self._stand_ins = StandIns(get_backend(backend), locks)
-        options = Options(self._stand_ins.dumps if self._stand_ins else None)
+            self._spawnable_locks = SpawnableLocks(get_backend(backend), locks)
+        options = Options(self._spawnable_locks.dumps if self._spawnable_locks else None)
         # Without `install()`, a stock worker imports the script, guard or not. So does `prepare`.
         if not settings.installed or (prepare and not settings.like_fork):
             options = options._replace(import_main=True)
@@ -179,7 +180,7 @@ class _Trial:
         with far:
             process.start()
         self._process = process
-        worker_of(process).take()
+        leave_to_caller(worker_of(process))
 
     def follow(self, timeout: float) -> FactoryReport:
         try:
@@ -189,7 +190,7 @@ class _Trial:
                 if not self._await_message(seconds):
                     raise self._hung(seconds)
                 kind, *body = self._link.recv()
-                if kind == "done":
+                if kind is Message.DONE:
                     return self._report(body[0])
                 self._take(kind, body)
         except (EOFError, ConnectionError) as error:
@@ -204,15 +205,15 @@ class _Trial:
                 return False
         return True
 
-    def _take(self, kind: str, body: list[Any]) -> None:
+    def _take(self, kind: Message, body: list[Any]) -> None:
         stage = self._stages[-1]
-        if kind == "stage":
+        if kind is Message.STAGE:
             self._stages.append(body[0])
             if body[0] == "unpickle":
                 self._link.send_bytes(self._payload)
-        elif kind == "faults":
+        elif kind is Message.FAULTS:
             raise FactoryError(stage, [each._replace(path=each.path or self.name) for each in body[0]])
-        elif kind == "error":
+        elif kind is Message.ERROR:
             raise FactoryError(stage, [diagnose(self.name, stage, *body)], body[2])
         else:
             try:
@@ -277,5 +278,51 @@ class _Trial:
             stop([process])
             if process.exitcode is not None:
                 process.close()
-        if self._stand_ins:
-            self._stand_ins.settle()
+        if self._spawnable_locks:
+            self._spawnable_locks.settle()
+
+
+# Turn an exception in the trial worker into a fault with a fix.
+
+_UNKNOWN_ID = {"UnregisteredEnv", "NameNotFound", "NamespaceNotFound", "VersionNotFound"}
+
+
+def diagnose(name: str, stage: str, kinds: Sequence[str], message: str, traceback: str) -> Fault:
+    """`kinds` names the exception's class and its bases."""
+    problem = f"raised {kinds[0]} in the worker: {message}"
+    if _UNKNOWN_ID.intersection(kinds):
+        return Fault(name, problem, _registration_fix(message))
+    if "ModuleNotFoundError" in kinds:
+        module = (re.findall(r"'([^']+)'", message) or ["the module"])[0]
+        if module in sys.modules:
+            fix = (
+                f"This process has {module!r}, but a worker cannot import it: it was made at run time, or "
+                "loaded from a folder that is not on sys.path. Install it, or add its folder to sys.path."
+            )
+        else:
+            fix = f"Install {module!r} into this Python, or add its folder to sys.path."
+        return Fault(name, problem, fix)
+    general = (
+        "See the traceback. If the same call works in the main process, it relies on something that a worker "
+        'lacks, such as what was set up under `if __name__ == "__main__":`. Do that inside the factory.'
+    )
+    if stage == "unpickle":
+        general = "Something that it captures pickles but does not load. Create that inside the factory."
+    return Fault(name, problem, advise(1, traceback, native=False) or general)
+
+
+def _registration_fix(message: str) -> str:
+    registries = (
+        getattr(sys.modules.get(f"{each}.envs.registration"), "registry", ()) for each in ("gymnasium", "gym")
+    )
+    known = [str(each) for registry in registries if isinstance(registry, dict) for each in registry]
+    quoted = re.findall(r"`([^`]+)`|Namespace (\S+)|Environment (\S+)", message.partition("Did you mean")[0])
+    wanted = {word.strip("`") for groups in quoted for word in groups if word}
+    here = [each for each in known if wanted & {each, *re.split(r"/|-v(?=\d+$)", each)}]
+    if not here:
+        return "No env has that id, here or in the worker. Check its spelling, and import its package."
+    return (
+        f"{here[-1]!r} is registered here only: the registration stayed in the parent, because it ran "
+        'under `if __name__ == "__main__":` or inside a function. Register it at the top level of a module '
+        "that the worker imports, or inside the factory. Or call winsafe_mp.install(like_fork=True)."
+    )

@@ -14,6 +14,8 @@ from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import NamedTuple
 
+from .._script.guard import Script
+
 __all__ = ["Selection", "select"]
 
 _LEARNS = r".*\.learn"
@@ -22,8 +24,6 @@ _REGISTERS = r"(?!atexit\.)(.*\.)?register(_\w*env\w*)?|_?register\w*"
 _SETS_UP = rf"{_REGISTERS}|sys\.path\..*|os\.(chdir|add_dll_directory|environ\b.*)|\w+\.use|.*load_dotenv"
 _CHANGES = r"(\w+)\.(.*\.)?(append|extend|insert|update|add|add_\w+|setdefault|set_defaults)"
 _MINOR = rf"{_SETS_UP}|{_CHANGES}|print|.*\.(makedirs|mkdir|debug|info|warn|warning|seed)"
-_USUAL_GUARD = r"__name__ (==|in) .*'__main__'|'__main__' == __name__"
-_OTHER_GUARD = r"== 'MainProcess'|parent_process\(\) is None"  # These are true in the checking process.
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -39,9 +39,12 @@ class Selection(NamedTuple):
 def select(tree: ast.Module, wanted: str, *, is_library: bool) -> Selection:
     """`wanted` is the factory's global name. A library runs whole, unless it shows signs of training."""
     functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
-    guards = [node for node in tree.body if _is_guard(node)]
+    known = Script(tree).guards
+    guards = [node for node in tree.body if node in known and isinstance(node, ast.If)]
+    # A guard that asks for the process, and not for the module's name, is true in the checking process.
+    true_here = [node for node in guards if "__name__" not in ast.unparse(node.test)]
     outside = [_Statement(node, functions) for node in tree.body if node not in guards]
-    inside = [_Statement(node, functions) for guard in guards for node in guard.body]  # type: ignore[attr-defined]
+    inside = [_Statement(node, functions) for guard in guards for node in guard.body]
     trains = any(each.calls_any(_LEARNS if guards else _TRAINS) for each in outside)
     chosen = outside if (guards or is_library) and not trains else _safe_part(outside, wanted)
 
@@ -51,17 +54,13 @@ def select(tree: ast.Module, wanted: str, *, is_library: bool) -> Selection:
     left = {each.node for each in outside if each not in chosen}
     target = _Statement(ast.parse(f"{wanted}()").body[0], functions) if wanted in functions else None
     return Selection(
-        everywhere=[node for node in tree.body if node not in left and not _is_guard(node, _OTHER_GUARD)],
+        everywhere=[node for node in tree.body if node not in left and node not in true_here],
         under_guard=[each.node for each in late],
         skipped=[each.node.lineno for each in outside if each.node in left and each.calls != {"print"}],
         guarded=bool(guards),
         trains=trains,
         is_trainer=target is not None and target.calls_any(f"{_LEARNS}|main|train"),
     )
-
-
-def _is_guard(node: ast.stmt, spellings: str = f"{_USUAL_GUARD}|{_OTHER_GUARD}") -> bool:
-    return isinstance(node, ast.If) and bool(re.search(spellings, ast.unparse(node.test)))
 
 
 def _safe_part(statements: list[_Statement], wanted: str) -> list[_Statement]:

@@ -13,7 +13,7 @@ from typing import Any
 from .. import _log
 from .._check.probe import check_made, check_named
 from .._check.report import NO_GUARD, FactoryReport
-from .._check.target import Target
+from .._check.target import CheckTarget
 from .._errors import FactoryError, Fault
 from .._install import install
 from .._settings import settings
@@ -26,7 +26,7 @@ _MOST_FAULTS, _MOST_TRACEBACK_LINES = 3, 12
 def check_target(text: str, arguments: Sequence[str], pickler: str, timeout: float, as_json: bool) -> int:
     """Return the exit code: 0 if the factory works, else 1. `arguments` are the script's own."""
     install()
-    target = Target(text, arguments)
+    target = CheckTarget(text, arguments)
     outcome: dict[str, Any] = {"target": text, "pickler": pickler}
     try:
         with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
@@ -49,7 +49,7 @@ def check_target(text: str, arguments: Sequence[str], pickler: str, timeout: flo
     return 0 if outcome["ok"] else 1
 
 
-def _check(target: Target, pickler: str, timeout: float, quiet: bool) -> list[FactoryReport]:
+def _check(target: CheckTarget, pickler: str, timeout: float, quiet: bool) -> list[FactoryReport]:
     named = target.find(pickler)
     check = functools.partial(
         check_named, pickler=pickler, timeout=timeout, prepare=target.in_worker, quiet=quiet
@@ -75,7 +75,7 @@ def _check(target: Target, pickler: str, timeout: float, quiet: bool) -> list[Fa
     return reports
 
 
-def _refit(fault: Fault, target: Target) -> Fault:
+def _refit(fault: Fault, target: CheckTarget) -> Fault:
     """Give the fix that suits a command line."""
     if fault.problem.startswith("cannot be called without arguments") and target.by_name:
         name = target.text.partition("(")[0] if target.text.endswith(")") else target.text

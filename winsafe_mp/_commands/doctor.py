@@ -15,18 +15,23 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import Pipe, Process, __version__, _log, shutdown
-from .._check.memory import free_memory, own_memory
 from .._check.report import human_size
 from .._files import operations, temps
 from .._files.atomic import atomic_write
 from .._files.holders import sync_service
 from .._files.names import resolved
+from .._machine import free_memory, own_memory
 from .._processes import cap_threads
 
 __all__ = ["examine"]
 
 _PROBE_WRITES = 30
 _SPAWN_SECONDS = 60
+_SHARED_DATA = (
+    " Workers share the RAM of large arrays, but Windows charges each one's view to the paging file."
+    if sys.platform == "win32"
+    else ""
+)
 _TORCH_WORKER = 500_000_000  # A rough figure for a worker that imports a CPU build; CUDA builds take GBs.
 _LITTLE_DISK, _FULL_DISK = 5_000_000_000, 100_000_000
 _NETWORK_SYSTEMS = ("nfs", "cifs", "smb", "9p", "afs", "ceph", "lustre", "fuse.sshfs", "fuse.rclone")
@@ -215,7 +220,7 @@ def _encoding() -> Finding:
 
 def _sleep() -> Finding:
     if sys.platform == "win32":
-        from .._long_runs.win32 import sleep_timeouts
+        from .._win32 import sleep_timeouts
 
         try:
             return _judge_sleep(*sleep_timeouts())
@@ -279,10 +284,13 @@ def _memory(workers: int | None, worker_memory: list[int]) -> Finding:
     free, light = free_memory(), max([*worker_memory, 1_000_000])
     detail = f"{human_size(free)} can still be committed"
     if workers is None:
-        return Finding("ok", f"{detail}: about {free // _TORCH_WORKER} workers, if each imports torch.")
+        return Finding(
+            "ok", f"{detail}: about {free // _TORCH_WORKER} workers, if each imports torch.{_SHARED_DATA}"
+        )
     detail += (
         f". {workers} workers need {human_size(workers * light)} with NumPy alone, "
         f"and about {human_size(workers * _TORCH_WORKER)} if each imports torch (far more with CUDA)."
+        f"{_SHARED_DATA}"
     )
     fix = (
         "Use fewer workers, or winsafe_mp's vector envs, whose workers skip torch and can share a process "

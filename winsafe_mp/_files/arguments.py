@@ -54,6 +54,8 @@ _PATH_WORDS = re.compile(
 _CONTENT_WORDS = re.compile(
     r"(.*_)?(text|txt|data|contents?|string|str|s|line|msg|message|value|obj|body|note|title|label|record)"
 )
+_NOT_WRITTEN = re.compile(r"(src|source|input|in)(_?(path|file|filename|dir|folder))?")
+_OUTPUT_WORDS = re.compile(r"(dst|dest|destination|out|output)(_?(path|file|filename))?")
 _FILE_NAME = re.compile(r".+\.[A-Za-z][A-Za-z0-9]{0,11}")
 
 
@@ -97,16 +99,42 @@ class WriterCall:
         if self.known:
             found = [place for place in texts if place in (self.known.position, self.known.keyword)]
         else:
+            texts = [place for place in texts if not _NOT_WRITTEN.fullmatch(self._name(place))] or texts
             bound = [place for place in texts if place not in self._passed]
             found = self._by_signature([place for place in texts if place not in bound], bound)
-        if found:
-            return found[0]
         name = getattr(self._writer, "__name__", self._writer)
-        raise TypeError(
-            f"atomic({name}) was called without a path that it can be sure of, so nothing was written. "
-            "Pass the path as a pathlib.Path, or call the writer inside "
-            "`with winsafe_mp.atomic_path(path) as temp:`. For an open file, use winsafe_mp.atomic_write()."
-        )
+        use_a_block = "call the writer inside `with winsafe_mp.atomic_path(path) as temp:`"
+        if not found:
+            raise TypeError(
+                f"atomic({name}) was called without a path that it can be sure of, so nothing was written. "
+                f"Pass the path as a pathlib.Path, or {use_a_block}. "
+                "For an open file, use winsafe_mp.atomic_write()."
+            )
+        rivals = [self._values[each] for each in texts if self._is_a_rival(each, found[0])]
+        if not self.known and (rivals := rivals or self._default_paths()):
+            first, second = os.fspath(self._values[found[0]]), os.fspath(rivals[0])
+            raise TypeError(
+                f"atomic({name}) cannot tell whether {first!r} or {second!r} is the file to write, "
+                f"so nothing was written. To name that file, {use_a_block}."
+            )
+        return found[0]
+
+    def _default_paths(self) -> list[Any]:
+        """Return the files that the writer names itself, as in `def convert(path, out="result.txt")`."""
+        given = set(map(self._name, self._values))
+        left = (each for each in self._parameters.values() if each.name not in given)
+        defaults = (each.default for each in left if _OUTPUT_WORDS.fullmatch(each.name))
+        return [each for each in defaults if isinstance(each, (str, os.PathLike)) and each]
+
+    def _is_a_rival(self, place: Place, chosen: Place) -> bool:
+        """Could this other argument be the file that is written, as in `convert(path, dst)`?"""
+        if place == chosen:
+            return False
+        if self._paths([place]) or (self._name(place) != "name" and self._declared([place])):
+            return True
+        order = list(self._values)  # What a writer reads or stores usually comes before where it goes.
+        is_later = order.index(place) > order.index(chosen)
+        return bool(self._named([place])) or (is_later and self._is_a_file_name(place))
 
     def _by_signature(self, passed: list[Place], bound: list[Place]) -> list[Place]:
         if named := self._named(passed):

@@ -22,10 +22,10 @@ __all__ = [
     "NOT_EMPTY",
     "NO_RESOURCES",
     "SHARING",
+    "Cause",
     "Diagnosis",
     "Evidence",
     "Judge",
-    "Verdict",
     "diagnose",
     "judge",
 ]
@@ -37,7 +37,7 @@ NETWORK = frozenset({55, 59, 64, 121, 1231})
 _HOLDS = CLOUD | NETWORK | {SHARING, LOCKED, DELETE_PENDING, MAPPED, NO_RESOURCES}
 
 
-class Verdict(enum.Enum):
+class Cause(enum.Enum):
     HELD = enum.auto()  # Wait, up to the timeout.
     UNSURE = enum.auto()  # Nothing explains the error, and scanners cause such. Try for a short time.
     PERMANENT = enum.auto()
@@ -54,7 +54,7 @@ class Evidence(enum.Enum):
 
 
 class Diagnosis(NamedTuple):
-    verdict: Verdict
+    cause: Cause
     code: int | None
     path: str | None  # The file that is held, if the error involves two.
     unlinking: bool
@@ -63,20 +63,20 @@ class Diagnosis(NamedTuple):
 Judge = Callable[[OSError], Diagnosis]
 
 
-def judge(code: int | None, evidence: Evidence, *, unlinking: bool) -> Verdict:
+def judge(code: int | None, evidence: Evidence, *, unlinking: bool) -> Cause:
     """Judge a Windows error code. `unlinking` is true for a rename or a deletion."""
     if code in _HOLDS:
-        return Verdict.HELD
+        return Cause.HELD
     if code == NOT_FOUND and evidence is Evidence.PRESENT:
-        return Verdict.UNSURE
+        return Cause.UNSURE
     if code != ACCESS_DENIED or evidence is Evidence.FORBIDDEN:
-        return Verdict.PERMANENT
+        return Cause.PERMANENT
     if evidence is Evidence.HELD:
-        return Verdict.HELD
+        return Cause.HELD
     if evidence is Evidence.DENIED and not unlinking:
-        return Verdict.PERMANENT
+        return Cause.PERMANENT
     # An open, mapped or running file refuses to be unlinked with code 5, and may show no other sign.
-    return Verdict.HELD if unlinking and evidence is Evidence.NOTHING else Verdict.UNSURE
+    return Cause.HELD if unlinking and evidence is Evidence.NOTHING else Cause.UNSURE
 
 
 def diagnose(error: OSError, about: str | None = None) -> Diagnosis:

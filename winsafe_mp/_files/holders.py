@@ -9,11 +9,14 @@ import tempfile
 
 from .. import _log
 from .._errors import FileBusyError
-from . import own
-from .classify import CLOUD, MAPPED, NETWORK, NO_RESOURCES, Diagnosis
+from .._threads import active_threads
+from .classify import CLOUD, MAPPED, NETWORK, NO_RESOURCES, SHARING, Diagnosis
 from .names import plain, resolved
 
-__all__ = ["busy_error", "find_holders", "sync_service", "waiting_line"]
+if sys.platform == "win32":
+    from .. import _win32
+
+__all__ = ["busy_error", "find_holders", "is_open_here", "sync_service", "waiting_line"]
 
 _SYNCED_FOLDERS = {
     "OneDrive": r"onedrive( ?- ?.+)?",
@@ -73,15 +76,15 @@ def waiting_line(diagnosis: Diagnosis, left: float) -> str:
     shown = plain(os.path.abspath(path)) if path else "a file"
     if diagnosis.code in _PASSING:
         return f"{shown} {_PASSING[diagnosis.code]}. Waiting up to {left:.0f} s more."
-    who = (
-        ", ".join(find_holders(path, bool(own.blocking_files(diagnosis))) if path else ())
-        or "another program"
-    )
-    return f"{shown} is held by {who}. Close it there. Waiting up to {left:.0f} s more."
+    open_here = is_open_here(diagnosis)
+    who = ", ".join(find_holders(path, open_here) if path else ()) or "another program"
+    thread = next(iter(active_threads().values()), None) if open_here else None
+    advice = f"Perhaps {thread} will close it" if thread else "Close it there"
+    return f"{shown} is held by {who}. {advice}. Waiting up to {left:.0f} s more."
 
 
 def busy_error(path: str | None, diagnosis: Diagnosis, waited: float) -> FileBusyError:
-    code, open_here = diagnosis.code, bool(own.blocking_files(diagnosis))
+    code, open_here = diagnosis.code, is_open_here(diagnosis)
     holders = find_holders(path, open_here) if path else []
     shown = plain(os.path.abspath(path)) if path else None
     if shown and open_here:
@@ -96,7 +99,7 @@ def busy_error(path: str | None, diagnosis: Diagnosis, waited: float) -> FileBus
 
 
 def _own_fix(path: str) -> str:
-    if own.is_deleted_on_close(path):
+    if is_deleted_on_close(path):
         return (
             "On Windows a NamedTemporaryFile cannot be opened by name while it is open. Create it with "
             "delete=False, close it before you use its name, and remove it yourself afterwards."
@@ -144,3 +147,24 @@ def _may_be_a_preview(path: str) -> bool:
     folder, name = os.path.split(path)
     is_temporary = os.path.normcase(folder) == os.path.normcase(tempfile.tempdir or "")
     return bool(_VIEWABLE.fullmatch(name)) and not is_temporary and not _PRECIOUS_OR_RANDOM.search(name)
+
+
+# Is this process itself the holder of a file?
+
+
+def is_open_here(diagnosis: Diagnosis) -> bool:
+    """Does a handle of our own, on the file or in the folder, explain the refusal?"""
+    if sys.platform == "win32" and (path := diagnosis.path):
+        # Python's own handles let others read and write, so they do not explain a refused `open()`.
+        if diagnosis.unlinking or diagnosis.code == MAPPED or is_deleted_on_close(path):
+            return _win32.has_open(path)
+    return False
+
+
+def is_deleted_on_close(path: str) -> bool:
+    """A `NamedTemporaryFile` can be opened only by those who allow its deletion, which `open()` does not."""
+    if sys.platform == "win32":
+        read = _win32.GENERIC_READ
+        return _win32.probe(path, read, _win32.SHARE_DATA) == SHARING and not _win32.probe(path, read)
+    else:
+        return False

@@ -13,6 +13,7 @@ from .._errors import UnsafeNameError
 from .._settings import settings
 
 __all__ = [
+    "BAD_CHARACTER",
     "AnyPath",
     "checked",
     "plain",
@@ -29,7 +30,7 @@ AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 _LONGEST_NAME = 255
 _MOST_LINKS = 63  # Windows follows no more.
 _LONG_PATH = 190  # The limit is 259, and 247 for a folder; a temporary name adds up to about 50.
-_BAD_CHARACTER = re.compile(r'[<>:"/\\|?*\x00-\x1f]')
+BAD_CHARACTER = re.compile(r'[<>:"/\\|?*\x00-\x1f]')
 _DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[1-9\xb9\xb2\xb3]) *(\.|$)", re.IGNORECASE)
 _WRAPPERS = {".gz", ".bz2", ".xz", ".zst", ".zip", ".lz4"}
 
@@ -44,7 +45,7 @@ def safe_name(text: object) -> str:
     '2026-01-31T12-30-00'
     """
     name = os.fsdecode(text) if isinstance(text, bytes) else str(text)
-    name = _BAD_CHARACTER.sub("-", name).rstrip(". ") or "_"
+    name = BAD_CHARACTER.sub("-", name).rstrip(". ") or "_"
     if _DEVICE.match(name):
         name = f"_{name}"
     return tagged(name, "")
@@ -93,7 +94,7 @@ def _length(name: str) -> int:
 
 @functools.lru_cache(maxsize=256)  # A run uses the same few names over and over.
 def _objection(name: str) -> str | None:
-    if bad := _BAD_CHARACTER.search(name):
+    if bad := BAD_CHARACTER.search(name):
         if bad.group() == ":":
             return "has a colon (':'), which on Windows would hide the data in a stream of another file"
         return f"has the character {bad.group()!r}, which Windows forbids"

@@ -5,17 +5,15 @@ from __future__ import annotations
 import errno
 import functools
 import os
-import shutil
-import stat
-import sys
 from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any, ParamSpec, TypeVar, overload
 
 from . import retry
-from .classify import NOT_EMPTY, Diagnosis, Judge, Verdict, diagnose
+from .classify import NOT_EMPTY, Cause, Diagnosis, Judge, diagnose
 from .names import AnyPath, checked, reachable
 from .target import refusal
+from .temps import remove_tree
 
 __all__ = ["remove", "replace", "retry_io", "rmtree"]
 
@@ -82,15 +80,7 @@ def rmtree(path: AnyPath, *, timeout: float | None = None, missing_ok: bool = Fa
             return
         raise refusal(errno.ENOENT, root)
 
-    def attempt() -> None:
-        if sys.version_info >= (3, 12):
-            shutil.rmtree(root, onexc=_on_rmtree_error)
-        else:
-            shutil.rmtree(
-                root, onerror=lambda function, name, info: _on_rmtree_error(function, name, info[1])
-            )
-
-    _run(attempt, timeout, _diagnose_in_tree)
+    _run(functools.partial(remove_tree, root), timeout, _diagnose_in_tree)
 
 
 def _existing(path: AnyPath, *, always: bool = False) -> str:
@@ -99,19 +89,7 @@ def _existing(path: AnyPath, *, always: bool = False) -> str:
     return reachable(path, always=always)
 
 
-def _on_rmtree_error(function: Callable[..., Any], path: str, error: BaseException) -> None:
-    if isinstance(error, FileNotFoundError):
-        return  # A deletion that was pending has gone through.
-    if os.name == "nt" and isinstance(error, PermissionError) and function in (os.unlink, os.rmdir):
-        mode = os.lstat(path).st_mode
-        if not mode & stat.S_IWRITE and not stat.S_ISLNK(mode):
-            os.chmod(path, stat.S_IWRITE)
-            function(path)
-            return
-    raise error
-
-
 def _diagnose_in_tree(error: OSError) -> Diagnosis:
     diagnosis = diagnose(error)
     # A deleted file stays in its folder until the last program closes it.
-    return diagnosis._replace(verdict=Verdict.HELD) if diagnosis.code == NOT_EMPTY else diagnosis
+    return diagnosis._replace(cause=Cause.HELD) if diagnosis.code == NOT_EMPTY else diagnosis

@@ -9,6 +9,7 @@ from __future__ import annotations
 import errno
 import os
 import shutil
+import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -18,8 +19,7 @@ from .. import _log
 from . import retry, temps
 from .classify import ACCESS_DENIED
 from .names import plain, reachable, resolved
-from .target import Target, refusal, sync
-from .unsaved import keep, unsaved_path
+from .target import Target, keep, refusal, sync, unsaved_path
 from .waiting import is_file, ready_to_write
 
 __all__ = ["overwriting"]
@@ -126,17 +126,25 @@ class _Rewritable(Target):
 def _must_stay_the_same_file(path: str) -> bool:
     old = os.stat(path)
     if sys.platform == "win32":
-        return old.st_nlink > 1
+        return old.st_nlink > 1  # While any process has it open, Windows refuses to replace it.
     else:
         user = os.geteuid()
         ours = user == 0 or (old.st_uid == user and old.st_gid in (os.getegid(), *os.getgroups()))
-        return old.st_nlink > 1 or not ours or _is_open_here(old)
+        return old.st_nlink > 1 or not ours or not _is_open_nowhere(path)
 
 
-def _is_open_here(file: os.stat_result) -> bool:
-    """A program may save to the name of its `NamedTemporaryFile`, then read through the object."""
-    for name in os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ():
-        with suppress(OSError):  # The descriptor of the listing itself is closed by now.
-            if os.path.samestat(os.fstat(int(name)), file):
-                return True
+def _is_open_nowhere(path: str) -> bool:
+    """Whoever has the old file open, mapped or locked would be left with it, and never see the new data.
+
+    Linux grants a write lease only on a file that nobody else has open. Elsewhere there is no proof.
+    """
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError), open(path, "rb", buffering=0) as file:
+            # If the file is opened meanwhile we get a signal, and the default one would end this process.
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGWINCH)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+            return True
     return False

@@ -5,7 +5,6 @@ from __future__ import annotations
 import fnmatch
 import os
 import random
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -15,8 +14,9 @@ from typing import NoReturn, TypeVar
 from .. import _log
 from .._errors import FileBusyError, FileBusyWarning, raise_in_place
 from .._settings import check_seconds, settings
-from . import own
-from .classify import Diagnosis, Judge, Verdict, diagnose
+from .._threads import active_threads
+from . import holders
+from .classify import Cause, Diagnosis, Judge, diagnose
 from .holders import busy_error, find_holders, waiting_line
 from .names import plain
 
@@ -39,7 +39,6 @@ DROP_AFTER = 0.5  # Seconds that droppable data waits, the first time.
 _UNSURE_FOR = 2.0
 _TELL_AFTER = 2.0
 _FIRST_LOOK = 3  # Most holds have ended by this try, and a look at our own handles takes milliseconds.
-_LOOKS_TO_BE_SURE = 3  # Another thread may close the file and open it again between two of our steps.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.1
 
 _jitter = random.SystemRandom()  # The global generator belongs to the experiment and its seed.
@@ -115,20 +114,24 @@ def keep_trying(action: Callable[[], T], error: OSError, timeout: float, judge: 
     """
     diagnosis = judge(error)
     started = last_held = time.perf_counter()
-    pause, tries, told, own_hold = _FIRST_PAUSE, 1, False, _OwnHold()
+    pause, tries, told, may_be_ours = _FIRST_PAUSE, 1, False, True
     while True:
         now = time.perf_counter()
         waited = now - started
-        if isinstance(error, FileBusyError) or diagnosis.verdict is Verdict.PERMANENT:
+        if isinstance(error, FileBusyError) or diagnosis.cause is Cause.PERMANENT:
             raise error
         name = plain(diagnosis.path or "a file")
-        if diagnosis.verdict is Verdict.HELD:
+        if diagnosis.cause is Cause.HELD:
             last_held = now
-            if waited >= timeout or (tries >= _FIRST_LOOK and own_hold.is_lasting(diagnosis)):
+            if waited >= timeout:
                 raise StillHeld(error, diagnosis, waited)
+            if may_be_ours and tries >= _FIRST_LOOK and not active_threads():  # Any other may yet close it.
+                if holders.is_open_here(diagnosis):
+                    raise StillHeld(error, diagnosis, waited)
+                may_be_ours = False
             if waited > _TELL_AFTER and not told:
                 told = True
-                _tell(diagnosis, timeout - waited)
+                _log.tell(waiting_line(diagnosis, timeout - waited))
         elif waited >= timeout or now - last_held > _UNSURE_FOR:
             raise error
         note = f"{name} is busy (Windows error {diagnosis.code}); retrying after try {tries}"
@@ -142,26 +145,6 @@ def keep_trying(action: Callable[[], T], error: OSError, timeout: float, judge: 
         else:
             _log.info(f"{name} was free after {tries} tries, {time.perf_counter() - started:.3f} s")
             return result
-
-
-class _OwnHold:
-    """Follows, through one wait, whether this process holds the file with no thread about to close it."""
-
-    def __init__(self) -> None:
-        self._possible, self._looks = True, 0
-
-    def is_lasting(self, diagnosis: Diagnosis) -> bool:
-        if self._possible:
-            files = own.blocking_files(diagnosis)
-            self._possible = bool(files)
-            self._looks = self._looks + 1 if files and not own.may_soon_close(files) else 0
-        return self._looks >= (_LOOKS_TO_BE_SURE if len(sys._current_frames()) > 1 else 1)
-
-
-def _tell(diagnosis: Diagnosis, left: float) -> None:
-    line = waiting_line(diagnosis, left)
-    _log.info(line)
-    _log.to_stderr(f"winsafe_mp: {line}")
 
 
 def with_retries(
@@ -201,7 +184,7 @@ def try_or_drop(
     (_log.debug if known else _log.info)(f"dropped a write to {plain(key)}, which is busy")
     if key not in _warned:
         _warned.add(key)
-        who = ", ".join(find_holders(key, bool(own.blocking_files(diagnosis)))) or "another program"
+        who = ", ".join(find_holders(key, holders.is_open_here(diagnosis))) or "another program"
         _log.warn(
             f"{plain(key)} is held by {who}, so writes to it are dropped until it is free. "
             "The run goes on. Close that program to see the file change again.",

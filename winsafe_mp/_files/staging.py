@@ -14,8 +14,7 @@ from functools import partial
 from .._errors import FileBusyError
 from . import retry, temps
 from .names import AnyPath, checked, plain, reachable, split_name
-from .target import Target, prepare, refusal
-from .unsaved import keep
+from .target import Target, keep, prepare, refusal
 
 __all__ = ["staged"]
 

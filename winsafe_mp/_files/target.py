@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import errno
 import os
+import shutil
 import stat
 import sys
+import time
 from functools import partial
 
 from .. import _log
+from .._errors import FileBusyError
 from .._settings import settings
 from . import retry, temps
-from .names import plain, reachable, resolved
+from .names import plain, reachable, resolved, tagged
 
 if sys.platform == "win32":
     from .. import _win32
 
-__all__ = ["Target", "prepare", "refusal", "sync"]
+__all__ = ["Target", "keep", "prepare", "refusal", "sync", "unsaved_path"]
 
 
 def refusal(code: int, path: str, reason: str | None = None) -> OSError:
@@ -180,3 +183,51 @@ class Target:
                     os.close(descriptor)
             except OSError as error:  # Some network file systems refuse; the data itself is flushed.
                 _log.debug(f"cannot flush the folder {self.folder}: {error}")
+
+
+# Keep finished data that could not take its place, and tell the user where it is.
+
+
+def unsaved_path(path: str) -> str:
+    """Name a new file beside `path` for data that could not go there. Sync clients do sync it."""
+    folder, name = os.path.split(path)
+    tag = f".unsaved-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
+    return reachable(os.path.join(folder, tagged(name, tag)))
+
+
+def keep(temp: str, path: str, error: BaseException) -> None:
+    """Set aside the finished file `temp`, which `error` kept from becoming `path`, and say so in `error`."""
+    if not os.path.lexists(temp) and os.path.isdir(os.path.dirname(temp)):
+        return  # It did take its place, or a scanner has removed it.
+    saved = plain(_set_aside(temp, path))
+    if not isinstance(error, OSError):
+        _log.to_stderr(f"winsafe_mp: {plain(path)} was not replaced. The new content is in {saved}")
+        return
+    reason = error.strerror or str(error)
+    if isinstance(error, FileBusyError):
+        error.strerror = f"{reason}\nThe new content of {os.path.basename(path)} is in {saved}"
+    else:
+        error.strerror = f"{reason.rstrip('.')}. The new content is in {saved}, and could not be moved to"
+        error.filename = plain(path)
+        del error.filename2
+    error.args = (error.errno, error.strerror)
+    vars(error)["saved_as"] = getattr(error, "saved_as", None) or saved
+
+
+def _set_aside(temp: str, path: str) -> str:
+    # A file that a scanner holds cannot be moved, but mostly it can be read, or given a second name.
+    for place, timeout in ((os.replace, 1.0), (shutil.copyfile, 0.0), (os.link, 0.0)):
+        saved = unsaved_path(path)
+        try:
+            with retry.bypass():
+                retry.with_retries(partial(place, temp, saved), timeout)
+        except OSError as error:
+            _log.info(f"{place.__name__} cannot take {plain(temp)} to {plain(saved)}: {error}")
+            if os.path.lexists(temp):
+                temps.discard(saved)  # Part of a copy.
+            elif os.path.lexists(saved):  # A network drive moved it, and its answer was lost.
+                return saved
+        else:
+            return saved
+    temps.spare(temp)
+    return temp

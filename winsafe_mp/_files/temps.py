@@ -12,17 +12,28 @@ import os
 import re
 import shutil
 import socket
+import stat
 import sys
 import tempfile
 import time
 import zlib
+from collections.abc import Callable
 
 from .. import _log
-from .._pids import is_running
+from .._machine import is_running
 from .names import tagged
 from .retry import bypass
 
-__all__ = ["discard", "make_folder", "new_name", "scratch_path", "spare", "sweep", "unsynced_name"]
+__all__ = [
+    "discard",
+    "make_folder",
+    "new_name",
+    "remove_tree",
+    "scratch_path",
+    "spare",
+    "sweep",
+    "unsynced_name",
+]
 
 _OURS = re.compile(r"\.wsmp-([0-9a-f]{8})-(\d{1,9})-[0-9a-f]+(\..*)?")
 _SPARED = ".keep"  # Added to a temporary name, it marks that file or folder as finished data.
@@ -95,7 +106,7 @@ def discard(path: str) -> None:
     try:
         with bypass():
             if os.path.isdir(path):
-                shutil.rmtree(path)
+                remove_tree(path)
             else:
                 os.unlink(path)
     except FileNotFoundError:
@@ -105,6 +116,26 @@ def discard(path: str) -> None:
         _log.debug(f"left {path} for later: {error}")
     else:
         _undeleted.discard(path)
+
+
+def remove_tree(root: str) -> None:
+    """`shutil.rmtree` that also removes what is read-only on Windows. OneDrive marks folders so."""
+
+    def on_error(function: Callable[[str], object], path: str, error: BaseException) -> None:
+        if isinstance(error, FileNotFoundError):
+            return  # A deletion that was pending has gone through.
+        if os.name == "nt" and isinstance(error, PermissionError) and function in (os.unlink, os.rmdir):
+            mode = os.lstat(path).st_mode
+            if not mode & stat.S_IWRITE and not stat.S_ISLNK(mode):
+                os.chmod(path, stat.S_IWRITE)
+                function(path)
+                return
+        raise error
+
+    if sys.version_info >= (3, 12):
+        shutil.rmtree(root, onexc=on_error)  # type: ignore[arg-type, unused-ignore]
+    else:
+        shutil.rmtree(root, onerror=lambda function, path, info: on_error(function, path, info[1]))
 
 
 def sweep(folder: str) -> None:

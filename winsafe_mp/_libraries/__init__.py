@@ -10,26 +10,37 @@ import functools
 import sys
 from collections.abc import Callable
 from types import ModuleType
+from typing import NamedTuple
 
-from .._on_import import when_imported
+from .. import _log
+from .._patching import OtherShape, find, load_change, replace, require, when_imported
 from .._settings import settings
-from ._rows import Row, apply_rows
 
-__all__ = ["TABLE", "protect"]
-
-
-def _windows() -> bool:
-    return sys.platform == "win32"
+__all__ = ["TABLE", "Row", "protect"]
 
 
-def _fast_envs() -> bool:
-    return settings.fast_envs
+class Row(NamedTuple):
+    """One change to another library.
+
+    Attributes:
+        module: The module that defines the target.
+        target: A function, a class or "Class.method" in it. Empty for the module itself.
+        change: "file.function" in this package. It is given the target, and returns what takes its
+            place, or None if it has changed the target itself.
+        takes: The names of the target's first parameters, where the change relies on them.
+        when: Whether this platform needs it.
+        option: The option of `install()` that asks for it, if it is not for everyone.
+    """
+
+    module: str
+    target: str
+    change: str
+    takes: tuple[str, ...] = ()
+    when: bool = True
+    option: str = ""
 
 
-def _rescue() -> bool:
-    return settings.rescue is not None
-
-
+_WINDOWS = sys.platform == "win32"
 _SB3 = "stable_baselines3.common"
 _SUBPROC = f"{_SB3}.vec_env.subproc_vec_env"
 _ASYNC = "gymnasium.vector.async_vector_env"
@@ -37,7 +48,7 @@ _LOADER = "torch.utils.data.dataloader"
 
 TABLE = (
     # Processes
-    Row("multiprocess", "", "multiprocess.attach"),
+    Row("multiprocess", "", "workers.attach"),
     Row(_SUBPROC, "SubprocVecEnv.__init__", "stock_envs.name_workers"),
     Row(_SUBPROC, "SubprocVecEnv.close", "stock_envs.close_sb3", ("self",)),
     Row(_ASYNC, "AsyncVectorEnv.__init__", "stock_envs.name_workers"),
@@ -45,57 +56,64 @@ TABLE = (
     Row(
         _ASYNC, "AsyncVectorEnv.close_extras", "stock_envs.close_gymnasium", ("self", "timeout", "terminate")
     ),
-    Row(_LOADER, "_MultiProcessingDataLoaderIter.__init__", "data_loader.remember"),
-    Row(_LOADER, "_MultiProcessingDataLoaderIter._try_get_data", "data_loader.explain"),
-    Row("torch.utils.data._utils.signal_handling", "_error_if_any_worker_fails", "data_loader.explain"),
-    Row("torch._utils", "ExceptionWrapper.__init__", "data_loader.advise_like_fork"),
-    Row(_LOADER, "DataLoader.multiprocessing_context", "data_loader.accept_fork", when=_windows),
+    Row(_LOADER, "_MultiProcessingDataLoaderIter.__init__", "workers.remember"),
+    Row(_LOADER, "_MultiProcessingDataLoaderIter._try_get_data", "workers.add_cause_of_death"),
+    Row(
+        "torch.utils.data._utils.signal_handling", "_error_if_any_worker_fails", "workers.add_cause_of_death"
+    ),
+    Row("torch._utils", "ExceptionWrapper.__init__", "workers.advise_like_fork"),
+    Row(_LOADER, "DataLoader.multiprocessing_context", "workers.accept_fork", when=_WINDOWS),
     # Long runs
-    Row(f"{_SB3}.base_class", "BaseAlgorithm", "rescue.watch_learn", when=_rescue),
+    Row(f"{_SB3}.base_class", "BaseAlgorithm", "rescue.watch_learn", option="rescue"),
     # Files
-    Row("torch.serialization", "save", "torch.save", ("obj", "f")),
-    Row("torch.jit._serialization", "save", "torch.jit_save", ("m", "f")),
-    Row("torch.jit._script", "RecursiveScriptModule.save", "torch.jit_save", ("self", "f")),
-    Row(f"{_SB3}.base_class", "BaseAlgorithm.save", "sb3_saves.save_model", ("self", "path")),
+    Row("torch.serialization", "save", "savers.save", ("obj", "f")),
+    Row("torch.jit._serialization", "save", "savers.jit_save", ("m", "f")),
+    Row("torch.jit._script", "RecursiveScriptModule.save", "savers.jit_save", ("self", "f")),
+    Row(f"{_SB3}.base_class", "BaseAlgorithm.save", "savers.save_model", ("self", "path")),
     Row(
         f"{_SB3}.off_policy_algorithm",
         "OffPolicyAlgorithm.save_replay_buffer",
-        "sb3_saves.save_replay_buffer",
+        "savers.save_replay_buffer",
         ("self", "path"),
     ),
     Row(
         f"{_SB3}.vec_env.vec_normalize",
         "VecNormalize.save",
-        "sb3_saves.save_normalizer",
+        "savers.save_normalizer",
         ("self", "save_path"),
     ),
-    Row("safetensors", "serialize_file", "safetensors.serialize_file", when=_windows),
-    Row("h5py._hl.files", "File.__init__", "h5py.open_file", ("self", "name", "mode"), _windows),
-    Row("cv2", "imwrite", "cv2.imwrite", when=_windows),
-    Row("cv2", "imread", "cv2.imread", when=_windows),
-    Row("cv2", "VideoWriter", "cv2.video_writer", when=_windows),
-    Row("imageio_ffmpeg._io", "write_frames", "ffmpeg.imageio_frames", ("path",), _windows),
+    Row("safetensors", "serialize_file", "savers.serialize_file", when=_WINDOWS),
+    Row("h5py._hl.files", "File.__init__", "openers.open_file", ("self", "name", "mode"), _WINDOWS),
+    Row("cv2", "imwrite", "openers.imwrite", when=_WINDOWS),
+    Row("cv2", "imread", "openers.imread", when=_WINDOWS),
+    Row("cv2", "VideoWriter.__init__", "openers.open_video", when=_WINDOWS),
+    Row("cv2", "VideoWriter.open", "openers.open_video", when=_WINDOWS),
+    Row("imageio_ffmpeg._io", "write_frames", "openers.imageio_frames", ("path",), _WINDOWS),
     Row(
         "moviepy.video.io.ffmpeg_writer",
         "FFMPEG_VideoWriter.__init__",
-        "ffmpeg.moviepy_writer",
+        "openers.moviepy_writer",
         ("self", "filename"),
-        _windows,
+        _WINDOWS,
     ),
     Row(
         "moviepy.audio.io.ffmpeg_audiowriter",
         "FFMPEG_AudioWriter.__init__",
-        "ffmpeg.moviepy_writer",
+        "openers.moviepy_writer",
         ("self", "filename"),
-        _windows,
+        _WINDOWS,
     ),
-    Row("IPython.core.interactiveshell", "", "ipython.share_open", when=_windows),
-    Row("joblib.externals.loky.backend.spawn", "get_preparation_data", "loky.preparation_data"),
-    Row("loky.backend.spawn", "get_preparation_data", "loky.preparation_data"),
+    Row("IPython.core.interactiveshell", "", "openers.share_open", when=_WINDOWS),
+    Row("joblib.externals.loky.backend.spawn", "get_preparation_data", "workers.preparation_data"),
+    Row("loky.backend.spawn", "get_preparation_data", "workers.preparation_data"),
     # Vector envs
-    Row(_SUBPROC, "SubprocVecEnv", "fast_envs.sb3", when=_fast_envs),
-    Row(_ASYNC, "AsyncVectorEnv", "fast_envs.gymnasium", when=_fast_envs),
+    Row(_SUBPROC, "SubprocVecEnv", "fast_envs.sb3", option="fast_envs"),
+    Row(_ASYNC, "AsyncVectorEnv", "fast_envs.gymnasium", option="fast_envs"),
 )
+
+
+# For each row, the objects that already carry its change. A reload makes new ones, or leaves the old.
+_changed: dict[Row, list[object]] = {}
 
 
 def protect() -> None:
@@ -106,4 +124,29 @@ def protect() -> None:
 
 @functools.cache
 def _listener(name: str) -> Callable[[ModuleType], None]:
-    return functools.partial(apply_rows, TABLE, name)
+    return functools.partial(_apply_rows, name)
+
+
+def _apply_rows(name: str, module: ModuleType) -> None:
+    for row in TABLE:
+        if row.module == name and row.when and (not row.option or getattr(settings, row.option)):
+            try:
+                _apply(row, module)
+            except (AttributeError, ImportError, OtherShape) as error:
+                what = f"{row.module}.{row.target}".rstrip(".")
+                problem = f"skipped {what}: winsafe_mp does not know this version of it ({error})"
+                if row.option:
+                    _log.tell_once(f"{row.option} is off, because it {problem}")
+                else:
+                    _log.warning(problem)
+
+
+def _apply(row: Row, module: ModuleType) -> None:
+    stock, changed = find(module, row.target), _changed.setdefault(row, [])
+    if not any(stock is each for each in changed):
+        require(module, [f"{row.target}({', '.join(row.takes)})"])
+        change = load_change(__name__, row.change)
+        ours = replace(module, row.target, change, aliased="." not in row.target)
+        for others in _changed.values():  # Ours calls the stock one, so it carries the earlier changes too.
+            if others is changed or any(stock is each for each in others):
+                others.append(ours)

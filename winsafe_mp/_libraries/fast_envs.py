@@ -6,10 +6,8 @@ whenever it was imported, and subclasses and `isinstance` keep their meaning.
 
 from __future__ import annotations
 
-import importlib
 import inspect
 import multiprocessing
-import os
 import sys
 from collections.abc import Callable
 from types import FunctionType
@@ -17,11 +15,11 @@ from typing import Any
 
 from .. import _log
 from .._errors import FactoryError
+from .._script.own_code import PACKAGE_FOLDER
 from .._settings import settings
 
 __all__ = ["gymnasium", "sb3"]
 
-_HOME = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PIPES = {"remotes", "parent_pipes"}
 
 
@@ -30,11 +28,21 @@ class _Unserved(Exception):
 
 
 def sb3(stock: type) -> None:
-    _divert(stock, "winsafe_mp.sb3", lambda arguments: None)
+    def ours() -> type:
+        from ..sb3 import SubprocVecEnv
+
+        return SubprocVecEnv
+
+    _divert(stock, ours, lambda arguments: None)
 
 
 def gymnasium(stock: type) -> None:
-    _divert(stock, "winsafe_mp.gymnasium", _as_gymnasium_would)
+    def ours() -> type:
+        from ..gymnasium import AsyncVectorEnv
+
+        return AsyncVectorEnv
+
+    _divert(stock, ours, _as_gymnasium_would)
 
 
 def _as_gymnasium_would(arguments: dict[str, Any]) -> None:
@@ -54,19 +62,23 @@ def _as_gymnasium_would(arguments: dict[str, Any]) -> None:
         first.close()
 
 
-def _divert(stock: Any, module: str, adapt: Callable[[dict[str, Any]], None]) -> None:
+def _divert(stock: Any, load_ours: Callable[[], type], adapt: Callable[[dict[str, Any]], None]) -> None:
     stock_new, signature = stock.__new__, inspect.signature(stock.__init__)
 
     def __new__(cls: type, /, *args: Any, **kwargs: Any) -> Any:
         # Copying and unpickling give no arguments. Our own classes come here as subclasses.
-        if settings.fast_envs and (args or kwargs) and all(each.__module__ != module for each in cls.__mro__):
+        is_ours = any(each.__module__.partition(".")[0] == "winsafe_mp" for each in cls.__mro__)
+        if settings.fast_envs and (args or kwargs) and not is_ours:
             try:
-                ours = _our_class(stock, cls, module)
+                ours = _our_class(stock, cls, load_ours)
                 arguments = _bind(signature, ours, args, kwargs)
                 adapt(arguments)
                 made = ours(**arguments, **settings.fast_env_options)
             except (_Unserved, FactoryError) as why:  # Either comes before any process starts.
-                _log.warning(f"fast_envs leaves this {cls.__name__} to the stock class: {why}")
+                _log.tell_once(
+                    f"this {cls.__name__} is left to the stock class, so fast_envs, --workers, "
+                    f"--step-timeout and --restarts do not apply to it: {why}"
+                )
             else:
                 made._made_by_fast_envs = True  # Python is about to call `__init__` again.
                 return made
@@ -76,18 +88,18 @@ def _divert(stock: Any, module: str, adapt: Callable[[dict[str, Any]], None]) ->
     stock.__new__ = staticmethod(__new__)
 
 
-def _our_class(stock: type, asked_for: type, module: str) -> Any:
+def _our_class(stock: type, asked_for: type, load_ours: Callable[[], type]) -> Any:
     if asked_for is not stock:
         raise _Unserved(f"it is a subclass of {stock.__name__}, which may use its pipes")
     try:
-        ours = getattr(importlib.import_module(module), stock.__name__)
+        ours = load_ours()
     except ImportError as error:
         raise _Unserved(error) from error
     home = sys.modules[stock.__module__]
     workers = {name: value for name, value in vars(home).items() if name.endswith("_worker")}
     for name, value in {**vars(stock), **workers}.items():
         if isinstance(value, FunctionType):
-            if not value.__code__.co_filename.startswith((_HOME, str(home.__file__))):
+            if not value.__code__.co_filename.startswith((PACKAGE_FOLDER, str(home.__file__))):
                 raise _Unserved(f"the program has replaced or added its {name}()")
             if _PIPES & {*value.__code__.co_names} and not name.startswith("_") and name not in vars(ours):
                 raise _Unserved(f"ours lacks the {name}() of this version")

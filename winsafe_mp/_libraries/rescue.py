@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import numbers
 import os
 import threading
 import time
@@ -13,11 +14,11 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from .. import _log
+from .. import _advice, _log
 from .._files.atomic import atomic_path
 from .._long_runs.signals import before_being_ended
+from .._patching import OtherShape
 from .._settings import settings
-from ._rows import OtherShape
 
 __all__ = ["watch_learn"]
 
@@ -42,23 +43,25 @@ def _wrap(algorithm: Any) -> None:
 
         @functools.wraps(stock)
         def learn(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return _learn(self, functools.partial(stock, self, *args, **kwargs))
+            steps = kwargs.get("total_timesteps", args[0] if args else 0)
+            return _learn(self, steps, functools.partial(stock, self, *args, **kwargs))
 
         algorithm.learn = learn
     for subclass in algorithm.__subclasses__():
         _wrap(subclass)
 
 
-def _learn(model: Any, learn: Callable[[], Any]) -> Any:
+def _learn(model: Any, steps: Any, learn: Callable[[], Any]) -> Any:
     if settings.rescue is None or id(model) in _learning:
         return learn()
-    rescue = _Rescue(model, Path(settings.rescue))
+    rescue = _Rescue(model, steps, Path(settings.rescue))
     cancel = before_being_ended(rescue.save)
     _learning.add(id(model))
     try:
         return learn()
     except BaseException as error:
-        rescue.save("Ctrl-C" if isinstance(error, KeyboardInterrupt) else type(error).__name__)
+        reason = "Ctrl-C" if isinstance(error, KeyboardInterrupt) else type(error).__name__
+        rescue.save(reason, exit_follows=True)
         raise
     finally:
         _learning.discard(id(model))
@@ -66,7 +69,8 @@ def _learn(model: Any, learn: Callable[[], Any]) -> Any:
 
 
 class _Rescue:
-    def __init__(self, model: Any, folder: Path) -> None:
+    def __init__(self, model: Any, steps: Any, folder: Path) -> None:
+        self._steps = steps if isinstance(steps, numbers.Real) else 0
         self._model, self._folder, self._pid = model, folder, os.getpid()
         self._lock, self._done = threading.RLock(), False
         nearest = next((each for each in (folder, *folder.parents) if os.path.lexists(each)), folder)
@@ -76,19 +80,23 @@ class _Rescue:
             )
             _log.warn(f"{problem} Give `rescue` another one.", RuntimeWarning)
 
-    def save(self, reason: str) -> None:
-        """Save once, though a closed console calls this from its own thread and ends the workers too."""
+    def save(self, reason: str, *, exit_follows: bool = False) -> None:
+        """Save once, though a closed console calls this from its own thread and ends the workers too.
+
+        If an orderly exit follows, the way to resume is printed again at its end, below the tracebacks.
+        """
         with self._lock:
             if self._done or self._pid != os.getpid():
                 return
             try:
                 outcome = f"To resume: {self._write()}"
+                if exit_follows:
+                    _advice.say_last(outcome)
             except Exception as error:  # The error that ended learn() is the one to raise.
                 outcome = f"The rescue to {self._folder} failed: {error!r}"
             self._done = True
-            _log.warning(message := f"learn() was ended by {reason}. {outcome}")
             with suppress(OSError):  # The console may be gone.
-                _log.to_stderr(f"winsafe_mp: {message}")
+                _log.tell(f"learn() was ended by {reason}. {outcome}")
 
     def _write(self) -> str:
         """Return the code that loads what was written."""
@@ -102,7 +110,8 @@ class _Rescue:
         if (statistics := model.get_vec_normalize_env()) is not None:
             _save(statistics, path := path.with_name(f"{path.stem}_vecnormalize.pkl"))
             code = f"env = VecNormalize.load({path.as_posix()!r}, env); {code}"
-        return f"{code}model.learn(steps, reset_num_timesteps=False)"
+        left = max((getattr(model, "_total_timesteps", 0) or self._steps) - model.num_timesteps, 0)
+        return f"{code}model.learn({int(left)}, reset_num_timesteps=False)"
 
 
 def _save(owner: Any, path: Path) -> None:

@@ -12,8 +12,8 @@ from typing import Any
 
 from .. import _log
 from .._errors import WorkerDied
-from .._processes import raised, stop
-from ._workers import records_of
+from .._processes import Ending, raised, stop
+from .workers import records_of
 
 __all__ = ["close_gymnasium", "close_sb3", "name_failed_envs", "name_workers"]
 
@@ -118,7 +118,9 @@ def _close(
                 failure = error
     found = finish()
     deaths = (
-        raised(each, "before close()") for each in records if each.failed and each.ending != "interrupt"
+        raised(each, "before close()")
+        for each in records
+        if each.failed and each.ending is not Ending.INTERRUPT
     )
     if not known and (failure := failure or found or next(deaths, None)):
         raise failure
@@ -151,8 +153,7 @@ def _close_survivors(
         talking = [pipe for pipe in talking if _works(_discard_replies, pipe)]
         time.sleep(0.005)
     if seconds and (late := [f"env {index}" for index, each in enumerate(processes) if each.is_alive()]):
-        _log.warning(message := f"{', '.join(late)} did not close within {seconds:g} s, and will be ended.")
-        _log.to_stderr(f"winsafe_mp: {message}")
+        _log.tell(f"{', '.join(late)} did not close within {seconds:g} s, and will be ended.")
     stop(processes)
     for pipe in filter(None, pipes):
         pipe.close()
@@ -166,8 +167,7 @@ def _discard_replies(pipe: Any) -> None:
 def _works(use: Callable[[Any], None], argument: object) -> bool:
     try:
         use(argument)
-    except (
-        _PIPE_ERRORS
-    ):  # The worker has left. If it failed, its report is printed when this error is dropped.
+    except _PIPE_ERRORS:
+        # The worker has left. If it failed, its report is printed when this error is dropped.
         return False
     return True

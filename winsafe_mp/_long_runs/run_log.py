@@ -18,6 +18,7 @@ from datetime import timedelta
 from importlib import metadata
 
 from .. import __version__, _log
+from .._errors import without_our_frames
 from .._settings import settings
 from .signals import before_being_ended
 
@@ -70,9 +71,7 @@ def _kind(error: BaseException) -> str:
 
 
 def _format(error: BaseException) -> str:
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(("winsafe_mp.", "contextlib")):
-        frames = frames.tb_next
+    frames = without_our_frames(error.__traceback__)
     return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
 
 

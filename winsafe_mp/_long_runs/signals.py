@@ -12,6 +12,8 @@ import threading
 from collections.abc import Callable
 from types import FrameType
 
+from .. import _forks
+
 __all__ = ["before_being_ended"]
 
 Action = Callable[[str], None]
@@ -44,26 +46,24 @@ def _act(reason: str) -> None:
 
 
 if sys.platform == "win32":
-    from . import win32
+    from .. import _win32
 
     _REASONS = {
-        win32.CTRL_BREAK: "Ctrl-Break (the signal SIGBREAK)",
-        win32.CTRL_CLOSE: "a closed console",
-        win32.CTRL_SHUTDOWN: "a shutdown of Windows",
+        _win32.CTRL_BREAK: "Ctrl-Break (the signal SIGBREAK)",
+        _win32.CTRL_CLOSE: "a closed console",
+        _win32.CTRL_SHUTDOWN: "a shutdown of Windows",
     }
 
     def _on_event(event: int) -> bool:
-        handled = event == win32.CTRL_BREAK and signal.getsignal(signal.SIGBREAK) != signal.SIG_DFL
+        handled = event == _win32.CTRL_BREAK and signal.getsignal(signal.SIGBREAK) != signal.SIG_DFL
         if event in _REASONS and not handled:
             _act(_REASONS[event])
         return False  # The next handler decides, as it would have.
 
-    _handler = win32.ConsoleHandler(_on_event)
+    _handler = _win32.ConsoleHandler(_on_event)
 
     def _listen(on: bool) -> None:
-        win32.set_console_handler(_handler, False)  # Or it would be in the list twice.
-        if on:
-            win32.set_console_handler(_handler, True)
+        _handler.listen(on)
 
 else:
     _REASONS = {
@@ -102,4 +102,4 @@ else:
         _listen(False)
         _after_fork()
 
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
+    _forks.at_fork(_forks.ForkStage.SIGNALS, before=_before_fork, in_parent=_after_fork, in_child=_in_child)

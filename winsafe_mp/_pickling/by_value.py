@@ -18,34 +18,24 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._errors import Fault
+from .._script.own_code import is_own_module
 from . import rebuild
-from .call import Call
 from .locate import locate
-from .names import (
-    assigned_globals,
-    global_names,
-    has_name,
-    is_definition,
-    is_library,
-    is_scripts,
-    mentioned_names,
-)
+from .parts import assigned_globals, global_names, has_name, is_definition, is_scripts, mentioned_names
 from .recipes import AT_CREATION, RECIPES, Recipe, annotations_of, class_attributes, find_singleton
-from .stand_in import StandIn, reason_of
+from .substitutes import Call, StandIn, reason_of
 
-__all__ = ["ValuePickler", "unusable"]
+__all__ = ["ValuePickler", "details_of"]
 
 
-_FUNCTION_ATTRIBUTES = [
-    "__name__",
-    "__qualname__",
-    "__module__",
-    "__doc__",
-    "__defaults__",
-    "__kwdefaults__",
-    "__dict__",
-]
-_FLAGS, _WRITTEN_IN_PYTHON = 3 << 8, 2 << 8  # A heap type that is not immutable.
+_FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
+
+
+def details_of(function: types.FunctionType) -> rebuild.FunctionDetails:
+    attributes = {name: getattr(function, name) for name in (*_FUNCTION_ATTRIBUTES, "__dict__")}
+    source = linecache.cache.get(function.__code__.co_filename, ())
+    is_cell = len(source) == 4 and source[1] is None
+    return attributes | annotations_of(function), source if is_cell else None
 
 
 class ValuePickler(pickle.Pickler):
@@ -57,11 +47,12 @@ class ValuePickler(pickle.Pickler):
         protocol: int | None,
         reducers: Mapping[type, Callable[[Any], Any]],
         lacks: Callable[[Any], bool] | None = None,
+        keeps_buffer: Callable[[pickle.PickleBuffer], bool] | None = None,
     ) -> None:
         self.dispatch_table = {**reducers, **RECIPES}
-        super().__init__(file, protocol)
+        super().__init__(file, protocol, buffer_callback=keeps_buffer)
         self._lacks = lacks
-        self._reducers = reducers
+        self._carried = reducers
         self._homes: dict[int, dict[str, Any]] = {}  # Functions that share globals go on sharing them.
 
     def reducer_override(self, value: Any) -> Any:
@@ -83,7 +74,7 @@ class ValuePickler(pickle.Pickler):
             state = dict(vars(value))
             return (
                 rebuild.make_member,
-                (kind, value._value_, base, arguments),
+                (kind, value._name_, value._value_, base, arguments),
                 state,
                 None,
                 None,
@@ -95,29 +86,21 @@ class ValuePickler(pickle.Pickler):
         return has_name(value) and not (self._lacks and self._lacks(value))
 
     def _class(self, kind: Any) -> Any:
-        if kind.__flags__ & _FLAGS != _WRITTEN_IN_PYTHON:  # Such as the type of None.
+        if not rebuild.is_written_in_python(kind):  # Such as the type of None.
             name = next((name for name, each in vars(types).items() if each is kind), None)
             return (rebuild.find, ("types", name)) if name else NotImplemented
         meta = next((Call(type, base) for base in kind.__bases__ if type(base) is type(kind)), type(kind))
         body = {name: vars(kind)[name] for name in AT_CREATION if name in vars(kind)}
         made = rebuild.token_of(kind), meta, kind.__name__, kind.__bases__
         virtual = abc._get_dump(kind)[0] if isinstance(kind, abc.ABCMeta) else ()  # type: ignore[attr-defined]
-        state = self.class_attributes(kind), [each for reference in virtual if (each := reference())]
+        state = class_attributes(kind), [each for reference in virtual if (each := reference())]
         body["__qualname__"] = kind.__qualname__
         return rebuild.make_class, (*made, body), state, None, None, rebuild.fill_class
 
-    def class_attributes(self, kind: type) -> dict[str, object]:
-        return class_attributes(kind)
-
     def _function(self, function: types.FunctionType) -> Recipe:
         code, scope = function.__code__, function.__globals__
-        attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES} | annotations_of(
-            function
-        )
         home, values = self.script_globals(function) if is_scripts(scope) else self._other_globals(function)
-        source = linecache.cache.get(code.co_filename, ())
-        is_cell = len(source) == 4 and source[1] is None
-        state = attributes, values, is_scripts(scope), is_cell and source, self.submodules(function)
+        state = details_of(function), values, is_scripts(scope), self.submodules(function)
         made = code, home, function.__closure__
         return rebuild.make_function, made, state, None, None, rebuild.fill_function
 
@@ -132,22 +115,23 @@ class ValuePickler(pickle.Pickler):
         for name in global_names(function.__code__):
             if name not in scope and not hasattr(builtins, name):
                 values[name] = Call(StandIn, f"name {name!r} is not defined")
-        return self._home_like(scope), values
+        return self._new_globals_like(scope), values
 
     def _other_globals(self, function: types.FunctionType) -> tuple[object, dict[str, object]]:
         scope = function.__globals__
         module = sys.modules.get(scope.get("__name__", ""))
         if module is None or vars(module) is not scope:
-            return self._home_like(scope), self._named_values(function)
+            return self._new_globals_like(scope), self._named_values(function)
         named = [scope[name] for name in global_names(function.__code__) if name in scope]
         # One that uses none of its library's state can do without that module, as `make_vec_env`'s does.
         stateless = all(_is_module(each) or (is_definition(each) and has_name(each)) for each in named)
-        if is_library(module.__name__) and (assigned_globals(function.__code__) or not stateless):
+        if not is_own_module(module.__name__) and (assigned_globals(function.__code__) or not stateless):
             return module.__name__, {}
         # The program may have changed its own module's globals, and the receiver need not import all of it.
-        return self._home_like(scope), self._named_values(function, module.__name__)
+        return self._new_globals_like(scope), self._named_values(function, module.__name__)
 
-    def _home_like(self, scope: dict[str, Any]) -> dict[str, Any]:
+    def _new_globals_like(self, scope: dict[str, Any]) -> dict[str, Any]:
+        """Return new, nearly empty globals for the copies of the functions that have `scope`."""
         kept: dict[str, Any] = {
             name: scope[name] for name in ("__name__", "__package__", "__file__") if name in scope
         }
@@ -157,16 +141,17 @@ class ValuePickler(pickle.Pickler):
         scope = function.__globals__
         values = {name: scope[name] for name in global_names(function.__code__) if name in scope}
         for name, value in values.items():
-            if reason := self.why_it_stays(name, value):
+            if reason := self.why_not_sendable(name, value):
                 values[name] = Call(rebuild.find, module, name) if module else Call(StandIn, reason)
         return values
 
-    def why_it_stays(self, name: str, value: object) -> str | None:
+    def why_not_sendable(self, name: str, value: object) -> str | None:
+        """Return the error for a global that cannot go along in a message, or None if it can."""
         if type(value) is StandIn:
             return reason_of(value)
-        found = locate([(name, value)], "winsafe_mp", at_start=True, carried=self._reducers)
+        found = locate([(name, value)], "winsafe_mp", at_start=True, carried=self._carried)
         if found.faults:
-            return unusable(name, found.faults)
+            return _unusable(name, found.faults)
         if found.views or any(not hasattr(type(each), "_callmethod") for each in found.shared):
             return (
                 f"The global {name!r} is shared between processes, which a worker can be given only as it "
@@ -191,7 +176,7 @@ class ValuePickler(pickle.Pickler):
         return list(found.values())
 
 
-def unusable(name: str, faults: list[Fault]) -> str:
+def _unusable(name: str, faults: list[Fault]) -> str:
     lines = "".join(f"\n  {fault}" for fault in faults[:3])
     return f"A worker used the global {name!r}, which cannot be sent to another process:{lines}"
 

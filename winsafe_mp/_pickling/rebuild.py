@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import abc
 import builtins
+import contextlib
+import enum
 import functools
 import gc
 import importlib
@@ -12,34 +14,69 @@ import os
 import sys
 import types
 import weakref
-from typing import Any
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterator
+from typing import Any, Generic
 
-from .stand_in import StandIn
+from .._script.own_code import is_own_module
+from .substitutes import StandIn
 
-# In a worker: the script's globals as it got them, by which we tell those that it has assigned since.
-given: dict[str, object] = {}
+# In a worker: the id, the length and the value of each global of the script, as the worker first had it.
+# A global that no longer matches has been assigned by the worker itself.
+_given: dict[str, tuple[int, int | None, object]] = {}
 
 _classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 _tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 _unfilled: weakref.WeakSet[type] = weakref.WeakSet()
 _NOTHING = object()
 
+# A function's attributes, and if it is from a notebook, the source of its cell, for tracebacks.
+FunctionDetails = tuple[dict[str, object], Any]
+
 
 def script_globals() -> dict[str, Any]:
     """Return the globals that the script's functions see."""
-    return _globals_of(sys.modules["__main__"])
+    names = vars(sys.modules["__main__"])
+    return _real_globals() if names.get("__name__") == "__mp_main__" else names
 
 
-@functools.lru_cache(maxsize=1)
-def _globals_of(main: types.ModuleType) -> dict[str, Any]:
-    copy = vars(main)
-    if copy.get("__name__") == "__mp_main__":  # A spawned worker's `__main__` holds only a copy of them.
-        given.update(copy)
-        for each in gc.get_referrers(copy["__builtins__"]):
-            other = type(each) is dict and each is not copy and each is not given
-            if other and each.get("__name__") == "__mp_main__" and "__loader__" in each:
-                return each  # type: ignore[no-any-return]
+@functools.cache
+def _real_globals() -> dict[str, Any]:
+    """A spawned worker's `__main__` holds only a copy of the globals that its import has made."""
+    copy = vars(sys.modules["__main__"])
+    for each in copy.values():
+        if type(each) is types.FunctionType and each.__globals__.get("__name__") == "__mp_main__":
+            return each.__globals__
+    for each in gc.get_referrers(copy["__builtins__"]):
+        if (
+            type(each) is dict
+            and each is not copy
+            and each.get("__name__") == "__mp_main__"
+            and "__loader__" in each
+        ):
+            return each
     return copy
+
+
+@contextlib.contextmanager
+def noting_given_globals() -> Iterator[None]:
+    """For as long as a worker runs. After that, nothing here may keep the script's objects alive."""
+    for name, value in list(vars(sys.modules["__main__"]).items()):
+        note_given(name, value)
+    try:
+        yield
+    finally:
+        _given.clear()
+        _real_globals.cache_clear()
+
+
+def note_given(name: str, value: object) -> None:
+    # Keeping the value keeps its id from being used again. But a pipe must still close when it is dropped.
+    _given[name] = id(value), _length(value), None if hasattr(type(value), "__del__") else value
+
+
+def _length(value: Any) -> int | None:
+    return len(value) if type(value) in (dict, list, set) else None
 
 
 def find(module: str, *path: str) -> Any:
@@ -76,12 +113,17 @@ def make_function(
     return types.FunctionType(code, home, None, None, cells)
 
 
-def fill_function(function: types.FunctionType, state: tuple[Any, ...]) -> None:
-    attributes, values, of_script, source, _submodules = state
+def set_details(function: types.FunctionType, details: FunctionDetails) -> None:
+    attributes, source = details
     for name, value in attributes.items():
         setattr(function, name, value)
-    if source:  # A notebook's cell, for tracebacks.
+    if source:
         linecache.cache.setdefault(function.__code__.co_filename, source)
+
+
+def fill_function(function: types.FunctionType, state: tuple[Any, ...]) -> None:
+    details, values, of_script, _submodules = state
+    set_details(function, details)
     if not of_script:
         function.__globals__.update(values)
     elif function.__globals__ is script_globals():
@@ -95,15 +137,15 @@ def fill_function(function: types.FunctionType, state: tuple[Any, ...]) -> None:
 
 
 def _own(name: str) -> object:
+    """Return the receiver's own value of one of the script's globals, or `_NOTHING`."""
     own = script_globals().get(name, _NOTHING)
     return getattr(sys.modules["__main__"], name, _NOTHING) if own is _NOTHING else own
 
 
 def prefers_own(name: str, sent: object) -> bool:
     """Should a function from a message see the receiver's global, and not the value that came with it?"""
-    if isinstance(sent, StandIn) or sent is None or (type(sent) in (dict, list, set) and not sent):
-        return True  # The sender has nothing to offer. An initializer may have filled ours.
-    return script_globals().get(name, _NOTHING) is not given.get(name, _NOTHING)
+    own = script_globals().get(name, _NOTHING)
+    return type(sent) is StandIn or (id(own), _length(own)) != _given.get(name, (id(_NOTHING), None))[:2]
 
 
 def _cloudpickle_table(name: str) -> Any:
@@ -112,7 +154,7 @@ def _cloudpickle_table(name: str) -> Any:
 
 
 def token_of(kind: type) -> str:
-    """Name a class for every process that gets a copy of it."""
+    """Return a random name for a class, by which every process that gets it twice knows it for the same."""
     token = _tokens.setdefault(kind, _cloudpickle_table("CLASS").get(kind) or os.urandom(16).hex())
     _classes[token] = kind
     return token
@@ -127,13 +169,10 @@ def make_class(token: str, meta: Any, name: str, bases: tuple[type, ...], body: 
     if kind is not None:
         return kind
     new = abc.ABCMeta.__new__ if issubclass(meta, abc.ABCMeta) else _native(meta, "__new__")
-    copies = {
-        each
-        for base in bases
-        for each in base.__mro__
-        if each in _tokens or each.__module__ in ("__main__", "__mp_main__")
+    own = {
+        each for base in bases for each in base.__mro__ if each in _tokens or is_own_module(each.__module__)
     }
-    hooks = {each: vars(each)["__init_subclass__"] for each in copies if "__init_subclass__" in vars(each)}
+    hooks = {each: vars(each)["__init_subclass__"] for each in own if "__init_subclass__" in vars(each)}
     for each in hooks:
         type.__setattr__(each, "__init_subclass__", classmethod(lambda kind: None))
     try:
@@ -162,6 +201,10 @@ def set_attribute(owner: object, name: str, value: object) -> None:
     _native(type(owner), "__setattr__")(owner, name, value)
 
 
+def is_unfilled(kind: type) -> bool:
+    return kind in _unfilled
+
+
 def fill_class(kind: type, state: tuple[dict[str, object], list[type]]) -> None:
     if kind not in _unfilled:
         return  # This process had it already, and may have changed it since.
@@ -173,11 +216,116 @@ def fill_class(kind: type, state: tuple[dict[str, object], list[type]]) -> None:
     _unfilled.discard(kind)
 
 
-def make_member(kind: Any, value: object, base: Any, arguments: tuple[object, ...]) -> object:
-    """Return the member of an enum that has `value`, or an empty one if the enum is still being filled."""
-    return base.__new__(kind, *arguments) if kind in _unfilled else kind(value)
+def make_member(kind: Any, name: str, value: object, base: Any, arguments: tuple[object, ...]) -> object:
+    """Return the member of an enum, or an empty one if the enum is still being filled."""
+    if kind in _unfilled:
+        return base.__new__(kind, *arguments)
+    return kind.__members__[name] if name in kind.__members__ else kind(value)
 
 
 def fill_member(member: object, state: dict[str, object]) -> None:
     if type(member) in _unfilled:
         vars(member).update(state)
+
+
+# Copying an instance as its memory would be copied, with no call of any method of its class
+
+_PICKLING = (
+    "__reduce__",
+    "__reduce_ex__",
+    "__getstate__",
+    "__setstate__",
+    "__getnewargs__",
+    "__getnewargs_ex__",
+)
+_BASES: tuple[Any, ...] = (OrderedDict, defaultdict, dict, list, deque, set, object)
+
+
+def is_written_in_python(kind: type) -> bool:
+    return kind.__flags__ & (3 << 8) == 2 << 8  # A heap type that is not immutable.
+
+
+def custom_pickling(kind: type) -> list[type] | None:
+    """Return the classes that have a say in how a `kind` is pickled. None if it has state in native code."""
+    native = [each for each in kind.__mro__ if not is_written_in_python(each)]
+    if native[0] is kind or not {*native, _native(kind, "__new__").__self__} <= {*_BASES, Generic}:
+        return None
+    return [
+        each for each in kind.__mro__ if each not in native and not vars(each).keys().isdisjoint(_PICKLING)
+    ]
+
+
+def attributes_of(value: object) -> dict[str, Any]:
+    try:
+        return found if issubclass(type(found := object.__getattribute__(value, "__dict__")), dict) else {}
+    except AttributeError:
+        return {}
+
+
+def slots_of(value: object) -> dict[str, object]:
+    found = {}
+    for kind in filter(is_written_in_python, type(value).__mro__):
+        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
+            if type(slot) is types.MemberDescriptorType:
+                with contextlib.suppress(AttributeError):  # It is not set.
+                    found[name] = slot.__get__(value)
+    return found
+
+
+def copy_of_memory(value: Any) -> tuple[Any, ...]:
+    """Return the recipe for an instance of a class for which `custom_pickling` gives a list."""
+    kind = type(value)
+    base = next(each for each in _BASES if issubclass(kind, each))
+    items = (
+        None
+        if base is object
+        else list(base.items(value) if issubclass(base, dict) else base.__iter__(value))
+    )
+    slots = slots_of(value) | ({"default_factory": value.default_factory} if base is defaultdict else {})
+    attributes = attributes_of(value)
+    # A set that one of its attributes leads to may ask for its hash before it is filled.
+    for_hash = {**attributes, **slots} if _has_own_hash(kind) else {}
+    for_hash = {name: each for name, each in for_hash.items() if _is_constant(each)}
+    state = attributes if kind.__dictoffset__ else None, slots, items
+    return _empty, (kind, for_hash, value.maxlen if base is deque else None), state, None, None, _fill
+
+
+def _has_own_hash(kind: Any) -> bool:
+    return type(kind.__hash__) is types.FunctionType
+
+
+def _is_constant(value: Any) -> bool:
+    if type(value) in (tuple, frozenset):
+        return all(map(_is_constant, value))
+    return value is None or issubclass(type(value), (int, float, str, bytes, enum.Enum))
+
+
+def _empty(kind: type, attributes: dict[str, object], most_items: int | None) -> object:
+    value = _native(kind, "__new__")(kind)
+    if most_items is not None:
+        deque.__init__(value, (), most_items)
+    for name, each in attributes.items():
+        is_slot = type(getattr(kind, name, None)) is types.MemberDescriptorType
+        object.__setattr__(value, name, each) if is_slot else attributes_of(value).update({name: each})
+    return value
+
+
+def _fill(value: Any, state: tuple[dict[str, object] | None, dict[str, object], list[Any] | None]) -> None:
+    attributes, slots, items = state
+    if attributes is not None:  # The very dictionary, which the program may have too, as `vars(args)`.
+        object.__setattr__(value, "__dict__", attributes)
+    for name, each in slots.items():
+        object.__setattr__(value, name, each)
+    if items:
+        base = next(each for each in _BASES if isinstance(value, each))
+        add = base.__setitem__ if issubclass(base, dict) else base.add if base is set else base.append
+        for each in items:
+            add(value, *each) if issubclass(base, dict) else add(value, each)
+
+
+def set_plain_state(value: object, state: Any) -> None:
+    """Do what `pickle` does for a class with no `__setstate__`."""
+    attributes, slots = state if isinstance(state, tuple) and len(state) == 2 else (state, None)
+    attributes_of(value).update(attributes or {})
+    for name, each in (slots or {}).items():
+        setattr(value, name, each)

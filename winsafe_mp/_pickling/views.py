@@ -9,7 +9,16 @@ import sys
 from collections.abc import Container
 from typing import Any
 
-__all__ = ["reduce_storage", "reduce_view", "shared_owner"]
+from .segments import LARGE
+
+__all__ = [
+    "is_storage",
+    "reduce_shared_view",
+    "reduce_storage",
+    "reduce_view",
+    "shared_owner",
+    "size_of_copy",
+]
 
 _SMALL = 100_000  # An array of this many bytes is sent whole for the sake of a part of it.
 _attached: list[object] = []  # A `SharedMemory` unmaps itself when it is collected, under any array.
@@ -45,7 +54,7 @@ def reduce_view(array: Any, sent: Container[int]) -> tuple[Any, ...] | None:
     if owner is None:
         owner = array.base
         whole = type(owner) is type(array) is sys.modules["numpy"].ndarray and owner.flags.forc
-        if not (whole and array.size and owner.dtype.kind in "biufc" and owner.dtype.isnative):
+        if not (whole and array.size and not owner.dtype.hasobject and owner.dtype.isnative):
             return None
         if id(owner) not in sent and owner.nbytes > max(array.nbytes, _SMALL):
             return None
@@ -58,6 +67,30 @@ def reduce_view(array: Any, sent: Container[int]) -> tuple[Any, ...] | None:
             raise pickle.PicklingError("it maps a file that has no name")
         source = owner.filename, "r" if owner.mode == "r" else "r+", owner.offset, owner.nbytes
     return _view, (source, array.shape, array.dtype, offset, array.strides, array.flags.writeable)
+
+
+def reduce_shared_view(value: Any) -> tuple[Any, ...] | None:
+    """For a plain spawn: return a recipe if `value` is an array in shared memory, and not in a file."""
+    if type(value) is not getattr(sys.modules.get("numpy"), "ndarray", None):
+        return None
+    owner = shared_owner(value)
+    try:
+        return None if owner is None or hasattr(owner, "filename") else reduce_view(value, ())
+    except pickle.PicklingError:  # The program's own memory map, which the stock start copies too.
+        return None
+
+
+def is_storage(value: Any) -> bool:
+    return type(value).__name__ == "UntypedStorage" and value.device.type == "cpu"
+
+
+def size_of_copy(value: Any) -> int:
+    """Return the bytes of an array or a tensor that would be copied."""
+    kind, numpy, torch = type(value), sys.modules.get("numpy"), sys.modules.get("torch")
+    if numpy and issubclass(kind, numpy.ndarray):
+        return int(value.nbytes) if shared_owner(value) is None else 0
+    is_tensor = torch and issubclass(kind, getattr(torch, "Tensor", ()))
+    return int(value.numel() * value.element_size()) if is_tensor else 0
 
 
 def _shared_memory_of(mapping: mmap.mmap) -> object:
@@ -99,13 +132,22 @@ def _view(source: Any, shape: Any, dtype: Any, offset: int, strides: Any, writea
     return view
 
 
-def reduce_storage(storage: Any) -> Any:
+def reduce_storage(storage: Any) -> tuple[Any, ...]:
     """Copy a tensor's memory. torch's own recipe would move it to shared memory, under the parent too."""
-    torch = sys.modules["torch"]
-    return _storage, (torch.empty(0, dtype=torch.uint8).set_(storage).numpy(),)
+    import ctypes
+
+    # Not through `Tensor.numpy()`, after which the parent's tensor could never be resized.
+    memory = (ctypes.c_ubyte * storage.nbytes()).from_address(storage.data_ptr())
+    return _storage, (sys.modules["numpy"].frombuffer(memory, "uint8") if len(memory) else None,)
 
 
 def _storage(data: Any) -> Any:
     import importlib
 
-    return importlib.import_module("torch").from_numpy(data).clone().untyped_storage()
+    torch = importlib.import_module("torch")
+    if data is None:
+        return torch.UntypedStorage()
+    tensor = torch.from_numpy(data)
+    if data.size < LARGE:  # Only a clone can be resized.
+        tensor = tensor.clone()
+    return tensor.untyped_storage()

@@ -1,6 +1,6 @@
 """Processes, pipes and queues that end with one clear error or none.
 
-Other layers import only the names that this file offers, and the package `script`.
+Other layers import only the names that this file offers.
 
 How a failure travels
 ---------------------
@@ -18,62 +18,77 @@ The order at exit
 2. Workers that are handling Ctrl-C get time for their `finally` blocks, and those that use a Manager
    finish ahead of it (`watch.exit`).
 3. multiprocessing closes queues, terminates daemon workers and joins the others. One that is proved to
-   wait for something that cannot come is told so (`watch.join`).
+   wait for something that cannot come is told so (`watch.wait`).
 4. Reports that nobody has seen are printed.
 5. `__del__` methods run. Their messages to workers that step 3 ended are logged, not raised.
 """
 
-from . import script
-from .classes import get_context, make_process
+from .context import get_context, make_process
 from .crash.exit_codes import advise, last_line
-from .crash.printing import add_cause, raised, settle
-from .crash.record import Worker
+from .crash.printing import add_cause, leave_to_caller, raised, settle
+from .crash.record import Worker, is_starting
 from .crash.recorder import format_error
-from .monitor import each_tick
-from .patches.apply import attach
+from .crash.report import Ending, Question
+from .monitor import when_awake
+from .patches import attach
 from .patches.backend import Backend, get_backend
-from .patches.bootstrap import FIND_PACKAGE, HOME
-from .patches.child import allow_children, importing_main, own_children
-from .patches.options import Options
+from .patches.child import (
+    THREAD_VARIABLES,
+    allow_children,
+    cap_threads,
+    importing_main,
+    look_for_differences,
+    own_children,
+)
+from .patches.imports import list_more_imports, tell_imports
 from .patches.popen import worker_of
-from .patches.starting import Inherited
-from .patches.thread_cap import THREAD_VARIABLES, cap_threads
-from .sharing import StandIns, backend_for, fork_only_locks
-from .shutdown import stop
+from .patches.starting import Inherited, Options, call_in_new_interpreter, program_with_package
+from .sharing import SpawnableLocks, as_if_starting, backend_for, for_start, fork_only_locks, sharing_of
+from .teardown import shutdown, stop
 from .watch.parent_death import follow_parent
 from .watch.peers import TICK
 from .watch.stall import Stall
 
 __all__ = [
-    "FIND_PACKAGE",
-    "HOME",
     "THREAD_VARIABLES",
     "TICK",
     "Backend",
+    "Ending",
     "Inherited",
     "Options",
+    "Question",
+    "SpawnableLocks",
     "Stall",
-    "StandIns",
     "Worker",
     "add_cause",
     "advise",
     "allow_children",
+    "as_if_starting",
     "attach",
     "backend_for",
+    "call_in_new_interpreter",
     "cap_threads",
-    "each_tick",
     "follow_parent",
+    "for_start",
     "fork_only_locks",
     "format_error",
     "get_backend",
     "get_context",
     "importing_main",
+    "is_starting",
     "last_line",
+    "leave_to_caller",
+    "list_more_imports",
+    "look_for_differences",
     "make_process",
     "own_children",
+    "program_with_package",
     "raised",
-    "script",
     "settle",
+    "sharing_of",
+    "shutdown",
     "stop",
+    "tell_imports",
+    "when_awake",
     "worker_of",
 ]

@@ -1,21 +1,113 @@
-"""The safe context, and the default one's `Process`, `Pipe` and `Queue`."""
+"""The safe context, its classes for each backend, and the default one's `Process`, `Pipe` and `Queue`."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import functools
+import multiprocessing
+from typing import TYPE_CHECKING, Any
 
-from .classes import get_context
+from .._settings import disabled
+from .patches import attach
+from .patches.backend import BACKENDS, Backend, get_backend
+from .patches.start_methods import stock_context
+from .patches.starting import Options
 
 if TYPE_CHECKING:
-    pass
-
-__all__ = ["Pipe", "Process", "Queue", "get_context"]
-
-
-_default = get_context()
-Pipe = _default.Pipe
-Queue = _default.Queue
-if TYPE_CHECKING:
+    from multiprocessing.context import SpawnContext
     from multiprocessing.context import SpawnProcess as Process
-else:
-    Process = _default.Process
+
+    Pipe, Queue = SpawnContext().Pipe, SpawnContext().Queue
+
+__all__ = ["Pipe", "Process", "Queue", "get_context", "make_process"]
+
+
+@functools.cache
+def _safe_class(name: str, kind: str) -> Any:
+    """Return our "Queue" or "JoinableQueue" for a backend, or its process for a start method."""
+    backend = get_backend(name)
+    body: dict[str, object] = {"__module__": __name__, "__qualname__": f"{name}_{kind}"}
+    if kind in ("Queue", "JoinableQueue"):
+        from .queue import SafeJoinableQueue, SafeQueue
+
+        bases = SafeQueue if kind == "Queue" else SafeJoinableQueue, getattr(backend.module("queues"), kind)
+    else:
+        stock = stock_context(backend, kind).Process
+
+        def start(self: Any) -> None:
+            attach(name)
+            stock.start(self)
+
+        return type(stock.__name__, (stock,), {**body, "_winsafe_options": Options(), "start": start})
+    return type(kind, bases, {**body, "_backend": backend})
+
+
+def __getattr__(qualified: str) -> Any:
+    """Give the default context's classes on first use, and let pickle find those made above by name."""
+    if qualified in ("Pipe", "Process", "Queue"):
+        return getattr(get_context(), qualified)
+    name, _, kind = qualified.partition("_")
+    if name not in BACKENDS:
+        raise AttributeError(qualified)
+    return _safe_class(name, kind)
+
+
+def make_process(name: str, method: str, options: Options, /, **arguments: Any) -> Any:
+    """Return a process for our own use, to be started with `options`."""
+    process = _safe_class(name, method)(**arguments)
+    process._winsafe_options = options
+    return process
+
+
+class _SafeContext:
+    _backend: Backend
+    _method: str
+
+    def get_context(self, method: str | None = None) -> Any:
+        return self if method is None else context_for(self._backend.name, method)
+
+    def Pipe(self, duplex: bool = True) -> Any:
+        return attach(self._backend.name).connection.Pipe(duplex)
+
+    def Queue(self, maxsize: int = 0) -> Any:
+        return _safe_class(self._backend.name, "Queue")(maxsize, ctx=self)
+
+    def JoinableQueue(self, maxsize: int = 0) -> Any:
+        return _safe_class(self._backend.name, "JoinableQueue")(maxsize, ctx=self)
+
+    def Pool(self, *args: Any, **kwargs: Any) -> Any:
+        attach(self._backend.name)
+        return super().Pool(*args, **kwargs)  # type: ignore[misc]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return context_for, (self._backend.name, self._method)
+
+
+@functools.cache
+def context_for(name: str, method: str) -> Any:
+    backend = get_backend(name) if disabled() else attach(name)  # Each class attaches when it is used.
+    stock = type(stock_context(backend, method))
+    body = {"__module__": "winsafe_mp", "_backend": backend, "_method": method}
+    body["Process"] = _safe_class(name, method)
+    return type(stock.__name__, (_SafeContext, stock), body)()
+
+
+def get_context(method: str | None = "spawn", *, backend: str = "multiprocessing") -> SpawnContext:
+    """Return a whole `multiprocessing` context whose processes, pipes, queues and pools end cleanly.
+
+    It needs no `install()`. Pass it as `mp_context=` to a `ProcessPoolExecutor`, or as
+    `multiprocessing_context=` to a torch `DataLoader`.
+
+    Args:
+        method: "spawn", "fork" or "forkserver". On Windows all three spawn, and with "fork" the
+            workers get the parent's globals.
+        backend: "multiprocessing", or "multiprocess", which pickles with dill.
+    """
+    if backend not in BACKENDS:
+        raise ValueError(f"backend must be 'multiprocessing' or 'multiprocess', not {backend!r}.")
+    method = "spawn" if method is None else method
+    try:
+        context: Any = context_for(backend, method)
+    except ValueError as error:
+        methods = ", ".join(multiprocessing.get_all_start_methods())
+        raise ValueError(f"{error}. This platform's start methods are: {methods}.") from None
+    return context  # type: ignore[no-any-return]

@@ -13,19 +13,19 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from .._errors import WorkerDied
-from .._pids import is_running
+from .._machine import is_running
 from .crash import printing
 from .crash.record import remembered
-from .patches import connection
-from .patches.apply import attach
+from .patches import attach, connection
 from .patches.backend import Backend
-from .watch.join import join_feeder, warn_undelivered
-from .watch.peers import TICK, End
+from .patches.queues import WriteLock
+from .watch.peers import TICK, Channel, End
 from .watch.threads import FEEDER
-from .watch.wait import Wait
+from .watch.wait import Wait, join_feeder, warn_undelivered
 
 __all__ = ["SafeJoinableQueue", "SafeQueue"]
 
@@ -34,11 +34,6 @@ _READER, _WRITER = 0, 1
 
 class _Torn(Exception):
     """The writer of the message being read is dead."""
-
-
-class _Calls:
-    def __init__(self, tick: Callable[[], None]) -> None:
-        self.tick = tick
 
 
 class SafeQueue:
@@ -75,8 +70,8 @@ class SafeQueue:
         self._unfinished: dict[tuple[int, bool], tuple[Wait | None, object]] = {}
         for each in (self._reader, self._writer):
             if not hasattr(each, "_winsafe_end"):  # It came from a process that does not watch this one.
-                End(each, "a queue", patient=False).escaped = True
-            each._winsafe_end.patient = False
+                End(each, Channel.QUEUE, needs_failure=False).escaped = True
+            each._winsafe_end.needs_failure = False
             connection.watch(each._winsafe_end)
 
     def put(self, obj: object, block: bool = True, timeout: float | None = None) -> None:
@@ -131,7 +126,7 @@ class SafeQueue:
             wait = Wait(end, forever=timeout is None)
         with wait:
             while (left := deadline - time.monotonic()) > 0:
-                if attempt(min(left, end.tick)):
+                if attempt(min(left, wait.seconds)):
                     return True
                 if not (getting and self._buffer):  # This process's own items are still on their way.
                     wait.tick()
@@ -159,7 +154,7 @@ class SafeQueue:
             if not self._reader.poll():  # Another reader was first.
                 return False
             with Wait(self._reader._winsafe_end) as wait:
-                self._reader._winsafe_ticker = _Calls(lambda: self._mid_message(wait))
+                self._reader._winsafe_ticker = SimpleNamespace(tick=lambda: self._mid_message(wait))
                 received.append(self._reader.recv_bytes())
         except _Torn:
             self._clear_torn_write()
@@ -175,12 +170,12 @@ class SafeQueue:
         self._sem.release()
         return True
 
-    def _mid_message(self, wait: Wait) -> None:
-        if self._dead_owner(_WRITER):
-            if not self._reader.poll():
-                raise _Torn
-        else:
+    def _mid_message(self, wait: Wait) -> float:
+        if not self._dead_owner(_WRITER):
             wait.tick()
+        elif not self._reader.poll():
+            raise _Torn
+        return TICK
 
     def _clear_torn_write(self) -> None:
         """Free the lock of a dead writer, once all that it wrote has been read. Hold the read lock."""
@@ -233,9 +228,7 @@ def _reader_died(end: End, pid: int) -> WorkerDied:
 
 def _join(thread: threading.Thread, backend: Backend) -> None:
     if thread.is_alive() and thread is not threading.current_thread():
-        if backend.util.is_exiting():
-            join_feeder(thread)
-        thread.join()
+        join_feeder(thread, at_exit=backend.util.is_exiting())
 
 
 class _Feeder:
@@ -243,7 +236,8 @@ class _Feeder:
 
     def __init__(self, owner: SafeQueue) -> None:
         self._items, self._changed = owner._buffer, owner._notempty
-        self._reader, self._writer, self._wlock = owner._reader, owner._writer, owner._wlock
+        self._reader, self._writer = owner._reader, owner._writer
+        self._wlock = owner._wlock and WriteLock(owner._wlock, owner._writer)
         self._owners, self._getters, self._exiting = (
             owner._owners,
             owner._getters,
@@ -252,7 +246,9 @@ class _Feeder:
         self._memory = owner._memory  # Or the heap would hand `_owners` to someone else.
         self._stopping = self.finished = self._abandoned = False
         self._sending = threading.Lock()
-        self.thread = threading.Thread(target=self._feed, name=FEEDER, daemon=True)
+        self.thread = threading.Thread(
+            target=self._feed, args=(self._items, self._changed), name=FEEDER, daemon=True
+        )
         self.inline = self._exiting()
         if not self.inline:
             try:
@@ -265,13 +261,13 @@ class _Feeder:
             self._stopping = True
             self._changed.notify()
 
-    def _feed(self) -> None:
-        buffer = self._items  # By this name and this function's, `watch.threads` knows an idle feeder.
+    def _feed(self, items: deque[Any], changed: threading.Condition) -> None:
+        """It takes the stock feeder's arguments, by which `_threads` tells that it is idle."""
         while not self.finished:
-            with self._changed:
-                while not buffer and not self._stopping:
-                    self._changed.wait()
-                self.finished = not buffer
+            with changed:
+                while not items and not self._stopping:
+                    changed.wait()
+                self.finished = not items
             self.flush()
         # The stock feeder closes the pipe under any thread that reads it, which is the storm at exit.
         if not self._exiting() and not self._getters:
@@ -294,9 +290,10 @@ class _Feeder:
         if self._wlock is None:  # Windows delivers a message whole, so it needs no lock.
             self._writer.send_bytes(data)
             return
-        with self._wlock:
-            try:
-                self._owners[_WRITER] = os.getpid()
-                self._writer.send_bytes(data)
-            finally:
-                self._owners[_WRITER] = 0
+        self._wlock.acquire()
+        try:
+            self._owners[_WRITER] = os.getpid()
+            self._writer.send_bytes(data)
+        finally:
+            self._owners[_WRITER] = 0
+            self._wlock.release()

@@ -5,8 +5,8 @@ other (`wakeup`), and exchange arrays in place (`buffers`). A step costs one wak
 worker.
 
 In the parent, `env_pool` makes the calls, `restarts` rebuilds what fails, `messenger` turns calls into
-messages, and `group` owns the processes. In the child, `worker` is the loop, `env_runners` does what
-SB3 and Gymnasium each do around `env.step`, and `results` stores what comes out.
+messages, and `group` owns the processes. In the child, `worker` is the loop, and `env_runners` does what
+SB3 and Gymnasium each do around `env.step`, and stores what comes out.
 
 A worker imports `worker` and what that imports, so none of those may import torch or SB3.
 """

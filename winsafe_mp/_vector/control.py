@@ -6,18 +6,44 @@ words still tell who is busy. A message longer than the mailbox goes in parts, o
 
 Each side calls `barrier` between writing its data and writing its word, and between reading the other's
 word and reading the data. A wake-up cannot stand in for that, since it may be left over from before.
+
+A wake-up costs more than a light env's step. So while orders follow each other closely, each side stays awake
+for a moment and says so in a word, and the other leaves the wake-up out. Before it sleeps, a side clears that
+word, calls `barrier`, and looks once more.
 """
 
 from __future__ import annotations
 
+import mmap
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from threading import RLock
+from typing import Any, NamedTuple
 
-from .memory import Memory, Region
+from .._processes import Inherited
 from .wakeup import WAKEUP_BYTES
 
 __all__ = [
-    *("CALL", "CLOSE", "COMMAND", "CTRL_C_IS_HANDLED", "MAILBOX_BYTES", "MORE", "NO_ENV", "PART", "STEP"),
-    *("Control", "order", "slot_of"),
+    "AWAKE_SECONDS",
+    "CALL",
+    "CLOSE",
+    "COMMAND",
+    "CTRL_C_IS_HANDLED",
+    "MAILBOX_BYTES",
+    "MORE",
+    "NO_ENV",
+    "PART",
+    "STEP",
+    "WAITING",
+    "Control",
+    "Memory",
+    "Permits",
+    "Region",
+    "order",
+    "slot_of",
 ]
 
 STEP = 1  # Step every env, with the actions in shared memory.
@@ -29,8 +55,9 @@ COMMAND = 7  # The bits of an order that hold one of the above.
 CTRL_C_IS_HANDLED = 8  # By the parent's program, so it must not interrupt this order.
 NO_ENV = -1
 MAILBOX_BYTES = 1 << 17
+AWAKE_SECONDS = 0.002 if sys.platform == "win32" else 0.0004
 
-_WORDS = 7
+_WORDS = 9
 
 
 def order(serial: int, slot: int, command: int) -> int:
@@ -51,13 +78,14 @@ class Control:
         words = view[: 8 * _WORDS * workers].cast("q")
         columns = [words[each * workers : (each + 1) * workers] for each in range(_WORDS)]
         self.asked, self.answered = columns[:2]
-        self.detail = columns[
-            2
-        ]  # Of a message's part: its size, negative for the first. Of MORE: where from.
+        # For a part of a message, its size, which is negative for the first. For MORE, where to go on.
+        self.detail = columns[2]
         self.reply_size = columns[3]  # Of all its parts.
         self.at_env = columns[4]  # The env being run, to name it if the worker dies or hangs.
         self.abandoned = columns[5]  # The parent no longer wants the result of the running call.
-        self.permit = columns[6]  # See `permits`.
+        self.permit = columns[6]  # See `Permits`.
+        self.is_awake = columns[7]  # The worker is looking for its next order, and needs no wake-up.
+        self.parent_is_awake = columns[8]  # The same, of the parent. Only the first entry is used.
         boxes = view[8 * _WORDS * workers :]
         self.mailboxes = [boxes[each * MAILBOX_BYTES : (each + 1) * MAILBOX_BYTES] for each in range(workers)]
 
@@ -72,10 +100,100 @@ class Control:
             pass
 
     def clear(self, worker: int) -> None:
-        for column in (self.asked, self.answered, self.reply_size, self.abandoned, self.permit):
+        for column in (
+            self.asked,
+            self.answered,
+            self.reply_size,
+            self.abandoned,
+            self.permit,
+            self.is_awake,
+        ):
             column[worker] = 0
         self.at_env[worker] = NO_ENV
 
     @staticmethod
     def size(workers: int) -> int:
         return workers * (2 * WAKEUP_BYTES + 8 * _WORDS + MAILBOX_BYTES)
+
+
+# Shared memory with no name that outlives its users, so nothing leaks however they die.
+
+
+class Region(NamedTuple):
+    offset: int
+    size: int
+
+
+class Memory:
+    """Regions that the parent adds, and that a worker which was started with this object can map."""
+
+    def __init__(self) -> None:
+        self._end = 0
+        self._place: Any
+        if sys.platform == "win32":
+            self._place = f"winsafe_mp-{os.urandom(12).hex()}"
+        elif hasattr(os, "memfd_create"):
+            self._place = os.memfd_create("winsafe_mp")
+        else:
+            with tempfile.TemporaryFile() as file:
+                self._place = os.dup(file.fileno())
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"_place": self._place if sys.platform == "win32" else Inherited(self._place)}
+
+    def add(self, size: int) -> Region:
+        size = -(-max(size, 1) // mmap.ALLOCATIONGRANULARITY) * mmap.ALLOCATIONGRANULARITY
+        region = Region(self._end, size)
+        self._end += size
+        if sys.platform != "win32":
+            os.ftruncate(self._place, self._end)
+        return region
+
+    def map(self, region: Region) -> mmap.mmap:
+        """The parent must map a region first, and keep it mapped while workers need it."""
+        if sys.platform == "win32":
+            return mmap.mmap(-1, region.size, tagname=f"{self._place}-{region.offset}")
+        else:
+            return mmap.mmap(self._place, region.size, offset=region.offset)
+
+    def close(self) -> None:
+        if sys.platform != "win32" and self._place is not None:
+            os.close(self._place)
+        self._place = None
+
+
+# Gymnasium's `max_concurrency`: a worker takes a permit before it steps or resets its envs.
+
+WAITING, _HELD = 1, 2  # What a worker writes in its `permit` word.
+
+
+class Permits:
+    def __init__(self, context: Any, count: int) -> None:
+        self._semaphore, self._count = context.Semaphore(count), count
+        self.in_doubt = False  # A worker has been lost, perhaps with a permit.
+
+    @contextmanager
+    def held(self, words: memoryview, worker: int) -> Iterator[None]:
+        words[worker] = WAITING
+        self._semaphore.acquire()
+        try:
+            words[worker] = _HELD
+            yield
+        finally:
+            words[worker] = 0
+            self._semaphore.release()
+
+    def replace_lost(self, words: Sequence[int]) -> None:
+        """In the parent, during a call: let a waiting worker go on if a permit is missing."""
+        states = list(words)
+        if self.in_doubt and WAITING in states and states.count(_HELD) < self._count:
+            self._semaphore.acquire(False)  # If there is one, none is added.
+            self._semaphore.release()
+
+    def recount(self) -> None:
+        """In the parent, while no worker steps."""
+        while self._semaphore.acquire(False):
+            pass
+        for _ in range(self._count):
+            self._semaphore.release()
+        self.in_doubt = False

@@ -67,7 +67,7 @@ class _Placeholder(ModuleType):
         return dir(_import_for_real(self.__name__))
 
 
-class _Loader(SourceFileLoader):
+class _DeferringLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         if (names := _PLACEHOLDERS.get(self.name)) is not None:
             vars(module).update(dict.fromkeys(names, Any))
@@ -77,7 +77,7 @@ class _Loader(SourceFileLoader):
             _import_for_real(self.name)
 
 
-class _Finder:
+class _DeferringFinder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         if name != _TOP and not (name.startswith(f"{_TOP}.") and type(sys.modules.get(_TOP)) is _Placeholder):
             return None
@@ -90,8 +90,8 @@ class _Finder:
             )
             if set(imports) <= {_HARMLESS_IMPORT}:
                 return None
-        spec.loader = _Loader(name, spec.origin or "")
+        spec.loader = _DeferringLoader(name, spec.origin or "")
         return spec
 
 
-_finder: Any = _Finder()
+_finder: Any = _DeferringFinder()

@@ -8,12 +8,12 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from .._machine import usable_cores
 from .._settings import check_count, check_seconds
 from .buffers import tree_of
-from .cores import usable_cores
-from .exchange import NOTHING, Answers, Exchange
+from .exchange import NOTHING, Exchange, PickledResults
 from .group import EnvWorker, NotYet, WorkerGroup
-from .messenger import Call, Failure, Messenger, Replies, Request
+from .messenger import CallKind, Failure, Messenger, PendingCall, Replies, Request
 from .restarts import Restarts
 from .worker_spec import WorkerSpec
 
@@ -89,12 +89,12 @@ class EnvPool:
 
     # Making a call
 
-    def _begin(self, kind: str, doing: str, requests: Sequence[Request] = ()) -> Call:
+    def _begin(self, kind: CallKind, doing: str, requests: Sequence[Request] = ()) -> PendingCall:
         """Wait out a call that nobody waited for, then bring the layout up to date."""
         messenger = self._messenger
         if messenger.closed:
             raise ValueError("This vector env is closed. Make a new one.")
-        call = messenger.call = Call(kind, doing, requests)
+        call = messenger.call = PendingCall(kind, doing, requests)
         group, exchange = messenger.group, self.exchange
         if not group.idle():
             group.wait_for(group.workers, "an earlier call", messenger.step_timeout)
@@ -106,7 +106,7 @@ class EnvPool:
 
     def step_async(self, actions: Any, split: Callable[[Any], Iterable[Any]]) -> None:
         """`split` turns the batch into one action per env, if it cannot go through shared memory."""
-        call = self._begin("step", "step()")
+        call = self._begin(CallKind.STEP, "step()")
         slot = self.exchange.choose_slot()
         if self.exchange.put_actions(actions):
             self._messenger.group.order_step(slot)
@@ -125,7 +125,7 @@ class EnvPool:
             (index, "keep", ()) if each is None else (index, "reset", (each,))
             for index, each in enumerate(arguments)
         ]
-        call = self._begin("reset", "reset()", requests)
+        call = self._begin(CallKind.RESET, "reset()", requests)
         for index, each in enumerate(arguments):
             if each and each.get("seed") is not None:
                 self._restarts.seeds[index] = each["seed"]
@@ -139,7 +139,7 @@ class EnvPool:
             if not -self.count <= index < self.count:
                 raise IndexError(f"There is no env {index}: this vector env has {self.count}.")
             requests.append((int(index) % self.count, method, arguments))
-        call = self._begin("call", doing, requests)
+        call = self._begin(CallKind.OTHER, doing, requests)
         call.workers = self._messenger.request(requests, doing)
         call.sent = True
 
@@ -149,12 +149,12 @@ class EnvPool:
 
     # Finishing a call. Both waits raise `NotYet` after `timeout` seconds.
 
-    def can_wait_for(self, kind: str) -> bool:
+    def can_wait_for(self, kind: CallKind) -> bool:
         """Also true after a wait that an exception of the program's own, such as Ctrl-C's, has ended."""
         call = self._messenger.call
-        return call is not None and call.sent and call.kind == kind
+        return call is not None and call.sent and call.kind is kind
 
-    def wait(self, timeout: float | None = None) -> Answers:
+    def wait(self, timeout: float | None = None) -> PickledResults:
         """Finish a step or a reset."""
         call, messenger = self._sent_call(), self._messenger
         workers = messenger.group.needing_attention() if timeout is None else messenger.group.workers
@@ -171,13 +171,13 @@ class EnvPool:
             by_env.setdefault(index, []).append(data)
         return [pickle.loads(by_env[index].pop(0)) for index, _, _ in call.requests]
 
-    def _sent_call(self) -> Call:
+    def _sent_call(self) -> PendingCall:
         call = self._messenger.call
         if call is None or not call.sent:
             self._messenger.refuse("The call")
         return call
 
-    def _finish(self, call: Call, workers: Sequence[EnvWorker], timeout: float | None) -> Replies:
+    def _finish(self, call: PendingCall, workers: Sequence[EnvWorker], timeout: float | None) -> Replies:
         messenger = self._messenger
         replies = self._collect(call, workers, timeout) if workers and messenger.call is call else []
         if messenger.call is not call:
@@ -185,10 +185,11 @@ class EnvPool:
         messenger.call = None
         return replies
 
-    def _collect(self, call: Call, workers: Sequence[EnvWorker], timeout: float | None) -> Replies:
+    def _collect(self, call: PendingCall, workers: Sequence[EnvWorker], timeout: float | None) -> Replies:
         messenger, doing, failures = self._messenger, call.doing, list[Failure]()
         until = None if timeout is None else time.monotonic() + timeout
-        plain = call.kind == "call"  # An exception from `get_attr`, say, is its answer and spoils no env.
+        # An exception from `get_attr`, say, is its answer and spoils no env.
+        plain = call.kind is CallKind.OTHER
         try:
             replies = messenger.gather(
                 workers, doing, messenger.step_timeout, failures, deaths_only=plain, until=until

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import pickle
 import weakref
 from collections.abc import Iterable
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _forks
 from .buffers import (
     FIRST,
     FLAGS,
@@ -21,14 +21,15 @@ from .buffers import (
     Leaf,
     Tree,
     assemble,
+    form_of,
+    info_dicts,
     leaves_of,
     signature,
     size_of,
 )
-from .infos import form_of, info_dicts
-from .memory import Memory
+from .control import Memory
 
-__all__ = ["NOTHING", "Answers", "Exchange"]
+__all__ = ["NOTHING", "Exchange", "PickledResults"]
 
 _LEND_FROM = 1 << 16  # Bytes in a batch. Below this, a copy is cheaper than the bookkeeping.
 _LENDABLE_SLOTS = 3
@@ -38,7 +39,7 @@ _SAME_INFOS = 8  # So many calls in a row, and their form is worth a new layout.
 _exchanges: weakref.WeakSet[Exchange] = weakref.WeakSet()
 
 
-class Answers:
+class PickledResults:
     """What did not fit in the shared arrays, by env index."""
 
     def __init__(self) -> None:
@@ -47,7 +48,7 @@ class Answers:
         self.extras: dict[int, tuple[Any, ...]] = {}
 
 
-NOTHING = Answers()
+NOTHING = PickledResults()
 
 
 class Exchange:
@@ -120,8 +121,8 @@ class Exchange:
             target[...] = array
         return True
 
-    def unpack(self, replies: Iterable[tuple[int, bytes]]) -> Answers:
-        answers = Answers()
+    def unpack(self, replies: Iterable[tuple[int, bytes]]) -> PickledResults:
+        answers = PickledResults()
         for index, data in replies:
             try:
                 observation, scalars, extra = pickle.loads(data)
@@ -180,7 +181,7 @@ class Exchange:
             for env in range(self._envs)
         ]
 
-    def scalars(self, answers: Answers) -> list[tuple[Any, ...]]:
+    def scalars(self, answers: PickledResults) -> list[tuple[Any, ...]]:
         """Return the rewards, the first flags and the second flags, as the envs gave them."""
         buffers = self.buffers
         stored = zip(
@@ -192,7 +193,7 @@ class Exchange:
         ]
         return list(zip(*rows, strict=True))
 
-    def infos(self, answers: Answers) -> dict[int, Any]:
+    def infos(self, answers: PickledResults) -> dict[int, Any]:
         """Return the info of each env that gave one, in no order."""
         infos = {index: extra[0] for index, extra in answers.extras.items()}
         if self.layout.info:
@@ -218,5 +219,4 @@ def _keep_loans_before_fork() -> None:
         exchange._kept += [root for loan in exchange._loans.values() if loan and (root := loan()) is not None]
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_keep_loans_before_fork)
+_forks.at_fork(_forks.ForkStage.TABLES, before=_keep_loans_before_fork)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import pickle
+import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,16 +16,29 @@ import numpy as np
 
 from .. import _log
 from .._errors import WorkerDied, WorkerTimeout
-from .._processes import TICK, Worker, raised, settle, stop, worker_of
-from .control import CALL, CLOSE, COMMAND, MAILBOX_BYTES, MORE, NO_ENV, PART, STEP, Control, order
-from .descriptors import make_room_for, release_process
+from .._machine import usable_cores
+from .._processes import TICK, Ending, Stall, Worker, leave_to_caller, raised, settle, stop, worker_of
+from .._timer import Timer
+from .control import (
+    AWAKE_SECONDS,
+    CALL,
+    CLOSE,
+    COMMAND,
+    MAILBOX_BYTES,
+    MORE,
+    NO_ENV,
+    PART,
+    STEP,
+    WAITING,
+    Control,
+    Memory,
+    Permits,
+    order,
+)
 from .forkserver import ForkServer
-from .memory import Memory
-from .patience import Patience
-from .permits import WAITING, Permits
 from .remote_errors import RemoteError
 from .signals import ctrl_c_bit, handled_signals, interrupt
-from .wakeup import Wakeup, Wakeups
+from .wakeup import Wakeup, Wakeups, give_way
 from .worker import Reply, WorkerArguments, serve
 from .worker_spec import WorkerSpec
 
@@ -67,6 +82,9 @@ class WorkerGroup:
         self._asked = np.asarray(control.asked)
         self._no_replies = bytes(control.reply_size)
         self._serial = 0
+        # On Linux a wake-up is cheap, and the workers have better use for this process's core.
+        self._give_way = give_way if sys.platform == "win32" and size <= usable_cores() else None
+        self._ordered_at = 0.0
         self.closed = False
 
     def start(self, worker: EnvWorker) -> None:
@@ -92,7 +110,7 @@ class WorkerGroup:
             self._lose(worker, partial(_unchanged, error))
         else:
             worker.process, worker.record, worker.lost = process, worker_of(process), None
-            worker.record.take()
+            leave_to_caller(worker.record)
             self._control.answered[number] = 0
 
     def _lose(self, worker: EnvWorker, error: Callable[[], BaseException]) -> None:
@@ -107,17 +125,23 @@ class WorkerGroup:
 
     def order_step(self, slot: int) -> None:
         """Everyone must be idle or lost."""
+        control = self._control
         self._serial += 1
-        self._control.barrier()
+        control.barrier()
         self._asked.fill(order(self._serial, slot, STEP | ctrl_c_bit()))
+        control.barrier()
         for worker in self.workers:
-            worker.go.wake()
+            if not control.is_awake[worker.number]:
+                worker.go.wake()
+        self._ordered_at = time.perf_counter()
 
     def _order(self, worker: EnvWorker, command: int, slot: int = 0) -> None:
         self._serial += 1
         self._control.barrier()
         self._control.asked[worker.number] = order(self._serial, slot, command | ctrl_c_bit())
-        worker.go.wake()
+        self._control.barrier()
+        if not self._control.is_awake[worker.number]:
+            worker.go.wake()
 
     def send(self, worker: EnvWorker, message: bytes, doing: str, timeout: float | None, slot: int) -> None:
         """Deliver a message to a worker that is idle, or else lost."""
@@ -135,7 +159,14 @@ class WorkerGroup:
     def needing_attention(self) -> Sequence[EnvWorker]:
         """Wait for a moment for all to answer. Return none if they have, with nothing to say."""
         control = self._control
-        self._wakeups.wait_all(TICK)
+        asked, answered, until = control.asked, control.answered, self._ordered_at + AWAKE_SECONDS
+        if control.parent_is_awake[0]:
+            assert self._give_way
+            while asked != answered and time.perf_counter() < until:
+                self._give_way()
+        else:
+            self._wakeups.wait_all(TICK)
+            control.parent_is_awake[0] = bool(self._give_way) and time.perf_counter() < until
         if control.asked != control.answered:
             return self.workers
         self._control.barrier()
@@ -164,7 +195,7 @@ class WorkerGroup:
     ) -> Iterable[EnvWorker]:
         """Yield each worker as it finishes or is lost. `timeout` is per env, `until` is the caller's own."""
         pending, looked = list(workers), time.monotonic()
-        patience = None
+        timers = None
         while True:
             waiting = []
             for worker in pending:
@@ -176,17 +207,20 @@ class WorkerGroup:
             pending, now = waiting, time.monotonic()
             if not pending:
                 return
-            if now - looked >= TICK / 2:
-                looked, patience = now, patience or Patience(doing, timeout)
-                self._look_at(pending, patience, doing, timeout)
+            if self._control.parent_is_awake[0]:
+                self._control.parent_is_awake[0] = False
+                self._control.barrier()
+            elif now - looked >= TICK / 2:
+                looked, timers = now, timers or EnvTimers(doing, timeout)
+                self._look_at(pending, timers, doing, timeout)
             elif until is not None and now > until:
                 raise NotYet
             else:
                 self._wakeups.done[pending[-1].number].wait(TICK if until is None else min(TICK, until - now))
 
-    def _look_at(self, busy: list[EnvWorker], patience: Patience, doing: str, timeout: float | None) -> None:
+    def _look_at(self, busy: list[EnvWorker], timers: EnvTimers, doing: str, timeout: float | None) -> None:
         permit = self._control.permit
-        overdue = patience.overdue(
+        overdue = timers.overdue(
             {
                 each.record: self._running(each)
                 for each in busy
@@ -289,8 +323,8 @@ class WorkerGroup:
             self.wait_for(workers, unfinished, None, time.monotonic() + min(timeout or 1, 1))
         for worker in filter(self._busy, workers):
             self._control.abandoned[worker.number] = True
-            if worker.process.is_alive():
-                interrupt(worker.process.pid)
+            if worker.record and worker.process.is_alive():
+                interrupt(worker.record)
         for worker in self.finishing(workers, unfinished, _BUSY_AT_CLOSE if timeout is None else timeout):
             if not worker.lost:
                 self._order(worker, CLOSE)
@@ -302,7 +336,7 @@ class WorkerGroup:
                 troubles.append(f"close() failed in env {index}:\n{error.traceback}")
             if worker.lost and worker.record:
                 # Ctrl-C while it started, or the fault that a sibling has been blamed for, is no news.
-                if worker.record.ending != "interrupt" and worker.record.exitcode not in told:
+                if worker.record.ending is not Ending.INTERRUPT and worker.record.exitcode not in told:
                     troubles.append(f"While closing a vector env: {worker.lost()}")
                 settle(worker.record)
         return troubles
@@ -320,3 +354,56 @@ def _timed_out(record: Worker, stack: str, who: str, doing: str, seconds: float)
     advice = "Its stack shows where it was." if stack else "It gave no stack: it is stuck in native code."
     advice += " If it is only slow, raise the timeout. To carry on without it, pass restarts=."
     return WorkerTimeout(record.name, record.pid, record.exitcode, stack, summary, advice)
+
+
+# When a wait for workers has been too long: by the timeout for one env, or else by `stall_report`.
+
+
+class EnvTimers:
+    """The time starts anew for each env. What it spent suspended, or waiting for a permit, does not count."""
+
+    def __init__(self, doing: str, timeout: float | None) -> None:
+        self._doing, self._timeout = doing, timeout
+        self._running: Mapping[Worker, str] = {}
+        self._timers: dict[Worker, Timer] = {}
+        self._stall = Stall(doing)
+
+    def overdue(self, running: Mapping[Worker, str]) -> list[Worker]:
+        """Call this on each tick, with the workers that are at work and the env that each is running."""
+        before, self._running = self._running, running
+        if self._timeout is None:
+            if running.items() - before.items():
+                self._stall = Stall(self._doing)
+            self._stall.tick(running)
+            return []
+        for worker, _ in running.items() - before.items():
+            self._timers[worker] = Timer(self._timeout, longest_gap=3 * TICK)
+        return [worker for worker in running if self._timers[worker].expired()]
+
+
+# Keep a vector env within the limit on open files, which is only 256 on macOS.
+
+_PER_WORKER = 4  # Two of multiprocessing's, the crash report, and on macOS the wake-up.
+_SPARE = 64
+
+
+def make_room_for(workers: int) -> None:
+    """Raise this process's own limit, as far as it may, if the workers would not fit under it."""
+    if sys.platform != "win32":
+        import resource
+
+        try:
+            soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+            needed = len(os.listdir("/dev/fd")) + _PER_WORKER * workers
+            if 0 <= soft < needed + _PER_WORKER * 4:
+                wanted = needed + _SPARE
+                resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard >= 0 else wanted, hard))
+                _log.info(f"raised the limit on open files from {soft} to make room for {workers} workers")
+        except (OSError, ValueError) as error:  # If they do not fit, their start will say so.
+            _log.info(f"cannot make room for the open files of {workers} workers: {error}")
+
+
+def release_process(process: Any) -> None:
+    """Close what an ended process holds. After its own `close()`, its pid and exit code would be gone too."""
+    if process.exitcode is not None and vars(process).pop("_sentinel", None) is not None:
+        process._popen.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -11,22 +12,29 @@ from .buffers import Layout
 from .control import NO_ENV
 from .group import EnvWorker, WorkerGroup, name_envs
 from .remote_errors import RemoteError
+from .worker import EnvHost
 from .worker_spec import WorkerSpec
 
-__all__ = ["Call", "Failure", "Messenger", "Replies", "Request"]
+__all__ = ["CallKind", "Failure", "Messenger", "PendingCall", "Replies", "Request"]
 
 Request = tuple[int, str, tuple[Any, ...]]  # An env's index, a method of its runner, and the arguments.
 Replies = list[tuple[int, bytes]]
 
 
-class Call:
+class CallKind(enum.Enum):
+    STEP = enum.auto()
+    RESET = enum.auto()
+    OTHER = enum.auto()
+
+
+class PendingCall:
     """A step, a reset or another call, from when it is made until its result or failure has been given."""
 
     __slots__ = "doing", "kind", "requests", "sent", "workers"
 
     workers: Sequence[EnvWorker]
 
-    def __init__(self, kind: str, doing: str, requests: Sequence[Request]) -> None:
+    def __init__(self, kind: CallKind, doing: str, requests: Sequence[Request]) -> None:
         self.kind, self.doing, self.requests, self.sent = kind, doing, requests, False
 
 
@@ -55,7 +63,7 @@ class Messenger:
         self._start_timeout, self.step_timeout = start_timeout, step_timeout
         self.restarts_left, self._interrupt_is_death = restarts, interrupt_is_death
         self.processes: list[Any] = [None] * len(group.workers)
-        self.call: Call | None = None  # The only one whose result the workers can have.
+        self.call: PendingCall | None = None  # The only one whose result the workers can have.
         self.closed = False
 
     def close(self, timeout: float | None, *, quietly: bool) -> None:
@@ -82,7 +90,7 @@ class Messenger:
             self.processes[worker.number] = worker.process
             if worker.lost and failures is None:
                 raise worker.lost()
-        message = "prepare", self._spec.preparation, self._runner
+        message = EnvHost.do_prepare, self._spec.preparation, self._runner
         self._set_up(dict.fromkeys(workers, message), "the start", failures)
 
     def build(
@@ -90,7 +98,7 @@ class Messenger:
     ) -> Replies:
         again = failures is not None
         messages = {
-            worker: ("build", {index: self._spec.factory(index) for index in indices}, again)
+            worker: (EnvHost.do_build, {index: self._spec.factory(index) for index in indices}, again)
             for worker, indices in envs.items()
         }
         return self._set_up(messages, "the factory call", failures)
@@ -103,7 +111,7 @@ class Messenger:
         *,
         deaths_only: bool = False,
     ) -> None:
-        messages = dict.fromkeys(workers, ("layout", layout))
+        messages = dict.fromkeys(workers, (EnvHost.do_layout, layout))
         self._set_up(messages, "the set-up of shared memory", failures, deaths_only=deaths_only)
 
     def _set_up(
@@ -121,7 +129,7 @@ class Messenger:
 
     def send_actions(self, actions: Sequence[object], slot: int) -> None:
         each = [self._spec.dumps(action, [("action", action)]) for action in actions]
-        messages = {w: ("step", each[w.envs.start : w.envs.stop]) for w in self.group.workers}
+        messages = {w: (EnvHost.do_step, each[w.envs.start : w.envs.stop]) for w in self.group.workers}
         self._send(messages, "step()", self.step_timeout, slot)
 
     def request(self, requests: Iterable[Request], doing: str, slot: int | None = None) -> list[EnvWorker]:
@@ -130,9 +138,12 @@ class Messenger:
         for index, method, arguments in requests:
             data = self._spec.dumps(arguments, [("arguments", arguments)])
             by_worker.setdefault(self.group.worker_for[index], []).append((index, method, data))
-        name = "call" if slot is None else "observe"
+        action = EnvHost.do_call if slot is None else EnvHost.do_observe
         self._send(
-            {worker: (name, each) for worker, each in by_worker.items()}, doing, self.step_timeout, slot or 0
+            {worker: (action, each) for worker, each in by_worker.items()},
+            doing,
+            self.step_timeout,
+            slot or 0,
         )
         return list(by_worker)
 

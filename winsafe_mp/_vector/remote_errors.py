@@ -5,11 +5,12 @@ from __future__ import annotations
 import pickle
 import sys
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .. import _log
 from .._errors import WorkerDied, WorkerTraceback
-from .._pickling.ladder import dumps
+from .._pickling.messages import dumps
+from .._pickling.substitutes import Call
 from .._processes import advise, format_error, last_line
 
 __all__ = ["RemoteError", "capture"]
@@ -51,20 +52,12 @@ def _bare(kind: type[BaseException], message: str) -> BaseException:
     return error
 
 
-class _Bare:
-    def __init__(self, kind: type, message: str) -> None:
-        self._arguments = kind, message
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _bare, self._arguments
-
-
 def capture(error: BaseException, *, needs_new_process: bool) -> RemoteError:
     text, candidates = format_error(error), []
     line = last_line(text)
     message = line.partition(": ")[2]
     builtin = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
-    for candidate in (error, _Bare(type(error), message), _Bare(builtin, line)):
+    for candidate in (error, Call(_bare, type(error), message), Call(_bare, builtin, line)):
         try:
             data = dumps(candidate)
             # An exception with its own `__init__` often comes back with another message, or not at all.

@@ -9,9 +9,9 @@ from typing import Any
 
 from .. import _log
 from .._processes import settle
-from .exchange import Answers, Exchange
+from .exchange import Exchange, PickledResults
 from .group import EnvWorker, name_envs
-from .messenger import Call, Failure, Messenger, Replies, Request
+from .messenger import CallKind, Failure, Messenger, PendingCall, Replies, Request
 
 __all__ = ["Restarts"]
 
@@ -25,10 +25,12 @@ class Restarts:
         self.seeds: dict[int, int] = {}
         self._last_observations: dict[int, Any] = {}
 
-    def remember(self, exchange: Exchange, answers: Answers) -> None:
+    def remember(self, exchange: Exchange, answers: PickledResults) -> None:
         self._last_observations = dict(enumerate(exchange.rows(copy.deepcopy(answers.observations))))
 
-    def recover(self, call: Call, failures: list[Failure], exchange: Exchange) -> tuple[set[int], Replies]:
+    def recover(
+        self, call: PendingCall, failures: list[Failure], exchange: Exchange
+    ) -> tuple[set[int], Replies]:
         """Return the new envs, and their replies if `call` is a step or a reset."""
         messenger, group = self._messenger, self._messenger.group
         new, replies, pause = set[int](), [], 0.0
@@ -77,7 +79,7 @@ class Restarts:
         return self._budget - self._messenger.restarts_left
 
     def _take_over(
-        self, call: Call, unready: dict[EnvWorker, set[int]], slot: int, failures: list[Failure]
+        self, call: PendingCall, unready: dict[EnvWorker, set[int]], slot: int, failures: list[Failure]
     ) -> Replies:
         def ask(requests: Iterable[Request], slot: int | None) -> Replies:
             built = {index for worker in _without(failures, unready) for index in unready[worker]}
@@ -85,12 +87,12 @@ class Restarts:
             return messenger.gather(workers, call.doing, messenger.step_timeout, failures)
 
         messenger, envs = self._messenger, sorted(set[int]().union(*unready.values()))
-        if call.kind == "step":
+        if call.kind is CallKind.STEP:
             return ask([self._resuming(index, "resume") for index in envs], slot)
         # An env that is not reset now must tell of its truncated episode in its next step.
         under_way = self._last_observations.keys() - {each[0] for each in call.requests if each[1] == "reset"}
         ask([self._resuming(index, "resume_in_next_step") for index in envs if index in under_way], None)
-        return ask(call.requests, slot) if call.kind == "reset" else []
+        return ask(call.requests, slot) if call.kind is CallKind.RESET else []
 
     def _resuming(self, index: int, method: str) -> Request:
         seed = self.seeds.get(index)

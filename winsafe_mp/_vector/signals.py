@@ -9,7 +9,7 @@ import sys
 from _signal import default_int_handler, getsignal  # type: ignore[import-not-found, unused-ignore]
 from collections.abc import Iterable
 
-from .._processes import each_tick
+from .._processes import Question, Worker, when_awake
 from .control import CTRL_C_IS_HANDLED, Control
 
 __all__ = ["Abandoned", "Interrupts", "ctrl_c_bit", "handled_signals", "interrupt"]
@@ -38,11 +38,14 @@ def handled_signals() -> list[int]:
     ]
 
 
-def interrupt(pid: int) -> None:
-    """In the parent: have a worker look at its `abandoned` word. On Windows it looks by itself."""
-    if sys.platform != "win32":
+def interrupt(worker: Worker) -> None:
+    """In the parent: have a worker look at its `abandoned` word."""
+    if sys.platform == "win32":
+        # This question keeps its background thread awake for some seconds.
+        worker.ask(Question.THREADS_AFTER_RETRY)
+    elif worker.pid:
         with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGURG)  # Nobody else sends this, and by default it is ignored.
+            os.kill(worker.pid, signal.SIGURG)  # Nobody else sends this, and by default it is ignored.
 
 
 class Interrupts:
@@ -60,7 +63,7 @@ class Interrupts:
             if getsignal(number) == signal.SIG_DFL:
                 signal.signal(number, lambda *_: None)
         if sys.platform == "win32":
-            each_tick(self._look)
+            when_awake(self._look)
         else:
             signal.signal(signal.SIGURG, self._handler)
         if getsignal(_SIGINT) is default_int_handler:
@@ -68,9 +71,8 @@ class Interrupts:
 
     def _look(self) -> None:
         if self.allowed and self._control.abandoned[self._worker] and getsignal(_SIGINT) is self._handler:
-            signal.raise_signal(
-                signal.SIGINT
-            )  # Nothing else ends a sleep on Windows. It stays in this process.
+            # Nothing else ends a sleep on Windows. It stays in this process.
+            signal.raise_signal(signal.SIGINT)
 
     def _on_signal(self, number: int, frame: object) -> None:
         if self.allowed:

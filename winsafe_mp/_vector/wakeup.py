@@ -19,10 +19,12 @@ from typing import Any, Protocol
 
 from .._processes import Inherited
 
-__all__ = ["WAKEUP_BYTES", "Wakeup", "Wakeups"]
+__all__ = ["WAKEUP_BYTES", "Wakeup", "Wakeups", "give_way"]
 
 WAKEUP_BYTES = 64  # Room for a `sem_t`, on a cache line of its own.
 USE_SEMAPHORES = sys.platform == "linux"
+# Lets another process that is ready have this core. None where nobody stays awake between steps.
+give_way: Callable[[], object] | None = getattr(os, "sched_yield", None) if USE_SEMAPHORES else None
 
 
 class Wakeup(Protocol):
@@ -41,6 +43,8 @@ if sys.platform == "win32":
     import _winapi
 
     from .. import _win32
+
+    give_way = _win32.give_way
 
     class _Event:
         def __init__(self, offset: int) -> None:

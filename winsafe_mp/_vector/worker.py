@@ -2,37 +2,56 @@
 
 from __future__ import annotations
 
+import importlib
+import importlib.util
+import json
 import os
 import pickle
 import sys
 import time
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 from .. import _log
-from .._pickling.ladder import dumps
-from .._processes import allow_children, own_children
+from .._machine import usable_cores
+from .._pickling.messages import dumps
+from .._processes import (
+    allow_children,
+    list_more_imports,
+    look_for_differences,
+    own_children,
+    shutdown,
+    tell_imports,
+)
+from .._script import differences
+from .._script.restore import restore
 from .._settings import settings
 from .buffers import Buffers, Layout, assemble
-from .control import CALL, CLOSE, COMMAND, MAILBOX_BYTES, MORE, NO_ENV, STEP, Control, slot_of
-from .cores import usable_cores
+from .control import (
+    AWAKE_SECONDS,
+    CALL,
+    CLOSE,
+    COMMAND,
+    MAILBOX_BYTES,
+    MORE,
+    NO_ENV,
+    STEP,
+    Control,
+    Memory,
+    Permits,
+    Region,
+    slot_of,
+)
 from .deferred_imports import defer_sb3
-from .env_runners import EnvRunner
-from .memory import Memory, Region
-from .monitor_log import keeping_monitor_rows
-from .permits import Permits
+from .env_runners import EnvRunner, result_store
 from .remote_errors import RemoteError, capture
-from .results import result_store
-from .set_up import Inheritance, load_factory, prepare
 from .signals import Abandoned, Interrupts
-from .wakeup import Wakeup
+from .wakeup import Wakeup, give_way
 
-__all__ = ["Reply", "WorkerArguments", "serve"]
+__all__ = ["EnvHost", "Inheritance", "Reply", "WorkerArguments", "serve"]
 
 Reply = list[tuple[int, bytes | RemoteError]]  # By env index. With NO_ENV, the whole call failed.
-
-_SPIN_SECONDS = 0.0004
 
 
 class WorkerArguments(NamedTuple):
@@ -54,7 +73,8 @@ def serve(given: WorkerArguments) -> None:
         with suppress(OSError):  # A sandbox may refuse, which costs only speed.
             # Or each worker that is woken takes the parent's core before the next can be woken.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    worker = _Worker(given)
+    worker = EnvHost(given)
+    list_more_imports()
     defer_sb3()
     try:
         worker.loop()
@@ -63,12 +83,12 @@ def serve(given: WorkerArguments) -> None:
         for index in list(worker.envs):  # After `sys.exit()` in one env, all still get their `close()`.
             worker.close_env(index, quietly=True)
         if children := own_children():
-            from .. import shutdown
-
             shutdown(children, timeout=1)
 
 
-class _Worker:
+class EnvHost:
+    """A message from the parent is one of the `do_` methods, and then its arguments."""
+
     def __init__(self, given: WorkerArguments) -> None:
         self.given, self.number, self.packed = given, given.number, len(given.envs) > 1
         self.control = Control(given.memory, given.control, given.workers)
@@ -83,8 +103,8 @@ class _Worker:
         control, me, interrupts = self.control, self.number, self.interrupts
         asked, answered, at_env, reply = control.asked, control.answered, control.at_env, self.reply
         wake_and_wait = self.given.go.waiter(self.given.done)
-        if sys.platform == "linux" and self.given.workers <= usable_cores():
-            wake_and_wait = self.spinning_wait()
+        if give_way and self.given.workers <= usable_cores():
+            wake_and_wait = self.spinning_wait(give_way)
         data, order = b"", 0
         while True:
             while asked[me] == order:
@@ -119,24 +139,39 @@ class _Worker:
                 return
             wake_and_wait()
 
-    def spinning_wait(self) -> Callable[[], object]:
+    def spinning_wait(self, give_way: Callable[[], object]) -> Callable[[], object]:
         """Return a wait that stays awake for a moment, for as long as orders follow each other closely.
 
-        Waking an idle core can take longer than a light env's step. One slower answer, as when the
-        learner trains or runs a network, and the wait sleeps at once again.
+        After one slower order, as when the learner trains, the wait sleeps at once again.
         """
-        asked, answered, me = self.control.asked, self.control.answered, self.number
-        wake, wait, clock = self.given.done.wake, self.given.go.untimed_wait, time.perf_counter
+        control, me, clock = self.control, self.number, time.perf_counter
+        asked, answered, is_awake, barrier = (
+            control.asked,
+            control.answered,
+            control.is_awake,
+            control.barrier,
+        )
+        wake, wait, parent_is_awake = (
+            self.given.done.wake,
+            self.given.go.untimed_wait,
+            control.parent_is_awake,
+        )
         was_quick = False
 
         def wake_and_wait() -> None:
             nonlocal was_quick
-            wake()
-            until = clock() + _SPIN_SECONDS
-            while was_quick and asked[me] == answered[me] and clock() < until:
-                os.sched_yield()  # type: ignore[attr-defined, unused-ignore]
-            wait()
-            was_quick = clock() < until
+            barrier()
+            if not parent_is_awake[0]:
+                wake()
+            order, until = answered[me], clock() + AWAKE_SECONDS
+            while was_quick and asked[me] == order and clock() < until:
+                give_way()
+            if asked[me] == order:
+                is_awake[me] = False
+                barrier()
+                while asked[me] == order:
+                    wait()
+            is_awake[me] = was_quick = clock() < until
 
         return wake_and_wait
 
@@ -153,10 +188,9 @@ class _Worker:
                 self.message.clear()
             self.message += self.control.mailboxes[self.number][: abs(size)]
             if command == CALL:
-                name, *arguments = pickle.loads(self.message)
-                self.run(
-                    getattr(self, f"do_{name}"), slot, *arguments, with_permit=name in ("step", "observe")
-                )
+                method, *arguments = pickle.loads(self.message)
+                with_permit = method in (EnvHost.do_step, EnvHost.do_observe)
+                self.run(method, self, slot, *arguments, with_permit=with_permit)
 
     def run(self, action: Callable[..., None], *arguments: Any, with_permit: bool) -> None:
         permits = self.given.permits if with_permit else None
@@ -198,6 +232,7 @@ class _Worker:
             except Exception as error:
                 self.fail(index, error)
                 return
+        tell_imports()
 
     def do_layout(self, slot: int, layout: Layout) -> None:
         buffers, envs = Buffers(layout, self.given.memory.map(layout.region)), self.given.envs
@@ -259,3 +294,68 @@ class _Worker:
                 _log.info(f"env {index} failed to close after its failure: {error!r}")
             else:
                 self.fail(index, error)
+
+
+# The worker's half of `WorkerSpec`: get ready to build envs, and unpickle their factories.
+
+
+class Inheritance(NamedTuple):
+    """What can reach a worker only among the arguments of its process."""
+
+    shared: list[object]
+    live: dict[int, Any] | None  # After a fork: the factories by index, and the initializer as NO_ENV.
+
+
+def prepare(inheritance: Inheritance, preparation: bytes) -> None:
+    if inheritance.live is None:
+        state, checksums, initializer = pickle.loads(preparation)
+        restore(state, inheritance.shared)
+        differences.expect(checksums)
+        differences.look_at(None)
+        set_up = initializer and pickle.loads(initializer)
+    else:
+        set_up = inheritance.live[NO_ENV]
+    if set_up:
+        set_up()
+
+
+def load_factory(inheritance: Inheritance, index: int, data: Any) -> Callable[[], Any]:
+    factory: Callable[[], Any] = pickle.loads(data) if inheritance.live is None else inheritance.live[index]
+    look_for_differences(factory)
+    return factory
+
+
+# A rebuilt env's `Monitor` would open its CSV file anew, and so erase the episodes from before.
+
+
+@contextmanager
+def keeping_monitor_rows() -> Iterator[None]:
+    """In this block, a new `Monitor` continues a file that has a header, with times that follow on."""
+    if not importlib.util.find_spec("stable_baselines3"):
+        yield
+        return
+    writer = importlib.import_module("stable_baselines3.common.monitor").ResultsWriter
+    stock = writer.__init__
+
+    def continuing(
+        self: Any,
+        filename: str = "",
+        header: Any = None,
+        extra_keys: Any = (),
+        override_existing: bool = True,
+    ) -> None:
+        stock(self, filename, header, extra_keys, override_existing=False)
+        with open(self.file_handler.name, "rb") as file:
+            first_line = file.readline()
+        if not first_line.startswith(b"#"):
+            self.close()
+            stock(self, filename, header, extra_keys, override_existing)
+        elif (began := json.loads(first_line[1:]).get("t_start")) and header and "t_start" in header:
+            later, write_row = header["t_start"] - began, self.write_row
+            self.write_row = lambda row: write_row({**row, "t": round(row["t"] + later, 6)})
+
+    writer.__init__ = continuing
+    try:
+        yield
+    finally:
+        writer.__init__ = stock

@@ -8,16 +8,28 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._errors import FactoryError
-from .._pickling.factories import require_factories
-from .._pickling.ladder import dumps
-from .._pickling.locate import locate
-from .._pickling.names import global_names, is_scripts_definition
+from .._pickling.locate import locate, require_factories
+from .._pickling.messages import dumps
+from .._pickling.parts import global_names, is_scripts_definition
 from .._pickling.rebuild import script_globals
-from .._processes import THREAD_VARIABLES, Options, backend_for, fork_only_locks, get_context, make_process
-from .._processes.script import Snapshot, Unit, for_envs
+from .._processes import (
+    THREAD_VARIABLES,
+    Options,
+    as_if_starting,
+    backend_for,
+    for_start,
+    fork_only_locks,
+    get_context,
+    make_process,
+    sharing_of,
+)
+from .._script import Purpose, differences
+from .._script.guard import NO_FILE, why_not_importable
+from .._script.snapshot import Snapshot, take
+from .._settings import settings
 from .control import NO_ENV
 from .forkserver import ForkServer
-from .set_up import Inheritance
+from .worker import Inheritance
 
 __all__ = ["WorkerSpec"]
 
@@ -33,6 +45,7 @@ class WorkerSpec:
         import_main: bool,
     ) -> None:
         context = get_context(method)
+        asks_for_fork = method == "fork"
         method = method and context.get_start_method()  # On Windows, every method is a spawn.
         live: dict[int, Any] = {**dict(enumerate(factories)), NO_ENV: initializer}
         named = {index: (f"env_fns[{index}]", each) for index, each in enumerate(factories)}
@@ -40,17 +53,26 @@ class WorkerSpec:
             named[NO_ENV] = "initializer", initializer
         require_factories(list(named.values()))
         self._globals = {name: each for name, each in script_globals().items() if is_scripts_definition(each)}
-        self._units: dict[int, Unit] = {}
+        self._pickles: dict[int, bytes] = {}
         self.preparation, shared = b"", []
         if method != "fork":
-            snapshot, image, self._units = for_envs(import_main, lambda each: _pickle(each, named))
-            self.preparation = pickle.dumps((image, self._units.get(NO_ENV)))
-            import_main, shared = snapshot.imports, snapshot.shared_objects()
+            like_fork = settings.like_fork or asks_for_fork or why_not_importable() not in (None, NO_FILE)
+            with as_if_starting():
+                snapshot, state, self._pickles = take(
+                    Purpose.ENVS_LIKE_FORK if like_fork else Purpose.ENVS,
+                    sharing_of(None),
+                    lambda each: _pickle(each, named),
+                    import_main=import_main,
+                )
+            checksums = {} if like_fork else differences.checksums()
+            checksums.pop("__main__", None)  # What the factories name of it is sent.
+            self.preparation = pickle.dumps((state, checksums, self._pickles.get(NO_ENV)))
+            import_main, shared = snapshot.spawn_imports, snapshot.shared
         # Linux's plain `multiprocessing.Queue()` can be inherited only by a fork.
         self._method = method or ("fork" if fork_only_locks(shared) else "spawn")
         self._from_fork_server = method is None and self._method == "spawn"
         self._backend = backend_for(shared)
-        self.inheritance = Inheritance(shared, live if self._method == "fork" else None)
+        self.inheritance = Inheritance(for_start(shared), live if self._method == "fork" else None)
         capped = not any(name in os.environ for name in THREAD_VARIABLES)
         self._options = Options(import_main=import_main, threads=1 if capped else None, awaited=True)
         self.context = get_context(self._method, backend=self._backend)
@@ -64,8 +86,8 @@ class WorkerSpec:
             self._backend, self._method, options, target=target, args=(arguments,), name=name, daemon=True
         )
 
-    def factory(self, index: int) -> Unit | None:
-        return self._units.get(index)
+    def factory(self, index: int) -> bytes | None:
+        return self._pickles.get(index)
 
     def dumps(self, value: object, names: list[tuple[str, object]] | None = None) -> bytes:
         """Pickle a message for the workers."""
@@ -79,23 +101,19 @@ class WorkerSpec:
         return self._globals.get(name) is not script_globals().get(name)
 
 
-def _pickle(snapshot: Snapshot, named: dict[int, tuple[str, Any]]) -> dict[int, Unit]:
-    units: dict[int, Unit] = {}  # By id: `[make_env] * 64` is pickled once.
-    for value in {id(value): value for _, value in named.values()}.values():
-        try:
-            units[id(value)] = snapshot.copy_of(value)
-        except Exception as error:
-            found = locate(named.values(), "cloudpickle", at_start=True, carried=snapshot.reducers)
-            raise FactoryError("pickle", found.or_else(error)) from None
-    snapshot.add_globals()
-    # What a factory names itself, it is all but sure to use.
-    for name, value in named.values():
-        used = (
-            global_names(value.__code__)
-            if is_scripts_definition(value) and hasattr(value, "__code__")
-            else []
-        )
-        lost = [(f"{name}.<global {each!r}>", snapshot.scope[each]) for each in used if snapshot.lost(each)]
-        if faults := locate(lost, "winsafe_mp", at_start=True, carried=snapshot.reducers).faults:
-            raise FactoryError("pickle", faults)
-    return {index: units[id(value)] for index, (_, value) in named.items()}
+def _pickle(snapshot: Snapshot, named: dict[int, tuple[str, Any]]) -> dict[int, bytes]:
+    # As in `[make_env] * 64`.
+    distinct = {id(value): (name, value) for name, value in reversed(named.values())}
+    roots, scope = list(reversed(distinct.values())), script_globals()
+    for name, value in list(roots):  # What a factory names itself, it is all but sure to use.
+        if is_scripts_definition(value) and hasattr(value, "__code__") and not snapshot.imports_script:
+            used = [each for each in global_names(value.__code__) if each in scope]
+            roots += ((f"{name}.<global {each!r}>", scope[each]) for each in used)
+    found = locate(roots, "winsafe_mp", at_start=True, carried=snapshot.reducers)
+    if faults := [each for each in found.faults if "an open file" not in each.problem]:
+        raise FactoryError("pickle", faults)
+    try:
+        pickles = {key: snapshot.pickle_apart(value) for key, (_, value) in distinct.items()}
+    except RecursionError as error:
+        raise FactoryError("pickle", found.or_else(error)) from None
+    return {index: pickles[id(value)] for index, (_, value) in named.items()}

@@ -5,6 +5,8 @@ import inspect
 import io
 import os
 import signal
+import subprocess
+import sys
 import tempfile
 import warnings
 from contextlib import contextmanager
@@ -130,6 +132,22 @@ def links_and_permissions_stay():
     )
 
 
+def another_process_keeps_its_handle_and_its_lock():
+    import fcntl
+
+    reader = "import fcntl; f = open('a.pt', 'rb'); fcntl.flock(f, fcntl.LOCK_EX); print(flush=True); input()"
+    reader += "; print(f.read() == open('a.pt', 'rb').read())"
+    with subprocess.Popen([sys.executable, "-c", reader], stdin=-1, stdout=-1, text=True) as other:
+        other.stdout.readline()
+        torch.save("for the other process", "a.pt")
+        with open("a.pt") as file, raises(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        assert other.communicate("\n")[0] == "True\n"
+    before = os.stat("a.pt").st_ino
+    torch.save("for nobody", "a.pt")
+    assert (os.stat("a.pt").st_ino != before) == (sys.platform == "linux")
+
+
 def holds_are_treated_as_by_open():
     for name in ("tensor.pt", "scripted.pt", "model.zip"):
         with held_until_retried(name):
@@ -162,4 +180,5 @@ if os.name == "nt":
 else:
     a_full_disk_leaves_the_old_file()
     links_and_permissions_stay()
+    another_process_keeps_its_handle_and_its_lock()
 print("done")

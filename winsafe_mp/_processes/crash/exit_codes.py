@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 import signal
 
+from ..._advice import ENV_FROM_PARENT, MEMORY
+
 __all__ = ["GUARD_ADVICE", "advise", "describe", "fatal_dump", "last_line"]
 
 GUARD_ADVICE = """\
@@ -17,11 +19,6 @@ Put the code that starts the work under a guard:
     if __name__ == "__main__":
         main()"""
 
-_MEMORY = (
-    "The machine ran out of memory. Use fewer workers, keep large imports such as torch out of them "
-    "(import those inside main(), or use winsafe_mp's vector envs), or enlarge the paging file. "
-    "`winsafe-mp doctor --workers N` shows how many fit."
-)
 _NATIVE = (
     "Native code crashed, so there is no Python exception. Look at the library named in the first frame "
     "of the stack, such as an emulator or a driver; run one env without workers to debug it."
@@ -32,13 +29,13 @@ _SILENT = (
     "`kill`, antivirus, or the system when memory ran out."
 )
 _WINDOWS = {
-    0xC0000005: ("access violation", _NATIVE),
+    0xC0000005: ("access violation", f"{_NATIVE} {ENV_FROM_PARENT}"),
     0xC0000006: ("a mapped file became unreadable", _NATIVE),
-    0xC0000017: ("out of memory", _MEMORY),
+    0xC0000017: ("out of memory", MEMORY),
     0xC000001D: ("illegal instruction", _NATIVE),
     0xC0000094: ("integer division by zero", _NATIVE),
     0xC00000FD: ("stack overflow", _NATIVE),
-    0xC000012D: ("out of memory: the commit limit was reached", _MEMORY),
+    0xC000012D: ("out of memory: the commit limit was reached", MEMORY),
     0xC0000135: ("DLL not found", _DLL),
     0xC0000139: ("DLL entry point not found", _DLL),
     0xC000013A: ("ended by Ctrl-C", ""),
@@ -106,12 +103,12 @@ def last_line(traceback: str) -> str:
 def advise(exitcode: int, traceback: str, native: bool) -> str:
     """Say what to do, where the traceback does not speak for itself."""
     if native:
-        return _NATIVE
+        return _WINDOWS[exitcode][1] if exitcode == 0xC0000005 else _NATIVE
     if not traceback:
         return _decode(exitcode)[1]
     error = last_line(traceback)
     if re.search(r"MemoryError|Error 145[05]\]|paging file|Cannot allocate memory|\[Errno 12\]", error):
-        return _MEMORY
+        return MEMORY
     if "__mp_main__" in error or re.search(
         r"Can't get attribute .* '__main__'|'__main__' has no attr", error
     ):
@@ -119,8 +116,4 @@ def advise(exitcode: int, traceback: str, native: bool) -> str:
             "The worker cannot find something that your script defines. Define it before the worker "
             'starts, at the top level and outside `if __name__ == "__main__":`, or use like_fork=True.'
         )
-    if error.startswith("NameError"):
-        from ..script.advice import like_fork_advice
-
-        return like_fork_advice(traceback)
     return ""

@@ -5,35 +5,42 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from ... import _log
+from ... import _forks, _log
 from ..._errors import WorkerDied
 from ..._timer import Timer
 from .. import monitor
-from .record import Printing, Worker, living, remembered
+from .record import Event, Printing, Worker, living, remembered
+from .report import Ending, News
 
 __all__ = [
+    "NOTE_DELAY",
     "add_cause",
+    "as_kind",
     "ended",
     "expect",
     "flush",
     "follow_workers",
     "harmless",
     "interrupted_here",
+    "leave_to_caller",
     "mark_shown",
     "note_interrupt",
+    "noting_interrupt",
     "raised",
     "screen",
     "settle",
-    "show",
+    "show_now",
+    "show_while_waiting",
     "source",
     "take_failures",
 ]
@@ -43,9 +50,10 @@ E = TypeVar("E", bound=BaseException)
 _SAME_FAULT_WITHIN = 10.0  # Seconds. Sixteen workers with one bug make one message.
 _RAISED_WITHIN = 2.0  # How long a report waits for Python to print it as part of an error.
 _PROVED_WITHIN = 10.0
+NOTE_DELAY = 3.0  # For this long a living worker may take a note back.
 
 _due: dict[Worker, Timer] = {}
-_printed: dict[str, float] = {}
+_printed: dict[object, float] = {}  # When each fault was last shown. `_key` tells one from another.
 _sources: weakref.WeakKeyDictionary[BaseException, Worker] = weakref.WeakKeyDictionary()
 _hooks: dict[tuple[object, str], object] = {}
 _next_look = Timer(0.9)
@@ -76,16 +84,17 @@ def _tick() -> None:
         take_failures()
     for worker, timer in list(_due.items()):
         if timer.expired():
-            show(worker)
+            _show(worker)
     monitor.stop_calling(_tick)
     if living() or _due:
         follow_workers()
 
 
-def take_failures() -> None:
+def take_failures(among: Iterable[Worker] | None = None) -> None:
     """Take over the printing from the children that are failing. A healthy child is not even polled."""
-    for worker in living():
+    for worker in living() if among is None else among:
         worker.report.refresh()
+        _tell_notes(worker, NOTE_DELAY)
         if worker.report.dumps:
             worker.refresh()
         if worker.ending:
@@ -94,18 +103,28 @@ def take_failures() -> None:
 
 def ended(worker: Worker, *, joined: bool) -> None:
     """Decide about a child that has exited. If the program itself has `joined` it, no error is coming."""
+    _tell_notes(worker, 0)
     _consider(worker)
-    if joined and worker.ending != "interrupt" and not worker.raised:
-        show(worker)
+    if joined and worker.ending is not Ending.INTERRUPT and not worker.raised:
+        _show(worker)
+
+
+def _tell_notes(worker: Worker, delay: float) -> None:
+    """Print what the worker has to say to the user, once for all workers."""
+    now = time.monotonic()
+    for (kind, number), text in list(worker.report.records.items()):
+        if kind is News.NOTE and text and now - worker.notes.setdefault(number, now) >= delay:
+            _log.tell_once(f"warning: {text}")
 
 
 def _consider(worker: Worker) -> None:
+    """Decide whether this process is to print how `worker` ended, and if so, schedule that."""
     if _printed_itself(worker):
         settle(worker)
-    elif not worker.failed or worker.ending in ("exit", "released"):
+    elif not worker.failed or worker.ending in (Ending.EXIT, Ending.RELEASED):
         _due.pop(worker, None)
     elif worker.traceback or worker.explicit:
-        worker.advance("fail")
+        worker.advance(Event.FAILED)
         _schedule(worker)
 
 
@@ -125,14 +144,23 @@ def expect(worker: Worker) -> None:
 def raised(worker: Worker, during: str = "") -> WorkerDied:
     """Return the error to raise for `worker`. If Python never prints it, the report is shown anyway."""
     worker.raised = True
-    worker.advance("raise")
+    worker.advance(Event.RAISED)
     _due.pop(worker, None)
     _schedule(worker)
     take_failures()
-    error = worker.error(during)
+    return _tracked(worker.error(during), worker)
+
+
+def as_kind(error: WorkerDied, kind: type[WorkerDied]) -> WorkerDied:
+    """Return a copy of an error from `raised`, as an instance of `kind`."""
+    copy, worker = kind(*error.__reduce__()[1]), source(error)
+    return _tracked(copy, worker) if worker else copy
+
+
+def _tracked(error: WorkerDied, worker: Worker) -> WorkerDied:
     _sources[error] = worker
     pid = os.getpid()
-    weakref.finalize(error, lambda: show(worker) if pid == os.getpid() else None)
+    weakref.finalize(error, lambda: _show(worker) if pid == os.getpid() else None)
     _watch_hooks()
     return error
 
@@ -152,72 +180,114 @@ def source(error: BaseException | None) -> Worker | None:
 # Printing them
 
 
-def show(worker: Worker, event: str = "print") -> None:
+def show_now(worker: Worker, *, even_if_left_to_caller: bool = False) -> None:
+    worker.advance(Event.RAISED if even_if_left_to_caller else Event.FAILED)
+    _show(worker)
+
+
+def _show(worker: Worker, event: Event = Event.TIME_TO_PRINT) -> None:
     _due.pop(worker, None)
     if worker.advance(event) and not _on_screen(worker) and not _was_ctrl_c(worker):
         _remember(worker)
         _log.to_stderr(f"winsafe_mp: {worker.error()}")
 
 
+def show_while_waiting(
+    failed: Iterable[Worker], what: str, running: Sequence[str], *, though_raised: bool = False
+) -> None:
+    """Show failures that have not ended a wait on `what`, and say once for each what keeps that alive."""
+    news = [each for each in failed if not (each.outlived or each.ending is Ending.INTERRUPT)]
+    news = [each for each in news if though_raised or not each.raised]
+    for worker in news:
+        worker.outlived = True
+        show_now(worker)
+    if news:
+        more = f" and {len(running) - 1} more" if running[1:] else ""
+        _log.tell(
+            f"{news[0].label()} has failed, but the wait for {what} goes on, because "
+            f"{running[0]}{more} may yet end it. If nothing will, press Ctrl-C."
+        )
+
+
+def leave_to_caller(worker: Worker) -> None:
+    """Note that the caller, which has started this worker, will report its failure."""
+    worker.advance(Event.TAKEN_BY_CALLER)
+
+
 def settle(worker: Worker) -> None:
     """Note that the caller reports this worker's failure in its own way, so nothing is to be printed."""
-    worker.advance("seen")
+    worker.advance(Event.SEEN)
 
 
 def flush() -> None:
     """At exit: show every report that is still owed."""
     take_failures()
-    for worker in [*_due, *(each for each in remembered() if each.traceback and each.ending != "exit")]:
-        show(worker, "exit")
+    for worker in living():
+        _tell_notes(worker, 0)
+    for worker in [
+        *_due,
+        *(each for each in remembered() if each.traceback and each.ending is not Ending.EXIT),
+    ]:
+        _show(worker, Event.EXITING)
 
 
-def _key(worker: Worker) -> str:
-    if worker.ending in ("guard", "interrupt"):
+def _key(worker: Worker) -> object:
+    """Return what is equal for workers that have the same fault."""
+    if worker.ending in (Ending.NO_GUARD, Ending.INTERRUPT):
         return worker.ending
     return worker.traceback if worker.ending else worker.label()
 
 
 def _remember(worker: Worker) -> None:
-    worker.advance("seen")
+    worker.advance(Event.SEEN)
     now = time.monotonic()
     for key, when in list(_printed.items()):
-        if key != "guard" and now - when > _SAME_FAULT_WITHIN:
+        if key is not Ending.NO_GUARD and now - when > _SAME_FAULT_WITHIN:
             _printed.pop(key, None)
     _printed[_key(worker)] = now
 
 
 def _printed_itself(worker: Worker) -> bool:
     worker.report.refresh()
-    return worker.report.records.get("printed") == (screen() or "nowhere")
+    return worker.report.text(News.PRINTED) == (screen() or "nowhere")
 
 
 def _on_screen(worker: Worker) -> bool:
     key = _key(worker)
-    return _printed_itself(worker) or (key in _printed if key == "guard" else _lately(key))
+    return _printed_itself(worker) or (key in _printed if key is Ending.NO_GUARD else _lately(key))
 
 
-def _lately(key: str) -> bool:
+def _lately(key: object) -> bool:
     return key in _printed and time.monotonic() - _printed[key] < _SAME_FAULT_WITHIN
 
 
-# Ctrl-C reaches every process, and then this one's KeyboardInterrupt is the only news.
+# Ctrl-C reaches every process, and then only this one's KeyboardInterrupt is printed.
 
 
 def note_interrupt() -> None:
-    _printed["KeyboardInterrupt"] = time.monotonic()
+    _printed[KeyboardInterrupt] = time.monotonic()
+
+
+@contextlib.contextmanager
+def noting_interrupt() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        note_interrupt()
+        raise
 
 
 def interrupted_here() -> bool:
     errors = sys.exc_info()[1], getattr(sys, "last_value", None)
-    return _lately("KeyboardInterrupt") or any(isinstance(each, KeyboardInterrupt) for each in errors)
+    return _lately(KeyboardInterrupt) or any(isinstance(each, KeyboardInterrupt) for each in errors)
 
 
 def _was_ctrl_c(worker: Worker) -> bool:
-    if worker.ending != "interrupt":
+    if worker.ending is not Ending.INTERRUPT:
         return False
     others = [each for each in [*living(), *remembered()] if each is not worker]
-    spared = any(each.ending != "interrupt" for each in living())
-    return interrupted_here() or (not spared and any(each.ending == "interrupt" for each in others))
+    spared = any(each.ending is not Ending.INTERRUPT for each in living())
+    return interrupted_here() or (not spared and any(each.ending is Ending.INTERRUPT for each in others))
 
 
 # Learning what Python prints
@@ -288,5 +358,4 @@ def _wrap(previous: Callable[..., object]) -> Callable[..., None]:
     return hook
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_due.clear)
+_forks.at_fork(_forks.ForkStage.TABLES, in_child=_due.clear)

@@ -10,15 +10,15 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from ... import _log
+from ... import _forks, _log
 from ..._errors import WorkerDied
+from ..monitor import ring
 from . import exit_codes
-from .report import STACK_SIGNAL, Report
+from .report import STACK_SIGNAL, Ending, Kind, News, Question, Report
 
-__all__ = ["Printing", "Worker", "living", "remembered"]
+__all__ = ["Event", "Printing", "Worker", "is_starting", "living", "remembered"]
 
-# The kinds of record that carry a traceback. "released" is the end of a wait that this process called off.
-_ENDINGS = ("error", "guard", "hangup", "interrupt", "exit", "released")
+_ENDINGS = tuple(Ending)
 _MOST_REMEMBERED = 64
 
 _living: dict[Worker, None] = {}
@@ -34,14 +34,25 @@ class Printing(enum.Enum):
     DONE = "nobody: it is on the screen"
 
 
-# For each event, the states that it changes. Whatever leads to DONE by "print" or "exit" is printed.
+class Event(enum.Enum):
+    """What changes who prints a failure. Only `printing` and this file cause one."""
+
+    TAKEN_BY_CALLER = enum.auto()
+    FAILED = enum.auto()
+    RAISED = enum.auto()
+    TIME_TO_PRINT = enum.auto()
+    EXITING = enum.auto()
+    SEEN = enum.auto()
+
+
+# For each event, the states that it changes. What leads to DONE is printed then, unless it has been SEEN.
 _NEXT = {
-    "take": {Printing.CHILD: Printing.CALLER},
-    "fail": {Printing.CHILD: Printing.PARENT},
-    "raise": {Printing.CHILD: Printing.PARENT, Printing.CALLER: Printing.PARENT},
-    "print": {Printing.PARENT: Printing.DONE},
-    "exit": {Printing.PARENT: Printing.DONE, Printing.CALLER: Printing.DONE},
-    "seen": dict.fromkeys(Printing, Printing.DONE),
+    Event.TAKEN_BY_CALLER: {Printing.CHILD: Printing.CALLER},
+    Event.FAILED: {Printing.CHILD: Printing.PARENT},
+    Event.RAISED: {Printing.CHILD: Printing.PARENT, Printing.CALLER: Printing.PARENT},
+    Event.TIME_TO_PRINT: {Printing.PARENT: Printing.DONE},
+    Event.EXITING: {Printing.PARENT: Printing.DONE, Printing.CALLER: Printing.DONE},
+    Event.SEEN: dict.fromkeys(Printing, Printing.DONE),
 }
 
 
@@ -61,11 +72,14 @@ class Worker:
         self.exitcode: int | None = None
         self.forked_at = 0  # If it is a fork: it has a copy of every end whose token is lower.
         self.ends: list[Any] = []  # Kept while it lives: it may wait on one that this process has dropped.
-        self.locks: list[object] = []  # Kept while it lives: a lock that is collected loses its name.
+        self.kept: list[object] = []  # While it lives: shared data, and locks, which would lose their names.
         self.proxies: list[object] = []  # Kept while it lives, and so their managers are.
         self.stopped = False  # This process called terminate(), kill() or interrupt() on it.
-        self.stopped_at_exit = self._stopped_first = False
-        self.raised = False
+        self.stopped_at_exit = False
+        self._stopped_first = False  # It was stopped before it had reported any failure.
+        self.raised = False  # A `WorkerDied` has been made for it.
+        self.notes: dict[int, float] = {}  # When each of its notes for the user was first seen.
+        self.outlived = False  # The user has been told that a wait goes on in spite of its failure.
         self.printing = Printing.CHILD
         self._handle: Handle | None = None
         self._held_ends = False
@@ -90,7 +104,7 @@ class Worker:
             self._held_ends = bool(self.ends)
             _remember(self)
             _living.pop(self, None)
-        self.ends, self.locks, self.proxies = [], [], []
+        self.ends, self.kept, self.proxies = [], [], []
         if self.failed:
             _log.info(f"crash report: {self.error()}")
 
@@ -102,6 +116,7 @@ class Worker:
         return False
 
     def still_matters(self) -> bool:
+        """Of one that has ended: may its record yet explain a wait, or have to be printed?"""
         return self.left_forks() or (self.failed and (self._held_ends or not self.shown))
 
     def stopping(self, *, at_exit: bool) -> None:
@@ -118,8 +133,8 @@ class Worker:
         deadline, pause = time.monotonic() + seconds, 0.0005
         while True:
             self.refresh()
-            if self.ending in ("error", "hangup"):
-                self.advance("fail")
+            if self.ending in (Ending.ERROR, Ending.PIPE_CLOSED):
+                self.advance(Event.FAILED)
             if self.exitcode is not None or (enough() and not self.ending) or time.monotonic() > deadline:
                 return
             time.sleep(pause)
@@ -127,24 +142,24 @@ class Worker:
 
     # How it ended
 
-    def said(self, kind: str) -> bool:
-        return kind in self.report.records
+    def said(self, kind: Kind, number: int = 0) -> bool:
+        return (kind, number) in self.report.records
 
     @property
-    def ending(self) -> str | None:
+    def ending(self) -> Ending | None:
         """The kind of failure that the child has reported, if any."""
         return next(filter(self.said, _ENDINGS), None)
 
     @property
     def failed(self) -> bool:
-        if self.ending in ("exit", "interrupt"):
+        if self.ending in (Ending.EXIT, Ending.INTERRUPT):
             return not self._stopped_first  # Else it did as it was told.
         return self.ending is not None or (bool(self.exitcode) and not self.stopped)
 
     @property
     def traceback(self) -> str:
         if ending := self.ending:
-            return self.report.records[ending]
+            return self.report.text(ending)
         return exit_codes.fatal_dump(self.report.dumps, self.exitcode or 0)
 
     def label(self) -> str:
@@ -155,30 +170,27 @@ class Worker:
         if self.ending and (code is None or (self.stopped and code < 0)):
             code = 1  # What it was about to exit with.
         summary = f"{self.label()} died{during and f' {during}'} with {exit_codes.describe(code or 0)}"
-        if self.ending == "guard":
+        if self.ending is Ending.NO_GUARD:
             summary += ": the script has no main guard."
             advice = exit_codes.GUARD_ADVICE
         else:
             summary += f": {exit_codes.last_line(self.traceback)}" if self.ending else "."
-            advice = exit_codes.advise(
+            advice = self.report.text(News.ADVICE) or exit_codes.advise(
                 code or 0, self.traceback, native=bool(self.traceback) and not self.ending
             )
         return WorkerDied(self.name, self.pid, code, self.traceback, summary, advice)
 
     # Who prints that
 
-    def advance(self, event: str) -> bool:
+    def advance(self, event: Event) -> bool:
         """Return whether `event` changed the state."""
         with self._lock:
             before = self.printing
             self.printing = _NEXT[event].get(before, before)
-            if self.printing is not before is Printing.CHILD:
-                self.report.count_up("taken")
-            return self.printing is not before
-
-    def take(self) -> None:
-        """Note that the caller will report this worker's failure."""
-        self.advance("take")
+            has_changed = self.printing is not before
+            if has_changed and before is Printing.CHILD:
+                self.report.count_up(Question.SILENCE)
+            return has_changed
 
     @property
     def shown(self) -> bool:
@@ -186,19 +198,23 @@ class Worker:
 
     # Questions to a living child
 
-    def ask(self, question: str) -> int:
+    def ask(self, question: Question) -> int:
         """Return the number under which to look for the answer."""
-        return self.report.count_up(question)
-
-    def answer(self, question: str, number: int) -> Any:
+        number = self.report.count_up(question)
         self.report.refresh()
-        answered, answer = json.loads(self.report.records.get(question, "[0, null]"))
+        if self.exitcode is None and (address := self.report.text(News.LISTENING)):
+            ring(address)
+        return number
+
+    def answer(self, question: Question, number: int) -> Any:
+        self.report.refresh()
+        answered, answer = json.loads(self.report.text(question) or "[0, null]")
         return answer if answered >= number else None
 
     def signal_for_stack(self) -> bool:
         """For a child that holds the GIL, and so cannot answer: have its stack written to `report.dumps`."""
         self.refresh()
-        if not (STACK_SIGNAL and self.pid and self.exitcode is None and self.said("listening")):
+        if not (STACK_SIGNAL and self.pid and self.exitcode is None and self.said(News.LISTENING)):
             return False
         self.report.dumps = ""
         os.kill(self.pid, STACK_SIGNAL)
@@ -206,9 +222,9 @@ class Worker:
 
     def stack(self) -> str:
         """Ask a hanging child where it is."""
-        number = self.ask("stack")
-        self.wait(3, lambda: not self.said("listening") or self.answer("stack", number))
-        if answer := self.answer("stack", number):
+        number = self.ask(Question.STACK)
+        self.wait(3, lambda: not self.said(News.LISTENING) or self.answer(Question.STACK, number))
+        if answer := self.answer(Question.STACK, number):
             return str(answer["text"])
         if self.signal_for_stack():
             self.wait(1, lambda: bool(self.report.dumps))
@@ -222,6 +238,14 @@ def living() -> list[Worker]:
     return list(_living)
 
 
+def is_starting(pid: int) -> bool:
+    """Is this a child that has not yet begun to run its target?"""
+    found = [each for each in living() if each.pid == pid]
+    for worker in found:
+        worker.report.refresh()
+    return any(not each.said(News.RUNNING) for each in found)
+
+
 def remembered() -> list[Worker]:
     """Return the ended workers that still matter: those that failed, or left forks behind."""
     return list(_remembered)
@@ -229,9 +253,13 @@ def remembered() -> list[Worker]:
 
 def _remember(worker: Worker) -> None:
     _remembered[worker] = None
-    for age, each in enumerate(reversed(remembered())):
-        if not each.still_matters() or (age >= _MOST_REMEMBERED and not each.left_forks()):
+    # One older record is looked at each time, so that this costs the same however many have ended.
+    for each in (worker, remembered()[0]):
+        is_surplus = each is not worker and len(_remembered) > _MOST_REMEMBERED
+        if not each.still_matters() or (is_surplus and not each.left_forks()):
             _remembered.pop(each, None)
+        elif is_surplus:
+            _remembered[each] = _remembered.pop(each, None)
 
 
 def _forget_after_fork() -> None:
@@ -241,5 +269,4 @@ def _forget_after_fork() -> None:
     _remembered.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_after_fork)
+_forks.at_fork(_forks.ForkStage.TABLES, in_child=_forget_after_fork)

@@ -7,17 +7,19 @@ import os
 import sys
 import time
 import traceback
+import zlib
 
-from ... import _log
-from ..._pids import is_running
+from ... import _advice, _forks, _log
+from ..._errors import without_our_frames
+from ..._machine import is_running
+from ..._script import differences
 from .. import monitor
 from . import exit_codes, printing
-from .report import STACK_SIGNAL, Report
+from .report import STACK_SIGNAL, Ending, Kind, News, Question, Report
 
-__all__ = ["PACKAGE", "Recorder", "current", "format_error"]
+__all__ = ["Recorder", "current", "format_error"]
 
 _HOLD_SECONDS = 1.5  # The parent looks about once a second.
-PACKAGE = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3)) + os.sep
 
 current: Recorder | None = None
 
@@ -31,6 +33,7 @@ class Recorder:
         current = self
         self.name, self._parent_pid, self._screen, self._awaited = name, parent_pid, screen, awaited
         self.report = Report()
+        self.has_begun = False  # Whether it has imported the script, and unpickled its target.
         self._users_faulthandler = faulthandler.is_enabled()
         if place is not None:
             try:
@@ -38,11 +41,12 @@ class Recorder:
             except OSError as error:  # The parent is gone already, or a scanner holds the file.
                 _log.info(f"{name} runs without a crash report: {error}")
         self._dumps_to = self.report.descriptor
+        _log.to_parent = self._note
         if self._dumps_to is not None:
             faulthandler.enable(self._dumps_to)
             if sys.platform != "win32" and STACK_SIGNAL:
                 faulthandler.register(STACK_SIGNAL, self._dumps_to)
-            monitor.each_tick(self._keep_dumps_readable)
+            monitor.when_awake(self._keep_dumps_readable)
 
     def _keep_dumps_readable(self) -> None:
         """Send a crash's stack to stderr once the program has closed the report, or nobody is to read it."""
@@ -57,40 +61,50 @@ class Recorder:
         except OSError:  # The number is free. Take it, before one of the program's files does.
             os.dup2(2, self._dumps_to, inheritable=False)
 
-    def say(self, kind: str, text: object = "") -> bool:
+    def say(self, kind: Kind, text: object = "", number: int = 0) -> bool:
         try:
-            return self.report.append(kind, text)
+            return self.report.append(kind, text, number)
         except OSError as error:
             _log.info(f"{self.name} cannot write its crash report: {error}")
             return False
 
+    def _note(self, key: str, text: str) -> bool:
+        return self.say(News.NOTE, text, zlib.crc32(ascii(key).encode()))
+
     def exiting(self, error: SystemExit) -> None:
         if error.code not in (None, 0):
-            self.say("exit", format_error(error))
+            self.say(Ending.EXIT, format_error(error))
 
     def failing(self, error: BaseException) -> None:
         """Report the exception that ends this process. The caller must not print it."""
         kind, text = _kind(error), format_error(error)
-        if kind == "guard":  # The stock text is long, and names `freeze_support`, which misleads.
+        if kind is Ending.NO_GUARD:  # The stock text is long, and names `freeze_support`, which misleads.
             text = text.rpartition("RuntimeError")[0] + "RuntimeError: this line starts a process on import\n"
+        fix = (_advice.for_error(error) or differences.advice(text)) if kind is Ending.ERROR else ""
+        if fix:
+            self.say(News.ADVICE, fix)
         recorded, parent_lives = self.say(kind, text), is_running(self._parent_pid)
-        if kind == "released" or (kind == "hangup" and not parent_lives):
+        if kind is Ending.RELEASED or (kind is Ending.PIPE_CLOSED and not parent_lives):
             if summary := getattr(error, "summary", ""):  # The sibling's own traceback has been shown.
                 _log.to_stderr(f"Process {self.name} cannot go on: {summary}")
             return
         # A child whose stderr goes elsewhere, such as to a log of its own, prints there in any case.
         if recorded and parent_lives and printing.screen() == self._screen and self._parent_prints(kind):
             return
-        self.say("printed", printing.screen())
-        advice = exit_codes.GUARD_ADVICE if kind == "guard" else exit_codes.advise(1, text, native=False)
+        self.say(News.PRINTED, printing.screen())
+        advice = (
+            exit_codes.GUARD_ADVICE
+            if kind is Ending.NO_GUARD
+            else fix or exit_codes.advise(1, text, native=False)
+        )
         _log.to_stderr(f"Process {self.name}:\n{text}{advice and chr(10) + advice}")
 
-    def _parent_prints(self, kind: str) -> bool:
-        if kind in ("guard", "interrupt"):
+    def _parent_prints(self, kind: Ending) -> bool:
+        if kind in (Ending.NO_GUARD, Ending.INTERRUPT):
             return True  # Every sibling is likely to end alike, and the parent shows one at most.
         deadline = time.monotonic() + _HOLD_SECONDS * self._awaited
         try:
-            while not self.report.counters()["taken"]:
+            while not self.report.counters()[Question.SILENCE]:
                 if time.monotonic() >= deadline:
                     return False
                 time.sleep(0.01)
@@ -108,9 +122,7 @@ class Recorder:
 
 def format_error(error: BaseException) -> str:
     """Format a traceback, less our own frames at its top."""
-    frames = error.__traceback__
-    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(PACKAGE):
-        frames = frames.tb_next
+    frames = without_our_frames(error.__traceback__)
     printing.mark_shown(error)  # A grandchild's failure travels on inside this text.
     try:
         return "".join(traceback.format_exception(type(error), error, frames))
@@ -118,20 +130,19 @@ def format_error(error: BaseException) -> str:
         return f"{type(error).__name__}\n"
 
 
-def _kind(error: BaseException) -> str:
+def _kind(error: BaseException) -> Ending:
     if isinstance(error, KeyboardInterrupt):
-        return "interrupt"
+        return Ending.INTERRUPT
     if isinstance(error, RuntimeError) and "bootstrapping phase" in "".join(map(str, error.args[:1])):
-        return "guard"
-    return str(vars(error).get("_winsafe_ending", "error"))
+        return Ending.NO_GUARD
+    return Ending(vars(error).get("_winsafe_ending", Ending.ERROR))
 
 
 def _stop_after_fork() -> None:
     global current
     if current:
         current.after_fork()
-    current = None
+    current = _log.to_parent = None
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_stop_after_fork)
+_forks.at_fork(_forks.ForkStage.TABLES, in_child=_stop_after_fork)

@@ -1,13 +1,14 @@
 """The file through which a child tells its parent how it ended, even from a native crash.
 
 It has no lasting name, so nothing is left behind however either side dies. It starts with a few
-counters, which only the parent writes. After them come records (NUL, kind, space, escaped text,
-newline), and the plain text that `faulthandler` writes.
+counters, which only the parent writes. After them come records (NUL, kind, number and escaped text
+with spaces between, newline), and the plain text that `faulthandler` writes.
 """
 
 from __future__ import annotations
 
 import contextlib
+import enum
 import os
 import re
 import signal
@@ -22,18 +23,54 @@ if sys.platform == "win32":
 else:
     import fcntl
 
-__all__ = ["COUNTERS", "STACK_SIGNAL", "Report"]
+__all__ = ["STACK_SIGNAL", "Ending", "Kind", "News", "Question", "Report", "identity", "move_high"]
 
-# The parent counts one up to say: I will print your failure; tell me briefly, or in full, what your
-# threads wait for; send me your stack; I have appended a record that ends some of your waits.
-COUNTERS = ("taken", "brief", "full", "stack", "release")
+
+class Question(enum.Enum):
+    """What the parent asks of a child, by counting up. An answer is a record of the same kind."""
+
+    SILENCE = "do not print your failure, since I will"
+    THREADS = "what do your threads do just now?"
+    THREADS_AFTER_RETRY = "the same, once each blocked call has tried again"
+    STACK = "where are your threads?"
+    RELEASE = "end the waits that my record of this kind lists"
+
+
+class Ending(enum.Enum):
+    """How a child has failed. The record holds the traceback."""
+
+    ERROR = "an uncaught exception"
+    NO_GUARD = "its import of the script tried to start a process"
+    PIPE_CLOSED = "the parent's end of its pipe was closed"
+    INTERRUPT = "Ctrl-C"
+    EXIT = "sys.exit() with a code other than 0"
+    RELEASED = "the parent ended a wait of its that was hopeless"
+
+
+class News(enum.Enum):
+    """What else a child tells its parent."""
+
+    LISTENING = "it answers questions, and can be woken at this address"
+    RUNNING = "it has begun to run its target, after imports of this many seconds"
+    IMPORTS = "what it has imported"
+    PRINTED = "it has printed its failure, to this screen"
+    ADVICE = "what may mend its failure"
+    NOTE = "a warning for the user; the number tells one from another"
+    CLOSED = "it has closed the end whose token is the number"
+    PASSED = "it has passed that end on to another process"
+
+
+Kind = Question | Ending | News
+
 # Makes a child that holds the GIL write its stack. No program sends a signal of so high a number.
 STACK_SIGNAL: int | None = None
 if sys.platform == "linux":
     STACK_SIGNAL = signal.SIGRTMAX - 3
 
-_HEADER = struct.Struct(f"<{len(COUNTERS)}I")
-_RECORD = re.compile(rb"\0(\w+) ([^\n]*)\n")
+_KINDS: dict[bytes, Kind] = {each.name.encode(): each for kinds in (Question, Ending, News) for each in kinds}
+_OFFSETS = {question: 4 * index for index, question in enumerate(Question)}
+_HEADER = struct.Struct(f"<{len(Question)}I")
+_RECORD = re.compile(rb"\0(\w+) (\d+) ([^\n]*)\n")
 _MOST_TEXT = 1 << 18
 
 
@@ -41,16 +78,16 @@ class Report:
     """One side's view of the file.
 
     Attributes:
-        records: The last text of each kind.
+        records: The last text of each kind and number.
         dumps: The end of what `faulthandler` has written.
         place: In the parent, what the child needs to open the file.
     """
 
     def __init__(self, descriptor: int | None = None, place: int | str | None = None) -> None:
         self.descriptor, self.place = descriptor, place
-        self.records: dict[str, str] = {}
+        self.records: dict[tuple[Kind, int], str] = {}
         self.dumps = ""
-        self._identity = None if descriptor is None else _identity(descriptor)
+        self._identity = None if descriptor is None else identity(descriptor)
         self._lock = threading.RLock()
         self._offset = _HEADER.size
 
@@ -78,41 +115,32 @@ class Report:
 
     @classmethod
     def join(cls, place: int | str) -> Report:
-        """In the child: open the file under a high number.
-
-        `faulthandler` cannot check a number before it writes. If the program closes all its descriptors,
-        the files that it opens next get the low ones.
-        """
+        """In the child: open the file."""
         if sys.platform == "win32":
-            assert isinstance(place, str)
-            low, limit = os.open(place, _SHARED | os.O_APPEND), 1024
-        else:
-            assert isinstance(place, int)
-            low, limit = place, os.sysconf("SC_OPEN_MAX")
-        top = limit if 0 < limit < 1024 else 1024
-        free = next((number for number in range(top - 1, low, -1) if _identity(number) is None), low)
-        if free != low:
-            os.dup2(low, free, inheritable=False)
-            os.close(low)
-        return cls(free)
+            place = os.open(str(place), _SHARED | os.O_APPEND)
+        return cls(move_high(int(place)))
 
     def usable(self) -> int | None:
         """Return the descriptor, unless the program has closed it: its number may now be another file's."""
-        if self.descriptor is not None and _identity(self.descriptor) != self._identity:
+        if self.descriptor is not None and identity(self.descriptor) != self._identity:
             self.descriptor = None
         return self.descriptor
 
-    def append(self, kind: str, text: object = "") -> bool:
-        data = b"\0%s %s\n" % (kind.encode(), str(text).encode("unicode_escape"))
+    def append(self, kind: Kind, text: object = "", number: int = 0) -> bool:
+        data = b"\0%s %d %s\n" % (kind.name.encode(), number, str(text).encode("unicode_escape"))
         return self._write(data, None)
 
-    def counters(self) -> dict[str, int]:
-        return dict(zip(COUNTERS, _HEADER.unpack(self._read(0, _HEADER.size).ljust(_HEADER.size, b"\0"))))  # noqa: B905
+    def text(self, kind: Kind) -> str:
+        return self.records.get((kind, 0), "")
 
-    def count_up(self, name: str) -> int:
+    def counters(self) -> dict[Question, int]:
+        numbers = _HEADER.unpack(self._read(0, _HEADER.size).ljust(_HEADER.size, b"\0"))
+        return dict(zip(_OFFSETS, numbers, strict=True))
+
+    def count_up(self, question: Question) -> int:
         with self._lock:
-            number = self.counters()[name] + 1
-            self._write(struct.pack("<I", number), 4 * COUNTERS.index(name))
+            number = self.counters()[question] + 1
+            self._write(struct.pack("<I", number), _OFFSETS[question])
         return number
 
     def refresh(self) -> None:
@@ -123,8 +151,8 @@ class Report:
             if (last := data.rfind(b"\0")) > data.rfind(b"\n"):
                 data = data[:last]  # A record that is still being written.
             self._offset += len(data)
-            for kind, text in _RECORD.findall(data):
-                self.records[kind.decode()] = text.decode("unicode_escape")
+            for kind, number, text in _RECORD.findall(data):
+                self.records[_KINDS[kind], int(number)] = text.decode("unicode_escape")
             if plain := _RECORD.sub(b"", data):
                 self.dumps = (self.dumps + plain.decode("ascii", "replace").replace("\r", ""))[-_MOST_TEXT:]
 
@@ -175,7 +203,24 @@ class Report:
                 return os.pread(descriptor, size, offset)
 
 
-def _identity(descriptor: int) -> object:
+def move_high(low: int) -> int:
+    """Give a descriptor of ours a high number, and return that.
+
+    `faulthandler` cannot check a number before it writes. If the program closes all its descriptors,
+    the files that it opens next get the low ones.
+    """
+    limit = 1024
+    if sys.platform != "win32":
+        limit = os.sysconf("SC_OPEN_MAX")
+    top = limit if 0 < limit < 1024 else 1024
+    free = next((number for number in range(top - 1, low, -1) if identity(number) is None), low)
+    if free != low:
+        os.dup2(low, free, inheritable=False)
+        os.close(low)
+    return free
+
+
+def identity(descriptor: int) -> object:
     try:
         if sys.platform == "win32":
             return msvcrt.get_osfhandle(descriptor)

@@ -5,12 +5,19 @@ A change does nothing for a process unless `install()` was called or it is one o
 
 from __future__ import annotations
 
+import functools
 import sys
+import threading
 from typing import NamedTuple
 
-__all__ = ["TABLE", "Group", "Patch"]
+from ... import _log
+from ..._patching import OtherShape, load_change, replace, require, when_imported
+from .backend import Backend, get_backend
+
+__all__ = ["TABLE", "attach"]
 
 _WINDOWS = sys.platform == "win32"
+_lock = threading.RLock()
 
 
 class Patch(NamedTuple):
@@ -19,15 +26,14 @@ class Patch(NamedTuple):
     Attributes:
         target: "module.name" or "module.Class.name", inside the package. The module "futures" is
             `concurrent.futures.process`.
-        replacement: "file.function" in this folder. It is given the backend and the target, and returns
-            what takes the target's place. For a static or class method, both are the plain function.
-        needs: The private names that the replacement relies on, spelled as `target` is. "name(a, b)" is
-            a function whose parameters begin so, and "name:a" one whose code mentions the attribute `a`.
+        change: "file.function" in this folder. It is given the backend and the target, and returns what
+            takes the target's place.
+        needs: The private names that the change relies on, as `_patching.require` takes them.
         aliased: Programs import it by name, so the function itself is changed.
     """
 
     target: str
-    replacement: str
+    change: str
     needs: tuple[str, ...] = ()
     aliased: bool = False
 
@@ -74,8 +80,14 @@ TABLE = (
     Group(
         "the start of a dying child",
         "util",
-        (Patch("util.spawnv_passfds", "delivery.spawnv_passfds"),),
+        (Patch("util.spawnv_passfds", "launch.spawnv_passfds"),),
         when=not _WINDOWS,
+    ),
+    Group(
+        "the use of spare processes",
+        "popen_spawn_win32",
+        (Patch("popen_spawn_win32._winapi", "launch.winapi", ("popen_spawn_win32._winapi.CreateProcess",)),),
+        when=_WINDOWS,
     ),
     Group(
         "pickling",
@@ -83,10 +95,9 @@ TABLE = (
         (
             Patch(
                 "reduction.ForkingPickler.dumps",
-                "pickling.dumps",
+                "payload.dumps",
                 ("reduction.ForkingPickler._copyreg_dispatch_table",),
             ),
-            Patch("reduction.ForkingPickler._extra_reducers", "pickling.reducers"),
         ),
     ),
     Group(
@@ -128,7 +139,7 @@ TABLE = (
     Group(
         "waits on more than 63 handles",
         "connection",
-        (Patch("connection._exhaustive_wait", "many_handles.exhaustive_wait"),),
+        (Patch("connection._exhaustive_wait", "wire.exhaustive_wait"),),
         when=_WINDOWS and sys.version_info < (3, 13),
     ),
     Group(
@@ -138,8 +149,9 @@ TABLE = (
             Patch(
                 "queues.Queue.__init__",
                 "queues.init",
-                ("queues.Queue._feed(buffer)", "queues.Queue.get:_rlock"),
+                ("queues.Queue._feed(buffer, notempty, send_bytes, writelock)", "queues.Queue.get:_rlock"),
             ),
+            Patch("queues.Queue._feed", "queues.feed"),
             Patch("queues.Queue._finalize_join", "queues.finalize_join"),
             Patch("queues.SimpleQueue.__init__", "queues.init"),
         ),
@@ -148,12 +160,12 @@ TABLE = (
         "locks, events and barriers",
         "synchronize",
         (
-            Patch("synchronize.SemLock._make_methods", "locks.make_methods"),
+            Patch("synchronize.SemLock._make_methods", "queues.make_methods"),
             Patch(
-                "synchronize.SemLock.__enter__", "locks.enter", ("synchronize.SemLock.__enter__:_semlock",)
+                "synchronize.SemLock.__enter__", "queues.enter", ("synchronize.SemLock.__enter__:_semlock",)
             ),
-            Patch("synchronize.SemLock.__getstate__", "locks.getstate"),
-            Patch("synchronize.SemLock.__setstate__", "locks.setstate"),
+            Patch("synchronize.SemLock.__getstate__", "queues.getstate"),
+            Patch("synchronize.SemLock.__setstate__", "queues.setstate"),
         ),
         when=sys.platform != "darwin",  # There a wait with a timeout polls, which would slow every handover.
     ),
@@ -178,13 +190,14 @@ TABLE = (
                     "pool.worker(inqueue, outqueue)",
                 ),
             ),
-            Patch("pool.Pool._check_running", "pool.check_running"),
             Patch(
                 "pool.Pool._help_stuff_finish",
                 "pool.help_stuff_finish",
                 ("pool.Pool._help_stuff_finish(inqueue, task_handler, size)",),
             ),
             Patch("pool.ApplyResult.wait", "pool.wait", ("pool.ApplyResult.wait:_event",)),
+            Patch("pool.ApplyResult.ready", "pool.ready"),
+            Patch("pool.ApplyResult.get", "pool.get", ("pool.ApplyResult.get:_value",)),
             Patch(
                 "pool.IMapIterator.next",
                 "pool.next",
@@ -197,9 +210,50 @@ TABLE = (
         "Manager",
         "managers",
         (
-            Patch("managers.BaseProxy.__reduce__", "managers.reduce"),
-            Patch("managers.BaseProxy._callmethod", "managers.call_method"),
+            Patch("managers.BaseProxy.__reduce__", "services.reduce"),
+            Patch("managers.BaseProxy._callmethod", "services.call_method"),
         ),
     ),
-    Group("BrokenProcessPool", "futures", (Patch("futures.BrokenProcessPool.__init__", "executor.init"),)),
+    Group(
+        "executors",
+        "futures",
+        (
+            Patch("futures.BrokenProcessPool.__init__", "services.init"),
+            Patch(
+                "futures._process_worker",
+                "services.worker",
+                ("futures._process_worker(call_queue, result_queue)",),
+            ),
+        ),
+    ),
 )
+
+
+def attach(name: str) -> Backend:
+    """Protect "multiprocessing" or "multiprocess". Safe to repeat."""
+    backend = get_backend(name)
+    with _lock:
+        if backend.attach is None:
+            backend.attach = attach
+            if _apply(backend, TABLE[0]):
+                for group in TABLE[1:]:
+                    if group.when:
+                        action = functools.partial(_apply, backend, group)
+                        when_imported(backend.full_name(group.module), action)
+    return backend
+
+
+def _apply(backend: Backend, group: Group, module: object = None) -> bool:
+    try:
+        require(backend.modules, (each for patch in group.patches for each in (patch.target, *patch.needs)))
+    except OtherShape as error:
+        _log.warn(
+            f"winsafe_mp does not know this version of {backend.name} ({error}), "
+            f"so it leaves {group.protects} unprotected. Upgrade winsafe_mp.",
+            RuntimeWarning,
+        )
+        return False
+    for patch in group.patches:
+        change = functools.partial(load_change(__name__, patch.change), backend)
+        replace(backend.modules, patch.target, change, aliased=patch.aliased)
+    return True

@@ -14,10 +14,21 @@ __all__ = ["BACKENDS", "Backend", "get_backend", "loaded_backends"]
 BACKENDS = ("multiprocessing", "multiprocess")
 
 
+class _Modules:
+    """A backend's modules, as attributes that import them."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def __getattr__(self, name: str) -> Any:
+        return self._backend.module(name)
+
+
 class Backend:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.attached = False
+        self.attach: Callable[[str], Backend] | None = None  # What has patched it. A child calls that too.
+        self.modules = _Modules(self)
         self.pickler = "dill" if name == "multiprocess" else "pickle"
         self.process: Any = self.module("process")
         self.context: Any = self.module("context")
@@ -31,29 +42,6 @@ class Backend:
     def module(self, name: str) -> Any:
         return importlib.import_module(self.full_name(name))
 
-    def find(self, name: str) -> Any:
-        first, *rest = name.split(".")
-        return functools.reduce(getattr, rest, self.module(first))
-
-    def missing(self, *needs: str) -> str | None:
-        """Return the first of `needs` that is not met. They are spelled as in the table of patches."""
-        for need in needs:
-            name, _, attribute = need.partition(":")
-            name, _, parameters = name.rstrip(")").partition("(")
-            try:
-                found = self.find(name)
-            except (AttributeError, ImportError):
-                return need
-            while hasattr(found, "__wrapped__"):
-                found = found.__wrapped__
-            if attribute or parameters:
-                code = getattr(found, "__code__", None)
-                if not code or not ", ".join(code.co_varnames).startswith(parameters):
-                    return need
-                if attribute and attribute not in code.co_names:
-                    return need
-        return None
-
     def starts_directly(self) -> bool:
         """Is a child the process that is started? After `set_executable`, that may be a launcher."""
         known = (sys.executable, getattr(sys, "_base_executable", sys.executable))
@@ -63,13 +51,13 @@ class Backend:
         """Return the backend's own ways to pickle pipes, sockets, shared memory and the like."""
         return dict(self.reduction.ForkingPickler._extra_reducers)
 
-    def explain(
+    def add_faults_to(
         self, error: Exception, roots: list[tuple[str, object]], pickler: str, *, at_start: bool
     ) -> None:
         if not sys.is_finalizing():  # Nothing can be imported then.
-            from ..._pickling.explain import explain
+            from ..._pickling.locate import add_faults_to
 
-            explain(error, roots, pickler, at_start=at_start, carried=self.reducers())
+            add_faults_to(error, roots, pickler, at_start=at_start, carried=self.reducers())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return get_backend, (self.name,)

@@ -4,48 +4,67 @@ from __future__ import annotations
 
 import atexit
 import functools
-import importlib
 import os
-import pickle
 import sys
 import threading
+import time
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+from ... import _log
+from ..._pickling import rebuild
+from ..._script import differences
 from ..._settings import settings
+from ..._timer import Timer
+from .. import monitor
 from ..crash import recorder
+from ..crash.printing import NOTE_DELAY
+from ..crash.report import News
 from ..watch import parent_death
 from ..watch.answers import answer_parent
-from ..watch.reach import reachable
-from . import connection, launch, starting
-from .apply import attach
+from . import connection, starting
 from .backend import Backend, loaded_backends
-from .thread_cap import cap_threads
+from .imports import begin_listing, tell_imports
 
-__all__ = ["allow_children", "bootstrap", "importing_main", "own_children", "spawned"]
+__all__ = [
+    "THREAD_VARIABLES",
+    "allow_children",
+    "bootstrap",
+    "cap_threads",
+    "importing_main",
+    "look_for_differences",
+    "own_children",
+    "spawned",
+]
 
 # Before 3.13 a child closes its queues under the threads and exit hooks that still use them.
 _CLOSES_QUEUES_FIRST = sys.version_info < (3, 13)
-_starting: list[launch.Plan] = []  # The plan of this process, until it runs.
+_starting: list[starting.Plan] = []  # Holds this process's plan while it starts, and is empty afterwards.
 
 
-def spawned(pickled_plan: bytes, place: int | str | None) -> None:
+_began_at = 0.0
+
+
+def spawned(plan: starting.Plan, place: int | str | None) -> None:
     """Called while a spawned child unpickles its preparation data: before it imports the script."""
-    plan: launch.Plan = pickle.loads(pickled_plan)
     vars(settings).update(plan.settings)
-    backend = attach(plan.backend)
+    backend = plan.attach()
     _begin(backend, plan, place)
-    if settings.installed:
-        importlib.import_module("winsafe_mp._install").activate()  # By name: it stands above this layer.
+    if settings.activate:
+        settings.activate()
+    if plan.tells_imports:
+        begin_listing()
     _record_start_up(backend)
 
 
-def _begin(backend: Backend, plan: launch.Plan, place: int | str | None) -> None:
-    _starting[:] = [plan]
-    launch.tie_all_children = False
+def _begin(backend: Backend, plan: starting.Plan, place: int | str | None) -> None:
+    global _began_at
+    _starting[:], _began_at = [plan], time.monotonic()
+    differences.expect(plan.checksums)
+    starting.tie_all_children = False
     me = recorder.Recorder(plan.name, place, plan.parent_pid, plan.screen, plan.awaited)
-    answer_parent(me, forked=plan.method == "fork")
+    answer_parent(me, plan.parent_pid)
     if plan.method != "spawn" and _CLOSES_QUEUES_FIRST:
         atexit._clear()  # Hooks that came with the fork are the parent's to run.
     if plan.threads:
@@ -54,13 +73,10 @@ def _begin(backend: Backend, plan: launch.Plan, place: int | str | None) -> None
         parent_death.follow_parent(plan.parent_pid, from_main_thread=plan.from_main_thread)
 
 
-def _after_fork(forked: launch.Launch, plan: launch.Plan) -> None:
+def _after_fork(forked: starting.Start, plan: starting.Plan) -> None:
     report = forked.worker.report
     place, report.place = report.place, None
     report.close()
-    # While this process has its parent's report open, the grandparent waits for it too.
-    if forked.recorder and not reachable([forked.process], forked.from_above, quick=True):
-        forked.recorder.report.close_after_fork()
     _begin(forked.backend, plan, place)
     for end in forked.worker.ends:
         connection.watch(end)
@@ -84,6 +100,7 @@ def _record_start_up(backend: Backend) -> None:
 
 
 def _recorded(work: Callable[[], object]) -> object:
+    """Call `work`. If it fails, write that into the report and exit, so that nothing else prints it."""
     me, pid = recorder.current, os.getpid()
     assert me is not None
     try:
@@ -100,6 +117,7 @@ def _recorded(work: Callable[[], object]) -> object:
 
 
 def _finish_threads_and_hooks(backend: Backend) -> None:
+    """Join the threads and run the `atexit` hooks now, while this process's queues still work."""
     me = threading.current_thread()
     busy = any(each is not me and not each.daemon for each in threading.enumerate())
     if busy and any(each.daemon for each in backend.process.active_children()):
@@ -117,7 +135,7 @@ def allow_children() -> None:
     """Let this daemon process start children. They end when it does."""
     for backend in loaded_backends():
         backend.process.current_process()._config.pop("daemon", None)
-    launch.tie_all_children = True
+    starting.tie_all_children = True
 
 
 def own_children() -> list[Any]:
@@ -127,7 +145,7 @@ def own_children() -> list[Any]:
 def bootstrap(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
     def _bootstrap(self: Any, *args: Any, **kwargs: Any) -> Any:
         forked = starting.take_over_fork()
-        if isinstance(forked, launch.Launch) and forked.process is self and forked.plan:
+        if forked and forked.process is self and forked.plan:
             _after_fork(forked, forked.plan)
         if _starting:
             _starting.clear()
@@ -137,15 +155,61 @@ def bootstrap(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]
     return _bootstrap
 
 
+def look_for_differences(work: object) -> None:
+    """Have the parent told of the globals that differ, unless `work` sets them in its first seconds."""
+    if differences.look_at(work):
+        timer = Timer(NOTE_DELAY)
+
+        def look_again() -> None:
+            differences.look_again()
+            if timer.expired():
+                monitor.stop_calling(look_again)
+
+        monitor.each_tick(look_again)
+
+
 def _run(backend: Backend, process: Any, run: Callable[[], object], own: object) -> None:
+    """Stand in for `process.run` once. `own` is the `run` that the program set on the instance, if any."""
     assert recorder.current is not None
     if own is None:
         del process.run
     else:
         process.run = own
-    recorder.current.say("running")
+    recorder.current.has_begun = True
+    tell_imports()
+    recorder.current.say(News.RUNNING, time.monotonic() - _began_at)
     try:
-        _recorded(run)
+        with rebuild.noting_given_globals():
+            look_for_differences(process)
+            _recorded(run)
     finally:
+        differences.look_again()
         if _CLOSES_QUEUES_FIRST:
             _finish_threads_and_hooks(backend)
+
+
+# Cap the threads of BLAS and OpenMP in a worker. Each idle one commits tens of megabytes on Windows.
+
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+)
+
+
+def cap_threads(count: int) -> None:
+    settings.threads_are_capped = True
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(count)))
+    # The variables are read when a library loads, which in a forked child was long ago.
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(count)
+    if "numpy" in sys.modules:
+        try:
+            import threadpoolctl
+        except ImportError:
+            report = _log.tell_parent if settings.worker_threads else _log.warning
+            report("NumPy was loaded before the fork, so its threads are not capped. Install threadpoolctl.")
+        else:
+            threadpoolctl.threadpool_limits(count)

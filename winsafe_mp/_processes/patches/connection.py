@@ -10,8 +10,9 @@ from typing import Any
 
 from ... import _log
 from ..crash import printing
+from ..crash.report import News
 from ..watch import exit
-from ..watch.peers import End, open_ends
+from ..watch.peers import Channel, End, open_ends
 from ..watch.wait import Wait, explain_break
 from . import starting
 from .backend import Backend, loaded_backends
@@ -26,11 +27,15 @@ def stock_class(backend: Backend) -> type:
 
 
 def watch(end: End) -> None:
-    """Make a pipe end's calls tick. Another thread may be using it, so its class changes last."""
+    """Make a pipe end's blocked calls wake on each tick, to see whether they are hopeless.
+
+    The program already holds the object, so it gets a subclass of ours as its class. Another thread may be
+    using it, so that happens last.
+    """
     connection = end.owner
     if backend := next((each for each in loaded_backends() if type(connection) is stock_class(each)), None):
         vars(connection).update(wire_state(connection.fileno(), end.tick))
-        connection.__class__ = _subclass(backend, _Watched)
+        connection.__class__ = _subclass(backend, _WatchedConnection)
 
 
 def borrow(backend: Backend, connection: Any, mixin: type, tick: float) -> Any:
@@ -53,7 +58,7 @@ def _subclass(backend: Backend, mixin: type) -> type:
     return made
 
 
-class _Watched(Wire):
+class _WatchedConnection(Wire):
     _winsafe_end: End
     _winsafe_module: Any
     _readable: bool
@@ -67,7 +72,8 @@ class _Watched(Wire):
     def _winsafe_broken(self, error: BaseException, *, sending: bool) -> BaseException | None:
         return explain_break(self._winsafe_end, error, sending=sending)
 
-    # The stock methods make their checks in calls of their own. Doing without pays for our ticks.
+    # The stock methods check the handle in separate calls. These do it inline, which wins back the time that
+    # watching costs, and leave every unusual case to the stock method.
 
     def send(self, obj: object) -> None:
         if self._handle is None or not self._writable:
@@ -97,27 +103,30 @@ class _Watched(Wire):
             return bool(self._winsafe_raise(error))
 
     def close(self) -> None:
-        # On the way out of an exception, the parent should wait for that.
+        # A close during an exception is not reported: the parent should wait for the traceback instead.
         if self._handle is not None and sys.exc_info()[1] is None:
-            self._winsafe_end.tell_parent("closed")
+            self._winsafe_end.tell_parent(News.CLOSED)
         super().close()  # type: ignore[misc]
 
 
 def retire_all() -> None:
     for end in open_ends():
-        if isinstance(connection := end.owner, _Watched):
+        if isinstance(connection := end.owner, _WatchedConnection):
             _retire(
-                connection, type(connection).__bases__[-1], end.what == "a pipe" and exit.is_no_news(end.far)
+                connection,
+                type(connection).__bases__[-1],
+                end.channel is Channel.PIPE and exit.is_explained_elsewhere(end.far),
             )
 
 
-def _retire(connection: Any, stock: type, hushed: bool) -> None:
-    """Prepare for `__del__` methods, which may run after this package's globals have been wiped.
+def _retire(connection: Any, stock: type, ended_quietly: bool) -> None:
+    """Prepare a pipe end for `__del__` methods, which may run after this package's globals have been wiped.
 
-    So what is installed here uses its closure only, and falls back on the stock methods.
+    The methods that are set here therefore use only their closure, and fall back on the stock ones.
+    If the worker at the far end has `ended_quietly`, sends are dropped and reads raise an unprinted error.
     """
-    finalizing, silent_eof = sys.is_finalizing, printing.harmless(EOFError()) if hushed else None
-    if hushed:
+    finalizing, silent_eof = sys.is_finalizing, printing.harmless(EOFError()) if ended_quietly else None
+    if ended_quietly:
         _log.debug(f"{connection._winsafe_end.far.clean_end()} Messages to it during exit are dropped.")
 
     def late(name: str) -> Callable[..., Any]:
@@ -138,6 +147,7 @@ def _retire(connection: Any, stock: type, hushed: bool) -> None:
 
 
 def _reduce(backend: Backend, connection: Any) -> tuple[Any, ...]:
+    """Pickle a pipe end, and note who gets it."""
     end = getattr(connection, "_winsafe_end", None)
     token = starting.hand_over(end) if end else None
     popen = backend.context.get_spawning_popen()
@@ -150,19 +160,21 @@ def _reduce(backend: Backend, connection: Any) -> tuple[Any, ...]:
         rebuild, args = getattr(backend.connection, name)(connection)
     if end is None or token is None:
         return rebuild, args
-    return _rebuild, (rebuild, args, end.what, end.patient, token)
+    return _rebuild, (rebuild, args, end.channel, end.needs_failure, token)
 
 
-def _rebuild(rebuild: Callable[..., Any], args: tuple[Any, ...], what: str, patient: bool, token: int) -> Any:
+def _rebuild(
+    rebuild: Callable[..., Any], args: tuple[Any, ...], channel: Channel, needs_failure: bool, token: int
+) -> Any:
     connection = rebuild(*args)
-    watch(End(connection, what, patient=patient, inherited=token))
+    watch(End(connection, channel, needs_failure=needs_failure, inherited=token))
     return connection
 
 
 def pipe(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
     def pipe(*args: Any, **kwargs: Any) -> Any:
         pair = stock(*args, **kwargs)
-        first, second = (End(connection, "a pipe", patient=False) for connection in pair)
+        first, second = (End(connection, Channel.PIPE, needs_failure=False) for connection in pair)
         first.far, second.far = second, first
         return pair
 
@@ -174,14 +186,13 @@ def wait(backend: Backend, stock: Callable[..., list[Any]]) -> Callable[..., lis
         if timeout is not None:
             return stock(object_list, timeout)
         objects = list(object_list)
-        if not objects or not all(isinstance(each, _Watched) for each in objects):
+        if not objects or not all(isinstance(each, _WatchedConnection) for each in objects):
             return stock(objects, None)
-        tick = objects[0]._winsafe_end.tick
-        if ready := stock(objects, tick):
+        if ready := stock(objects, objects[0]._winsafe_end.tick):
             return ready
         with Wait(*(each._winsafe_end for each in objects)) as waiting:
             while not waiting.hopeless():
-                if ready := stock(objects, tick):
+                if ready := stock(objects, waiting.seconds):
                     return ready
             if waiting.released:
                 raise waiting.error()

@@ -7,34 +7,41 @@ then every task fails. So it does if no worker can start.
 
 from __future__ import annotations
 
+import functools
 import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
-from ..._errors import WorkerDied
-from ..._settings import settings
+from ..._errors import WorkerDied, raise_in_place
+from ..._settings import DEFAULT_STALL_REPORT, settings
 from ..._timer import Timer
 from ..crash import printing
 from ..crash.record import Worker
+from ..watch import threads
 from ..watch.peers import TICK
 from ..watch.stall import Stall
-from .backend import Backend
+from .backend import Backend, get_backend
 from .pool_worker import Note, Stage, task_of, work
 from .popen import worker_of
 
-__all__ = ["check_running", "help_stuff_finish", "next", "repopulate", "repopulate_static", "wait"]
+__all__ = ["get", "help_stuff_finish", "next", "ready", "repopulate", "repopulate_static", "wait"]
 
-_START_SECONDS = 3.0  # For this long, and for a few tries, a start that fails may work the next time.
+_IDLE_LOOK = 2.0  # Seconds between looks at the workers of a pool that has no task.
 
 
 class _Watch:
-    """One pool's. The pool's threads hold this, so it must not hold the pool, which would never be freed."""
+    """Follows the workers of one pool, and stands between the pool and its two queues.
+
+    The pool's threads refer to this object. So it must not refer to the pool, which would never be freed.
+    """
 
     def __init__(self, backend: Backend, pool: Any) -> None:
         self.backend = backend
+        # A pool of our own context raises at once. Any other waits where the stock one could recover.
+        self._is_ours = _is_ours(pool)
         self.broken: WorkerDied | None = None
         self.started = self.terminating = self.stopped = self._finished = False
         self.notes: dict[Any, Note] = {}
@@ -46,8 +53,9 @@ class _Watch:
         self._reader, self._writer = pool._outqueue._reader, pool._outqueue._writer
         self._size, self._stock_put = pool._processes, pool._quick_put
         self._errors: deque[tuple[int, int, BaseException]] = deque()
+        self.unanswered: set[tuple[int, int]] = set()  # The tasks that have been sent, and are not lost.
         self._answered: set[tuple[int, int]] = set()  # A worker can die just after its result was sent.
-        self._failed_starts, self._failing_since = 0, 0.0
+        self._failed_starts, self._failing_since, self._causes = 0, 0.0, set[str]()
         self._lock, self._next_look = threading.RLock(), Timer(TICK)
         pool._quick_put, pool._quick_get, pool._outqueue.put = (
             self._put_task,
@@ -57,13 +65,15 @@ class _Watch:
         for connection in (pool._inqueue._writer, self._reader, self._writer):
             connection._winsafe_ticker = weakref.proxy(self)  # A cycle would keep the pipes open.
 
-    def tick(self) -> None:
+    def tick(self) -> float:
         """Called while one of the pool's threads waits in mid-message."""
         self.look()
         if self.broken or self.stopped:
             raise BrokenPipeError("The pool has ended.")
+        return TICK
 
     def look(self) -> None:
+        """Deal with each worker that has ended since the last look."""
         with self._lock:
             printing.take_failures()
             for process, note in list(self.notes.items()):
@@ -76,6 +86,7 @@ class _Watch:
                 self._answered &= {each.task() for each in list(self.notes.values())}
 
     def _after_end(self, worker: Worker, note: Note) -> None:
+        """Free the locks that the worker held, and fail its task. If that cannot be done, fail them all."""
         stage = note.stage()
         if stage is Stage.WAITING:
             self._read_lock.release()
@@ -83,12 +94,19 @@ class _Watch:
             self._failing_since = self._failing_since if self._failed_starts else time.monotonic()
             self._failed_starts += 1
             none_started = all(each.stage() is Stage.STARTING for each in self.notes.values())
-            long_enough = time.monotonic() - self._failing_since > _START_SECONDS
-            if none_started and long_enough and self._failed_starts > max(2 * self._size, 4):
+            if worker.failed:  # Each cause is shown once, however often the pool tries again.
+                printing.settle(worker) if worker.traceback in self._causes else printing.show_now(worker)
+                self._causes.add(worker.traceback)
+            # What the initializer needs, such as a simulator, may still be starting.
+            limit = settings.stall_report or DEFAULT_STALL_REPORT
+            long_enough = time.monotonic() - self._failing_since > limit
+            often_enough = self._failed_starts > max(2 * self._size, 4)
+            if none_started and (self._is_ours or (long_enough and often_enough)):
                 self._break(worker, "while it started, as did every other worker of its pool,")
         elif stage in (Stage.LOADING, Stage.RUNNING, Stage.ANSWERING) and (task := note.task()):
             if stage is Stage.ANSWERING and self._write_lock:
                 self._write_lock.release()
+            self.unanswered.discard(task)
             if task[0] in self._cache and not self.terminating:
                 self._errors.append((*task, printing.raised(worker, "in the middle of a task")))
         elif stage is not Stage.IDLE:
@@ -100,6 +118,7 @@ class _Watch:
 
     def give_up(self, error: WorkerDied) -> None:
         self.broken = error
+        self.unanswered.clear()
         for process in list(self.notes):
             process.terminate()
 
@@ -113,10 +132,12 @@ class _Watch:
 
     def _put_task(self, task: Any) -> None:
         if not self.broken:
+            self.unanswered.update(sent := [task[:2]] if task else [])
             try:
                 self._stock_put(task)
-            except BrokenPipeError:
-                if not (self.broken or self.stopped):
+            except BaseException as error:
+                self.unanswered.difference_update(sent)
+                if not (isinstance(error, BrokenPipeError) and (self.broken or self.stopped)):
                     raise
 
     def _put_last(self, sentinel: None) -> None:
@@ -132,8 +153,10 @@ class _Watch:
                     lock.release()
 
     def _get_result(self) -> Any:
+        """For the pool's result thread: return the next real result, or the error of a lost task."""
         reader = self._reader
         while not self.broken:
+            self._next_look.seconds = TICK if self._cache or self._failed_starts else _IDLE_LOOK
             if self._next_look.expired():
                 self._next_look.reset()
                 self.look()
@@ -147,7 +170,9 @@ class _Watch:
                     if not self.broken:
                         raise
                 else:
-                    self._answered.update([result[:2]] if result else ())
+                    if result:
+                        self._answered.add(result[:2])
+                        self.unanswered.discard(result[:2])
                     return result
         while True:
             for job, result in list(self._cache.items()):
@@ -169,7 +194,13 @@ class _Watch:
     def _failure(self, job: int, index: int, error: BaseException) -> tuple[Any, ...]:
         if hasattr(result := self._cache.get(job), "_number_left"):
             result._number_left = 1  # Raise now, not once the map's other parts are done.
+        if not self._is_ours:
+            vars(error)["_winsafe_unanswered"] = self.unanswered
         return job, index, (False, error)
+
+
+def _is_ours(pool: Any) -> bool:
+    return hasattr(pool._ctx.Process, "_winsafe_options")
 
 
 def _watch_of(tasks: object) -> _Watch | None:
@@ -187,7 +218,7 @@ def repopulate(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any]
             for each in queues
             for name in ("get", "put")
         )
-        if settings.installed and familiar and not _watch_of(self._inqueue):
+        if familiar and (settings.installed or _is_ours(self)) and not _watch_of(self._inqueue):
             self._inqueue._winsafe_watch = _Watch(backend, self)
         stock(self)
 
@@ -224,15 +255,6 @@ def _has_record(process: Any) -> bool:
     return hasattr(getattr(process, "_popen", None), "_winsafe_worker")
 
 
-def check_running(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], None]:
-    def _check_running(self: Any) -> None:
-        stock(self)
-        if (watch := _watch_of(getattr(self, "_inqueue", None))) and watch.broken:
-            raise watch.broken
-
-    return _check_running
-
-
 def help_stuff_finish(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
     def _help_stuff_finish(tasks: Any, task_handler: threading.Thread, size: int) -> None:
         if (watch := _watch_of(tasks)) is None:
@@ -240,6 +262,8 @@ def help_stuff_finish(backend: Backend, stock: Callable[..., None]) -> Callable[
         # The stock way takes the workers' lock, which a dead one may hold, and reads what blocks the task
         # thread. Here that thread's write gives up by itself, once no worker can read half a task.
         watch.terminating = True
+        if printing.interrupted_here():  # Ctrl-C is ending the `with` block.
+            printing.note_interrupt()
         watch.acquire(tasks._rlock)
         watch.stopped = True
 
@@ -258,19 +282,89 @@ def _ticks(result: Any, timeout: float | None) -> Iterator[float]:
 
 
 def _await(result: Any, timeout: float | None, arrived: Callable[[float], object]) -> None:
-    try:
+    with printing.noting_interrupt():
         any(map(arrived, _ticks(result, timeout)))
-    except KeyboardInterrupt:
-        printing.note_interrupt()
-        raise
+
+
+def _is_lost(value: object) -> TypeGuard[WorkerDied]:
+    """Is this the error for a task whose result, without us, would never have come?"""
+    return isinstance(value, WorkerDied) and "_winsafe_unanswered" in vars(value)
+
+
+def _hold_back(error: WorkerDied, deadline: float | None, arrived: Callable[[], bool] = bool) -> None:
+    """Return when the error of a lost task is to be raised, or something else has `arrived`.
+
+    The stock call would wait, so this one does while another thread or a timer may end that wait. A call
+    with a `deadline` also waits for the pool's other tasks, since its caller may end the pool next.
+    """
+    others, worker = vars(error)["_winsafe_unanswered"], printing.source(error)
+    with printing.noting_interrupt(), threads.Blocked((), forever=deadline is None) as blocked:
+        while True:
+            running = threads.look({}, busy_helpers=False).running
+            left = TICK if deadline is None else deadline - time.monotonic()
+            if arrived() or left <= 0 or not (running or (deadline and others)):
+                return
+            if worker and running and blocked.ticks == 2 and deadline is None:
+                printing.show_while_waiting([worker], "a Pool's results", running, though_raised=True)
+            time.sleep(min(left, TICK))
+            blocked.ticks += 1
+
+
+def _deadline(timeout: float | None) -> float | None:
+    return None if timeout is None else time.monotonic() + timeout
+
+
+def _timed_out(backend: Backend, error: WorkerDied) -> WorkerDied:
+    """Programs survive a dead worker by a timeout, so their `except TimeoutError` must catch its error."""
+    return printing.as_kind(error, _timeout_class(backend.name))
+
+
+@functools.cache
+def _timeout_class(backend: str) -> type[WorkerDied]:
+    body = {
+        "__module__": "winsafe_mp",
+        "__reduce__": lambda self: (WorkerDied, WorkerDied.__reduce__(self)[1]),
+    }
+    return type("WorkerDied", (WorkerDied, get_backend(backend).context.TimeoutError), body)
 
 
 def wait(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
     def wait(self: Any, timeout: float | None = None) -> None:
-        if not self._event.is_set():
-            _await(self, timeout, self._event.wait)
+        def arrived(seconds: float) -> bool:
+            if self._event.wait(seconds) and not self.ready():
+                time.sleep(seconds)
+            return bool(self.ready())
+
+        # After a timed wait the caller asks `ready()`, and must find a lost task late, as without us.
+        self._winsafe_timed = timeout is not None
+        if not self.ready():
+            _await(self, timeout, arrived)
 
     return wait
+
+
+def ready(backend: Backend, stock: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    def ready(self: Any) -> bool:
+        return stock(self) and not (vars(self).get("_winsafe_timed") and _is_lost(self._value))
+
+    return ready
+
+
+def get(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
+    def get(self: Any, timeout: float | None = None) -> Any:
+        deadline = _deadline(timeout)
+        if not self._event.is_set():
+            _await(self, timeout, self._event.wait)
+        if self._event.is_set() and _is_lost(self._value):
+            _hold_back(self._value, deadline)
+        if deadline is None or not (self._event.is_set() and _is_lost(self._value)):
+            return stock(self, timeout and 0)
+        if vars(self).get("_winsafe_raised"):
+            time.sleep(max(deadline - time.monotonic(), 0))  # Or a loop that keeps asking would take a core.
+        self._winsafe_raised = self._winsafe_timed = True
+        raise _timed_out(backend, self._value)
+
+    return get
 
 
 def next(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -282,8 +376,26 @@ def next(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
             with self._cond:
                 return bool(self._cond.wait_for(ready, seconds))
 
+        def another_is_first() -> bool:
+            """Let a result of `imap_unordered` pass a lost task, as if that were only late."""
+            with self._cond:
+                can_pass = type(self).__name__ == "IMapUnorderedIterator"
+                if found := can_pass and not all(_is_lost(value) for _, value in self._items):
+                    self._items = deque(sorted(self._items, key=lambda each: _is_lost(each[1])))
+                return found
+
+        deadline = _deadline(timeout)
         if not ready():
             _await(self, timeout, arrived)
-        return stock(self, timeout and 0)
+        with self._cond:
+            first = self._items[0][1] if self._items else None
+        if _is_lost(first):
+            _hold_back(first, deadline, another_is_first)
+        try:
+            return stock(self, timeout and 0)
+        except WorkerDied as error:
+            if timeout is None or not _is_lost(error):
+                raise
+            raise_in_place(_timed_out(backend, error), error.__context__)
 
     return next

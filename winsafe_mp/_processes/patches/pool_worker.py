@@ -9,6 +9,8 @@ import select
 from collections.abc import Callable
 from typing import Any
 
+from ... import _advice
+from ..._script import differences
 from .backend import Backend
 
 __all__ = ["Note", "Stage", "task_of", "work"]
@@ -83,9 +85,13 @@ def work(target: Callable[..., None], note: Note, tasks: Any, results: Any, *res
             numbers[0] = Stage.IDLE
         else:
             numbers[1], numbers[2], numbers[0] = task[0], task[1], Stage.RUNNING
+            differences.look_at(task)
         return task
 
-    def put(result: object) -> None:
+    def put(result: Any) -> None:
+        succeeded, value = result[2]
+        differences.after_task(error := None if succeeded else getattr(value, "exc", None))
+        _advice.keep_for_parent(error)
         data = pickler.dumps(result)
         if write_lock:
             write_lock.acquire()

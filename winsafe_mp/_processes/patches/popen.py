@@ -13,9 +13,9 @@ from typing import Any
 from ..crash import printing
 from ..crash.record import Worker
 from ..watch import exit
-from ..watch.join import Join
 from ..watch.peers import TICK
-from . import backlog
+from ..watch.wait import Join
+from . import queues
 from .backend import Backend
 
 __all__ = ["is_stock", "retire_all", "watch", "worker_of"]
@@ -33,6 +33,7 @@ def worker_of(process: Any) -> Worker:
 
 
 def watch(popen: Any, worker: Worker) -> None:
+    """Give the stock object of a running child our `poll`, `wait` and `terminate`, by changing its class."""
     popen._winsafe_worker, popen._winsafe_reaping = worker, threading.RLock()
     popen.__class__ = _watched(type(popen))  # type: ignore[arg-type]
     worker.started(popen)
@@ -42,23 +43,26 @@ def watch(popen: Any, worker: Worker) -> None:
 def retire_all(backend: Backend) -> None:
     """At exit, keep `join()` working for a `__del__` that runs after the modules' globals are wiped."""
     for process in list(backend.process._dangling):
-        if isinstance(popen := process._popen, _Watched) and popen.returncode is not None:
+        if isinstance(popen := process._popen, _WatchedPopen) and popen.returncode is not None:
             vars(process).update(join=lambda timeout=None: None, is_alive=lambda: False)
-            vars(popen).update(poll=lambda code=popen.returncode: code, terminate=bool, kill=bool)
+            vars(popen).update(
+                poll=lambda code=popen.returncode: code, terminate=lambda: None, kill=lambda: None
+            )
 
 
 @functools.cache
 def _watched(stock: type) -> type:
-    return type(stock.__name__, (_Watched, stock), {"__module__": __name__})
+    return type(stock.__name__, (_WatchedPopen, stock), {"__module__": __name__})
 
 
-class _Watched:
+class _WatchedPopen:
     _winsafe_worker: Worker
     _winsafe_reaping: Any
     sentinel: int
     returncode: int | None
 
     def _winsafe_note(self, code: int | None, *, joined: bool = False) -> int | None:
+        """Pass an exit code, if there is one yet, to the worker's record. Return it."""
         worker = self._winsafe_worker
         if code is not None and (worker.exitcode is None or joined):
             worker.ended(code)
@@ -97,11 +101,12 @@ class _Watched:
                     stock_wait(None)  # It has no exit code if the program has collected it by itself.
                     break
                 join.tick()
-                backlog.take(join.unread)
-            backlog.finish(join.unread)
+                queues.take(join.unread)
+            queues.finish(join.unread)
         return self.returncode
 
     def _winsafe_stopping(self) -> None:
+        """Note that this process ends the worker, so that its exit code is not taken for a failure."""
         worker = self._winsafe_worker
         worker.refresh()
         # A sentinel fires a moment before the exit status can be had. That death is not our doing.

@@ -1,4 +1,4 @@
-"""What is pickled while a protected process starts is given to that process."""
+"""What a process that is being started is given: its options, its plan, its pipes, and this package."""
 
 from __future__ import annotations
 
@@ -8,16 +8,78 @@ import os
 import pickle
 import sys
 import threading
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+from ..._pickling.substitutes import Call
 from ..crash.record import Worker
 from ..watch.peers import End
 from .backend import Backend
 
-__all__ = ["Inherited", "Start", "current", "hand_over", "share_reducers", "take_over_fork"]
+__all__ = [
+    "Create",
+    "Inherited",
+    "Options",
+    "Plan",
+    "Start",
+    "call_in_new_interpreter",
+    "current",
+    "hand_over",
+    "program_with_package",
+    "share_reducers",
+    "take_over_fork",
+]
+
+# How to start a process.
+
+
+class Options(NamedTuple):
+    """Our own classes carry one as `_winsafe_options`."""
+
+    pickler: Callable[[Any], bytes] | None = None
+    import_main: bool | None = None  # Whether to import the script. None leaves all of that to `payload`.
+    threads: int | None = None
+    awaited: bool = False  # The caller will raise its failure, though it holds no pipe.
+    popen: Callable[[Any], Any] | None = None  # Starts the process in place of a spawn, and ends it with us.
+
+
+# What is pickled while a protected process starts is given to that process.
 
 _ALL_ACCESS = 0x10000000
 _thread = threading.local()
+tie_all_children = False  # In a vector-env worker, whatever the env starts must end with it.
+
+
+# Creates an interpreter that runs a program given as text, and passes it descriptors. The result is a pid, or
+# on Windows what `CreateProcess` returns.
+Create = Callable[[str, Sequence[int]], Any]
+
+
+class Plan(NamedTuple):
+    """What a child needs to know.
+
+    Attributes:
+        attach: Patches the package that has started it, and returns that.
+        awaited: Its failure is likely to be raised in the parent.
+        tied: It must end with its parent.
+        threads: The most threads that BLAS and OpenMP may use in it.
+        screen: What the parent's stderr writes to.
+        tells_imports: It is to list the libraries that it has imported, for spare processes to import.
+        checksums: Of the parent's globals, for a plain spawn to compare its own with.
+    """
+
+    attach: Callable[[], Backend]
+    name: str
+    method: str
+    awaited: bool
+    tied: bool
+    parent_pid: int
+    from_main_thread: bool
+    threads: int | None
+    screen: str
+    settings: dict[str, object]
+    tells_imports: bool
+    checksums: dict[str, Any]
 
 
 class Start:
@@ -27,9 +89,8 @@ class Start:
         self.backend, self.process = backend, process
         self.worker = Worker(process.name, daemon=process.daemon, explicit=explicit)
         self.ends: list[End] = []
-        self.popen: Any = (
-            None  # Set once the child is known to get our set-up, which a start by loky does not.
-        )
+        self.plan: Plan | None = None
+        self.popen: Any = None  # Set once the child is known to get our set-up, which one of loky's does not.
 
     def __enter__(self) -> None:
         self._outer, _thread.start = current(), self
@@ -106,3 +167,33 @@ def _reduce_if_starting(value: Any) -> Any:
         if reducer and (not _is_ctype(reducer) or hasattr(value, "_wrapper")):
             return reducer(value)
     return value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+
+
+# Load this package in a new interpreter, before its `sys.path` is restored.
+
+_HOME = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
+
+# Source code that finds the package by its location, which it takes from a variable `home`.
+_FIND_PACKAGE = """\
+import sys
+if "winsafe_mp" not in sys.modules and not getattr(sys, "frozen", False):
+    from importlib.machinery import PathFinder
+    from importlib.util import module_from_spec
+    spec = PathFinder.find_spec("winsafe_mp", [home])
+    sys.modules["winsafe_mp"] = module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["winsafe_mp"])
+"""
+_CALL = f"{_FIND_PACKAGE}import pickle\nfunction, argument = pickle.loads(call)\nfunction(argument, *plain)"
+
+
+def program_with_package(code: str) -> str:
+    """Return a program for `python -c` that loads this package, and then runs `code`."""
+    return f"home = {_HOME!a}\n{_FIND_PACKAGE}{code}"
+
+
+def call_in_new_interpreter(function: Callable[..., object], argument: object, *plain: object) -> Call:
+    """Return what, when it is unpickled, loads this package and calls `function(argument, *plain)`.
+
+    `plain` is unpickled first, so it must need nothing of the package.
+    """
+    return Call(exec, _CALL, {"home": _HOME, "call": pickle.dumps((function, argument)), "plain": plain})

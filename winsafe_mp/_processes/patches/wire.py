@@ -25,7 +25,8 @@ _PIPE_ERRORS = (EOFError, ConnectionError)
 
 
 class Ticker(Protocol):
-    def tick(self) -> None: ...
+    def tick(self) -> float:
+        """Called after a wait in vain. Raise to end the call, or return the seconds to wait next."""
 
 
 class _Common:
@@ -62,6 +63,10 @@ class _Common:
 
 if sys.platform == "win32":
     import _winapi
+    import threading
+    from collections.abc import Iterable
+
+    from ... import _win32
 
     _IO_PENDING, _MORE_DATA = _winapi.ERROR_IO_PENDING, _winapi.ERROR_MORE_DATA
     _ABORTED, _TIMEOUT = _winapi.ERROR_OPERATION_ABORTED, _winapi.WAIT_TIMEOUT
@@ -76,10 +81,8 @@ if sys.platform == "win32":
 
         def _winsafe_await(self, event: int) -> None:
             with self._winsafe_wait() as wait:
-                while True:
-                    wait.tick()
-                    if _winapi.WaitForMultipleObjects([event], False, self._winsafe_ms) != _TIMEOUT:
-                        return
+                while _winapi.WaitForMultipleObjects([event], False, int(wait.tick() * 1000)) == _TIMEOUT:
+                    pass
 
         def _send_bytes(self, buf: Any) -> None:
             if self._send_ov is not None:
@@ -141,6 +144,50 @@ if sys.platform == "win32":
                 self._winsafe_raise(error)
             return operation.getbuffer() or b""
 
+    StockWait = Callable[[Iterable[int], int], list[int]]
+
+    def exhaustive_wait(backend: object, stock: StockWait) -> StockWait:
+        """Wait on any number of handles. Before Python 3.13, Windows stops `connection.wait` at 63.
+
+        `stock` returns all signalled handles. They must stay signalled once they are.
+        """
+
+        def wait(handles: Iterable[int], milliseconds: int) -> list[int]:
+            handles = list(handles)
+            if len(handles) <= _win32.MAX_WAIT:
+                return stock(handles, milliseconds)
+            size = _win32.MAX_WAIT - 1
+            groups = [handles[start : start + size] for start in range(0, len(handles), size)]
+            ready = [handle for group in groups for handle in stock(group, 0)]
+            if ready or not milliseconds:
+                return ready
+            _wait_for_any(groups, milliseconds)
+            return [handle for group in groups for handle in stock(group, 0)]
+
+        return wait
+
+    def _wait_for_any(groups: list[list[int]], milliseconds: int) -> None:
+        done = _win32.create_event(manual_reset=True)
+
+        def watch(group: list[int]) -> None:
+            try:
+                _win32.wait_any([done, *group], _winapi.INFINITE)
+            finally:
+                _win32.set_event(done)
+
+        helpers = []
+        try:
+            for group in groups[1:]:
+                helper = threading.Thread(target=watch, args=(group,), name="winsafe_mp wait", daemon=True)
+                helper.start()
+                helpers.append(helper)
+            _win32.wait_any([done, *groups[0]], milliseconds)
+        finally:
+            _win32.set_event(done)
+            for helper in helpers:
+                helper.join()
+            _winapi.CloseHandle(done)
+
 else:
     import fcntl
     import termios
@@ -180,8 +227,9 @@ else:
                 poll = _poller(self._handle, event)
                 if not poll(0) and os.get_blocking(self._handle):
                     with self._winsafe_wait() as wait:
-                        while not poll(self._winsafe_ms) and self._handle is not None:
-                            wait.tick()
+                        milliseconds: float = self._winsafe_ms
+                        while not poll(milliseconds) and self._handle is not None:
+                            milliseconds = wait.tick() * 1000
             if self._handle is None:  # Another thread closed it, and its number may mean something else now.
                 raise EOFError if event == select.POLLIN else BrokenPipeError(errno.EPIPE, "handle is closed")
 

@@ -6,14 +6,20 @@ import json
 import linecache
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterator
 from types import FrameType
+from typing import Any
 
 from ..._errors import WorkerDied
+from ..._script.own_code import PACKAGE_FOLDER, is_own_module
+from ..._threads import active_threads, top_frames, without_collection
 from .. import monitor
-from ..crash.recorder import PACKAGE, Recorder
+from ..crash.recorder import Recorder
+from ..crash.report import Ending, News, Question
 from . import threads
 from .peers import by_token
 
@@ -23,68 +29,83 @@ _PLUMBING = ("multiprocessing", "multiprocess")
 _CALLERS = ("run", "worker", "mapstar", "starmapstar")
 
 
-def answer_parent(recorder: Recorder, *, forked: bool) -> None:
-    monitor.each_tick(_Answers(recorder, forked).tick)
-    recorder.say("listening")
+def answer_parent(recorder: Recorder, parent_pid: int) -> None:
+    recorder.say(News.LISTENING, monitor.sleep_until_rung(parent_pid))
+    monitor.when_awake(_Responder(recorder).tick)
 
 
-class _Answers:
-    def __init__(self, recorder: Recorder, forked: bool) -> None:
-        self._recorder, self._forked = recorder, forked
-        self._seen = dict.fromkeys(("brief", "full", "stack", "release"), 0)
-        self._pending: tuple[int, threads.FreshTicks] | None = None
+class _Responder:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._seen = {question: 0 for question in Question if question is not Question.SILENCE}
+        self._pending: tuple[int, threads.Retries] | None = None
 
     def tick(self) -> None:
         counters = self._recorder.report.counters()
         for question, seen in self._seen.items():
             if (number := counters[question]) > seen:
                 self._seen[question] = number
-                if question == "release":
+                if question is Question.RELEASE:
                     self._release()
-                elif question == "full":
-                    self._pending = number, self._pending[1] if self._pending else threads.FreshTicks()
+                elif question is Question.THREADS_AFTER_RETRY:
+                    self._pending = number, self._pending[1] if self._pending else threads.Retries()
                 else:
-                    self._say(question, number, _position() if question == "stack" else self._activity(False))
-        if self._pending and self._pending[1].passed():
-            number, self._pending = self._pending[0], None
-            self._say("full", number, self._activity(True))
+                    self._say(
+                        question,
+                        number,
+                        _position() if question is Question.STACK else _activity(self._recorder),
+                    )
+        if self._pending:
+            monitor.stay_awake()  # So that blocked calls try again soon, also for the questions that follow.
+            if self._pending[1].done():
+                number, self._pending = self._pending[0], None
+                self._say(Question.THREADS_AFTER_RETRY, number, _activity(self._recorder))
 
-    def _say(self, question: str, number: int, answer: object) -> None:
+    def _say(self, question: Question, number: int, answer: object) -> None:
         self._recorder.say(question, json.dumps([number, answer], default=list))
-
-    def _activity(self, walk: bool) -> dict[str, object]:
-        ends = {end: end.inherited for end in list(by_token.values()) if end.inherited is not None}
-        # A spawned child has only the ends that it was given. A fork has them all, and uses few.
-        activity = threads.look(ends, walk_main=walk and self._forked, walk_others=walk)
-        passed_on = {
-            token
-            for end, token in ends.items()
-            if end.escaped
-            or any(each.exitcode is None or each.left_forks() for each in end.possible_holders())
-        }
-        return {
-            "activity": activity._replace(running=activity.running | passed_on)._asdict(),
-            "interrupted": threads.handling_ctrl_c(),
-            "ignores_ctrl_c": signal.getsignal(signal.SIGINT) is not signal.default_int_handler,
-        }
 
     def _release(self) -> None:
         """End the waits that the parent has proved to be hopeless."""
         self._recorder.report.refresh()
-        serials, died = json.loads(self._recorder.report.records["release"])
+        serials, died = json.loads(self._recorder.report.text(Question.RELEASE))
         for wait in list(threads.blocked.values()):
             if wait.serial in serials:
                 error = (
                     WorkerDied(*died) if died else EOFError("No process is left that could end this wait.")
                 )
-                vars(error)["_winsafe_ending"] = "released"
+                vars(error)["_winsafe_ending"] = Ending.RELEASED
                 wait.released = error
+
+
+def _activity(recorder: Recorder) -> dict[str, object]:
+    ends = {end: end.inherited for end in list(by_token.values()) if end.inherited is not None}
+    passed_on = frozenset(
+        token
+        for end, token in ends.items()
+        if end.escaped or any(each.exitcode is None or each.left_forks() for each in end.possible_holders())
+    )
+    handled: Any = without_collection(sys._current_exceptions).get(threading.main_thread().ident or 0)  # type: ignore[attr-defined, unused-ignore]
+    return {
+        "activity": threads.look(ends)._replace(passed_on=passed_on)._asdict(),
+        "is_starting": not recorder.has_begun,
+        "interrupted": isinstance(handled[1] if isinstance(handled, tuple) else handled, KeyboardInterrupt),
+        "ignores_ctrl_c": signal.getsignal(signal.SIGINT) is not signal.default_int_handler,
+    }
+
+
+def _frames(frame: FrameType | None) -> Iterator[FrameType]:
+    """Yield a thread's frames from the inside out. Those that a fork inherited will never run again."""
+    while frame:
+        yield frame
+        if frame.f_code.co_name == "_bootstrap" and frame.f_globals.get("__name__", "").endswith(".process"):
+            return
+        frame = frame.f_back
 
 
 def _position() -> dict[str, object]:
     """Give the stacks of this process, and what tells a stuck one from a busy one."""
-    tops = threads.top_frames()
-    known = [each for each in threading.enumerate() if each.ident in tops]
+    tops, active = top_frames(), active_threads()
+    known = [each for each in threading.enumerate() if each.ident in tops and each.ident in active]
     needed = {each.ident or 0: tops[each.ident or 0] for each in known if not each.daemon}
     waits = {ident: wait.serial for ident, wait in list(threads.blocked.items()) if ident in needed}
     others = [frame for ident, frame in needed.items() if ident not in waits]
@@ -98,19 +119,32 @@ def _position() -> dict[str, object]:
 
 
 def _format(top: FrameType) -> str:
-    frames = [each for each in threads.frames_of(top) if not each.f_code.co_filename.startswith(PACKAGE)]
+    frames = [each for each in _frames(top) if not each.f_code.co_filename.startswith(PACKAGE_FOLDER)]
     while frames[1:] and os.path.basename(os.path.dirname(frames[-1].f_code.co_filename)) in _PLUMBING:
         frames.pop()
-    summary = traceback.StackSummary.extract((each, each.f_lineno) for each in reversed(frames))
-    return "".join(summary.format()).rstrip()
+    # Of a library's import, only the line that began it is shown.
+    frames = [each for each in frames if not each.f_code.co_filename.startswith("<frozen ")]
+    importing = [each for each in frames if _is_import_of_a_library(each)]
+    shown = frames[frames.index(importing[-1]) + 1 :] if importing else frames
+    lines = traceback.StackSummary.extract((each, each.f_lineno) for each in reversed(shown)).format()
+    if importing:
+        names = dict.fromkeys(str(each.f_globals.get("__name__")) for each in (importing[-1], importing[0]))
+        lines.append(f"  It is importing {', and in that '.join(names)}.")
+    return "".join(lines).rstrip()
+
+
+def _is_import_of_a_library(frame: FrameType) -> bool:
+    name = frame.f_globals.get("__name__")
+    return frame.f_code.co_name == "<module>" and name in sys.modules and not is_own_module(name)
 
 
 def _pausing(top: FrameType) -> bool:
     """Is this thread in a wait that ends by itself: a sleep, one with a timeout, or one for a program?"""
-    if "sleep" in (linecache.getline(top.f_code.co_filename, top.f_lineno) or top.f_code.co_names):
+    line = linecache.getline(top.f_code.co_filename, top.f_lineno) or " ".join(top.f_code.co_names)
+    # The source line of `Thread.join` says "timeout" even if there is none.
+    in_join = top.f_globals is vars(threading) and top.f_code.co_name != "wait"
+    if "sleep" in line or ("timeout" in line and not in_join):
         return True
     if top.f_code.co_name in _CALLERS and top.f_globals.get("__name__", "").partition(".")[0] in _PLUMBING:
         return True  # The task itself is a built-in function, and there is no telling what it does.
-    if "timeout" in top.f_code.co_varnames and top.f_locals.get("timeout") not in (None, -1):
-        return True
-    return any(each.f_globals.get("__name__") == "subprocess" for each in threads.frames_of(top))
+    return any(each.f_globals.get("__name__") == "subprocess" for each in _frames(top))

@@ -7,20 +7,20 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
+from ... import _forks
 from ..._timer import Timer
 from ..crash import printing
 from ..crash.record import Worker, living
+from ..crash.report import Ending, News, Question
 from .peers import End
 from .stall import Stall, stuck_among
-from .survey import Steps
 
-__all__ = ["before_exit", "begun", "is_no_news", "uncaught"]
+__all__ = ["before_exit", "begun", "is_explained_elsewhere", "uncaught"]
 
-T = TypeVar("T")
 
 _CLEANUP_SECONDS = 5.0
+_SIGNAL_SECONDS = 0.15
 _START_SECONDS = 60.0
 
 begun = False
@@ -30,7 +30,7 @@ def uncaught() -> BaseException | None:
     return getattr(sys, "last_value", None)
 
 
-def is_no_news(far: End) -> bool:
+def is_explained_elsewhere(far: End) -> bool:
     """During exit: is this end gone for a reason that the user knows, or is told in another way?"""
     return any(each.failed or each.stopped_at_exit or printing.interrupted_here() for each in far.holders)
 
@@ -44,26 +44,30 @@ def before_exit() -> None:
             # Locks lose their names next, and a child that is still starting could then not open them.
             starting = [each for each in living() if not each.daemon and each.report.descriptor is not None]
             _wait_until(
-                starting, lambda worker: worker.said("running") or bool(worker.ending), _START_SECONDS
+                starting, lambda worker: worker.said(News.RUNNING) or bool(worker.ending), _START_SECONDS
             )
         if uncaught() is None:
-            _run(_outlive_users_of_managers(), 0.02)
+            _outlive_users_of_managers()
     except KeyboardInterrupt:
         return  # A second Ctrl-C means "now".
 
 
 def _let_interrupted_finish(daemons: list[Worker]) -> None:
     """Give daemon workers that got Ctrl-C time for their `finally` blocks, ahead of termination."""
-    asked = {worker: worker.ask("brief") for worker in daemons}
+    # A worker's background thread could answer before its main thread has had a turn to see the signal.
+    _wait_until(daemons, lambda _: False, _SIGNAL_SECONDS)
+    asked = {worker: worker.ask(Question.THREADS) for worker in daemons}
     _wait_until(
-        daemons, lambda worker: not worker.said("running") or worker.answer("brief", asked[worker]), 0.5
+        daemons,
+        lambda worker: not worker.said(News.RUNNING) or worker.answer(Question.THREADS, asked[worker]),
+        0.5,
     )
     finishing = []
     for worker, number in asked.items():
-        answer = worker.answer("brief", number)
+        answer = worker.answer(Question.THREADS, number)
         if worker.exitcode is not None or not answer:
             continue
-        if answer["interrupted"] or worker.ending == "interrupt":
+        if answer["interrupted"] or worker.ending is Ending.INTERRUPT:
             printing.note_interrupt()
             finishing.append(worker)
         elif isinstance(uncaught(), KeyboardInterrupt) and not answer["ignores_ctrl_c"]:
@@ -75,7 +79,7 @@ def _let_interrupted_finish(daemons: list[Worker]) -> None:
     _wait_until(finishing, lambda _: False, _CLEANUP_SECONDS)
 
 
-def _outlive_users_of_managers() -> Steps[None]:
+def _outlive_users_of_managers() -> None:
     """Managers are shut down next, ahead of the workers that the exit then waits for."""
     stall, looking = Stall("the exit's join()"), None
     while users := [each for each in living() if each.proxies and not each.daemon]:
@@ -87,14 +91,9 @@ def _outlive_users_of_managers() -> Steps[None]:
                 return  # They may be waiting for just that shutdown, or for a daemon's end.
             looking = None
         stall.tick(dict.fromkeys(users, "a user of a Manager"))
-        yield
+        time.sleep(0.02)
         for worker in users:
             worker.refresh()
-
-
-def _run(steps: Steps[None], seconds: float) -> None:
-    for _ in steps:
-        time.sleep(seconds)
 
 
 def _wait_until(workers: list[Worker], done: Callable[[Worker], bool], seconds: float) -> None:
@@ -113,5 +112,4 @@ def _forget_after_fork() -> None:
     begun = False
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_after_fork)
+_forks.at_fork(_forks.ForkStage.TABLES, in_child=_forget_after_fork)

@@ -7,8 +7,7 @@ import signal
 import sys
 
 from ... import _log
-from ..._pids import is_running
-from ..._timer import Timer
+from ..._machine import is_running
 from .. import monitor
 
 __all__ = ["follow_parent", "tie"]
@@ -40,12 +39,9 @@ def follow_parent(parent_pid: int, *, from_main_thread: bool) -> None:
             parent_pid
         ):
             return
-    timer = Timer(0.5)
 
     def check() -> None:
-        if timer.expired():
-            timer.reset()
-            if not is_running(parent_pid):  # Its sentinel would not do: forked siblings keep that open.
-                os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+        if not is_running(parent_pid):  # Its sentinel would not do: forked siblings keep that open.
+            os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
 
-    monitor.each_tick(check)
+    monitor.when_awake(check)

@@ -2,42 +2,54 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
-import os
 import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ... import _forks
 from ..crash import exit_codes, recorder
 from ..crash.record import Worker, living, remembered
+from ..crash.report import Ending, News
 
-__all__ = ["CHILD_TICK", "TICK", "End", "by_token", "followed_fork", "open_ends"]
+__all__ = ["CHILD_TICK", "TICK", "Channel", "End", "by_token", "followed_fork", "open_ends"]
 
 TICK = 0.1  # Seconds between looks at the workers. A pipe that closes properly ends a wait at once.
 CHILD_TICK = 0.2
+_MOST_FAILED = 4  # Of the failed holders of one end. Only one is ever named.
 
 _tokens = itertools.count(1)
 by_token: weakref.WeakValueDictionary[int, End] = weakref.WeakValueDictionary()
 _thread = threading.local()
 
 
+class Channel(enum.Enum):
+    """What an end belongs to. The value is how messages speak of it."""
+
+    PIPE = "a pipe"
+    QUEUE = "a queue"
+    LOCK = "a lock, event or barrier"
+
+
 class End:
     """One end of a pipe, or a lock, which is its own far end.
 
     Attributes:
-        what: How to speak of it: "a pipe", "a queue" or "a lock".
-        patient: It is a stock queue or lock. Supervisors wait on those for workers that do not exist yet,
-            so only a failure ends a wait, and never a daemon thread's.
+        needs_failure: Only a worker's failure may end a wait on it, and never a daemon thread's wait. That
+            is so for stock queues and locks, on which programs wait for workers that do not exist yet.
         inherited: Its token in the parent, if this process was started with it.
         holders: The children that were given it.
         escaped: It is also held by a process that we cannot watch.
     """
 
-    def __init__(self, owner: Any, what: str, *, patient: bool, inherited: int | None = None) -> None:
+    def __init__(
+        self, owner: Any, channel: Channel, *, needs_failure: bool, inherited: int | None = None
+    ) -> None:
         self.token = next(_tokens)
-        self.what, self.patient, self.inherited = what, patient, inherited
+        self.channel, self.needs_failure, self.inherited = channel, needs_failure, inherited
         self.far = self
         self.holders: list[Worker] = []
         self.escaped = False
@@ -67,19 +79,20 @@ class End:
     def hand_to(self, worker: Worker | None) -> None:
         """Note a new holder, or with None that the end has gone somewhere unknown."""
         if worker is None or not worker.forked_at:
-            self.tell_parent("passed")
+            self.tell_parent(News.PASSED)
         if worker is None:
             self.escaped = True
             return
-        # A holder that has been replaced is history, unless it failed and a queue's reader is yet to learn.
-        shared = self.what != "a pipe"
-        self.escaped |= any(each.said(f"passed{self.token}") for each in self.holders)
-        kept = [each for each in self.holders if each.exitcode is None or (shared and each.failed)]
-        self.holders = [*(each for each in kept if each.exitcode is None or not each.raised), worker]
+        # Holders that have ended are dropped. On a queue or lock, a failed one stays until it is raised.
+        shared = self.channel is not Channel.PIPE
+        self.escaped |= any(each.said(News.PASSED, self.token) for each in self.holders)
+        failed = [each for each in self.holders if shared and each.failed and not each.raised]
+        alive = [each for each in self.holders if each.exitcode is None]
+        self.holders = list(dict.fromkeys([*failed[-_MOST_FAILED:], *alive, worker]))
 
-    def tell_parent(self, news: str) -> None:
+    def tell_parent(self, news: News) -> None:
         if self.inherited is not None and recorder.current:
-            recorder.current.say(f"{news}{self.inherited}")
+            recorder.current.say(news, number=self.inherited)
 
     def possible_holders(self) -> list[Worker]:
         """Return the holders, and every fork that got a copy along with all else."""
@@ -90,18 +103,21 @@ class End:
         """May a process hold it that this one cannot ask?"""
         if self.escaped or self.inherited is not None:
             return True
-        return any(each.said(f"passed{self.token}") or each.left_forks() for each in self.possible_holders())
+        return any(
+            each.said(News.PASSED, self.token) or each.left_forks() for each in self.possible_holders()
+        )
 
     def culprit(self) -> Worker | None:
         """Return the holder whose failure best explains that this end is silent."""
         failed = [each for each in self.holders if each.failed]
         return min(
             failed,
-            key=lambda each: (each.ending == "released", each.said(f"closed{self.token}")),
+            key=lambda each: (each.ending is Ending.RELEASED, each.said(News.CLOSED, self.token)),
             default=None,
         )
 
     def clean_end(self) -> str:
+        """Say why this end is silent, although none of its holders has failed."""
         if not self.holders:
             return "No other process has the other end."
         worker = self.holders[-1]
@@ -139,5 +155,4 @@ def _after_fork_in_child() -> None:
         end.holders, end.inherited, end.escaped = [], end.token, False
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)
+_forks.at_fork(_forks.ForkStage.TABLES, before=_before_fork, in_child=_after_fork_in_child)

@@ -12,6 +12,7 @@ from ..._settings import settings
 from ..._timer import Timer
 from ..crash import exit_codes
 from ..crash.record import Worker, living
+from ..crash.report import Question
 from . import survey
 from .survey import Steps
 
@@ -26,7 +27,7 @@ class Stall:
     """Call `tick()` at least once a second while the wait lasts.
 
     Args:
-        for_work: The wait is for work to end, as in `join()`, so a busy worker is no news.
+        for_work: The wait is for work to end, as in `join()`, so a busy worker is not reported.
         thread: The one that waits, if not the one that calls `tick()`.
     """
 
@@ -48,7 +49,7 @@ class Stall:
         alive = [each for each in self._workers if each.exitcode is None]
         if self._for_work:
             stuck = yield from stuck_among(living())
-            # One that waits for a message is no news either, while another may be preparing it.
+            # One that waits for a message is not reported either, while another may be preparing it.
             all_stuck = len(stuck) == len(living())
             found = {each: stuck[each] for each in alive if each in stuck}
             found = {
@@ -58,7 +59,7 @@ class Stall:
                 self._timer.seconds += settings.stall_report
                 return
         else:
-            found = yield from survey.answers(alive, "stack")
+            found = yield from survey.answers(alive, Question.STACK)
         silent = [each for each, answer in found.items() if not answer and each.signal_for_stack()]
         if silent:
             yield from survey.pause(0.3)
@@ -68,9 +69,7 @@ class Stall:
             stack = answer["text"] if answer else worker.report.dumps.strip() if worker in silent else ""
             if worker.exitcode is None:
                 by_stack.setdefault(stack, []).append(worker)
-        text = self._text(by_stack)
-        _log.info(text)
-        _log.to_stderr(f"winsafe_mp: {text}")
+        _log.tell(self._text(by_stack))
         self._timer.seconds *= _BACK_OFF
 
     def _text(self, by_stack: dict[str, list[Worker]]) -> str:
@@ -78,7 +77,7 @@ class Stall:
         who = "This process" if thread is threading.main_thread() else f"Thread {thread.name!r}"
         where = "in" if self._what.endswith(")") else "on"
         lines = [f"{who} has waited {self._timer.elapsed:.0f} s {where} {self._what}, and goes on waiting."]
-        # The odd one out is the likely cause.
+        # The stack that the fewest workers have is the likely cause, so it comes first.
         groups = sorted(by_stack.items(), key=lambda group: len(group[1]))
         for stack, workers in groups[:_MOST_STACKS]:
             names = ", ".join(self._name(each) for each in workers)
@@ -110,11 +109,11 @@ class Stall:
 
 def stuck_among(workers: Collection[Worker]) -> Steps[dict[Worker, Any]]:
     """Return the answers of the workers that stay in one place for a second, and neither work nor sleep."""
-    first = yield from survey.answers(workers, "stack")
+    first = yield from survey.answers(workers, Question.STACK)
     timer = Timer(1.0)
     while not timer.expired():
         yield
-    second = yield from survey.answers(workers, "stack")
+    second = yield from survey.answers(workers, Question.STACK)
     return {
         worker: now
         for worker, now in second.items()

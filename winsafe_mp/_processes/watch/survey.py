@@ -5,25 +5,29 @@ The steps are generators, which a blocked call advances once per tick.
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ..._timer import Timer
 from ..crash.record import Worker, living, remembered
+from ..crash.report import News, Question
 from . import threads
 from .peers import by_token
 from .verdict import Activity, can_wake, usable_ends
 
-__all__ = ["Picture", "Steps", "activities", "answers", "failures", "pause", "picture"]
+__all__ = ["Steps", "Survey", "activities", "answers", "failures", "pause", "proof"]
 
 T = TypeVar("T")
 Steps = Generator[None, None, T]
 
-_ANSWER_SECONDS = {"brief": 3.0, "stack": 3.0, "full": 15.0}  # A walk through much data takes seconds.
+# An idle child's wait may sleep 4 s before it tries again.
+_ANSWER_SECONDS = {Question.THREADS: 3.0, Question.STACK: 3.0, Question.THREADS_AFTER_RETRY: 10.0}
 _UNKNOWN = 0  # Stands for any end that this process has no record of.
 
 
-class Picture(NamedTuple):
+class Survey(NamedTuple):
+    """What the threads of this process and of each child do. `unseen` is as in `Situation`."""
+
     here: Activity
     children: dict[Worker, Activity]
     unseen: frozenset[int]
@@ -41,7 +45,7 @@ class Picture(NamedTuple):
         }
 
     def signature(self) -> object:
-        """A picture is not taken in one instant. It is proof only if the next has the same waits in it."""
+        """A survey is not taken in one instant. It is proof only if the next has the same waits in it."""
         usable = self.usable()
         processes = [(None, self.here), *self.children.items()]
         return {
@@ -57,6 +61,12 @@ class Picture(NamedTuple):
         forks = (each for end in ends for each in end.possible_holders() if each.failed)
         return next(filter(None, (end.culprit() for end in ends)), None) or next(forks, None)
 
+    def running(self) -> list[str]:
+        """Name what may yet act: in this process first, and then in the children."""
+        healthy = {worker: one for worker, one in self.children.items() if not worker.ending}
+        theirs = (f"{each} of {worker.label()}" for worker, one in healthy.items() for each in one.running)
+        return [*self.here.running, *theirs]
+
 
 def failures() -> bool:
     return any(each.failed for each in (*remembered(), *living()))
@@ -70,7 +80,7 @@ def pause(seconds: float) -> Steps[None]:
         yield
 
 
-def answers(workers: Iterable[Worker], question: str) -> Steps[dict[Worker, Any]]:
+def answers(workers: Iterable[Worker], question: Question) -> Steps[dict[Worker, Any]]:
     """Return each worker's answer, or None if it gave none: it is starting, holds the GIL, or has ended."""
     asked, timer = {worker: worker.ask(question) for worker in workers}, Timer(_ANSWER_SECONDS[question])
     while True:
@@ -82,21 +92,21 @@ def answers(workers: Iterable[Worker], question: str) -> Steps[dict[Worker, Any]
 
 def _can_answer(worker: Worker) -> bool:
     worker.refresh()
-    return worker.exitcode is None and worker.said("listening")
+    return worker.exitcode is None and worker.said(News.LISTENING)
 
 
-def activities(workers: Iterable[Worker], question: str) -> Steps[dict[Worker, Activity]]:
+def activities(workers: Iterable[Worker], question: Question) -> Steps[dict[Worker, Activity]]:
     found = yield from answers(workers, question)
     return {worker: _activity(worker, each) for worker, each in found.items() if worker.exitcode is None}
 
 
 def _activity(worker: Worker, answer: Any) -> Activity:
-    if answer is None:
-        return Activity(running=frozenset(end.token for end in worker.ends), busy=True)
+    if answer is None or answer["is_starting"]:  # It has yet to unpickle its ends.
+        return Activity(frozenset(end.token for end in worker.ends), running=("a thread",))
     fields: Any = {
         name: frozenset(each) if isinstance(each, list) else each for name, each in answer["activity"].items()
     }
-    return _awaiting_far_ends(Activity(**fields))
+    return _awaiting_far_ends(Activity(**{**fields, "running": tuple(answer["activity"]["running"])}))
 
 
 def _awaiting_far_ends(activity: Activity) -> Activity:
@@ -105,15 +115,27 @@ def _awaiting_far_ends(activity: Activity) -> Activity:
     return activity._replace(awaited=frozenset(end.far.token if end else _UNKNOWN for end in ends))
 
 
-def picture(workers: Sequence[Worker]) -> Steps[Picture]:
+def proof(
+    workers: Callable[[], Sequence[Worker]], conclude: Callable[[Survey], T | None]
+) -> Steps[tuple[T, Survey] | None]:
+    """Return what `conclude` finds in two surveys in a row that have the same waits, and the second."""
+    first = yield from _take_survey(workers())
+    if (found := conclude(first)) is None:
+        return None
+    waits = first.signature()
+    yield
+    second = yield from _take_survey(workers())
+    return (found, second) if conclude(second) == found and second.signature() == waits else None
+
+
+def _take_survey(workers: Sequence[Worker]) -> Steps[Survey]:
     """Ask `workers`. The other children are taken to be running."""
-    fresh = threads.FreshTicks()
-    children = yield from activities(workers, "full")
-    while not fresh.passed():
+    retries = threads.Retries()
+    children = yield from activities(workers, Question.THREADS_AFTER_RETRY)
+    while not retries.done():
         yield
     children = {worker: children.get(worker) or _activity(worker, None) for worker in living()}
     ends = list(by_token.values())
-    # The main thread is not walked: at a prompt or in a notebook, it may go on to run anything.
-    here = threads.look({end: end.token for end in ends}, walk_main=False, walk_others=True)
+    here = threads.look({end: end.token for end in ends})
     unseen = frozenset(end.token for end in ends if end.unseen()) | {_UNKNOWN}
-    return Picture(_awaiting_far_ends(here), children, unseen)
+    return Survey(_awaiting_far_ends(here), children, unseen)

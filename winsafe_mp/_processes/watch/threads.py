@@ -1,141 +1,96 @@
-"""What the threads of this process are doing: which are blocked, and which ends the others can reach."""
+"""What the threads of this process are doing: which are blocked in a watched wait, and which are not."""
 
 from __future__ import annotations
 
-import gc
 import itertools
-import os
-import signal
-import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import FrameType
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
 
-from .. import monitor
+from ... import _forks
+from ..._threads import active_threads, pending_timers
 from .peers import End
-from .reach import reachable
 from .verdict import Activity
 
-__all__ = ["FEEDER", "Blocked", "FreshTicks", "blocked", "frames_of", "handling_ctrl_c", "look", "top_frames"]
+__all__ = ["FEEDER", "Blocked", "Retries", "blocked", "joining_feeder", "look"]
 
-T = TypeVar("T")
+B = TypeVar("B", bound="Blocked")
 
 FEEDER = "QueueFeederThread"
 
 _serials = itertools.count(1)
 blocked: dict[int, Blocked] = {}  # By thread: its wait, if that has no timeout.
+_joining: dict[int, int | None] = {}  # By thread: the feeder whose end it waits for.
 
 
 class Blocked:
-    """A call that has waited in vain at least once."""
+    """A call that has waited in vain. If it waits `forever`, its thread is blocked in its `with` block."""
 
-    def __init__(self, ends: Sequence[End]) -> None:
-        self.ends, self.serial, self.ticks = ends, next(_serials), 0
+    def __init__(self, ends: Sequence[End], *, forever: bool) -> None:
+        self.ends, self.forever, self.serial, self.ticks = ends, forever, next(_serials), 0
         self.released: BaseException | None = None  # What the parent has told it to raise.
 
+    def __enter__(self: B) -> B:
+        self._outer = blocked.pop(threading.get_ident(), None)  # A signal handler may wait inside a wait.
+        if self.forever:
+            blocked[threading.get_ident()] = self
+        return self
 
-class FreshTicks:
-    """A wait proves nothing until it has tried again: its message may have come, and its thread no core."""
+    def __exit__(self, kind: object, error: object, frames: object) -> None:
+        blocked.pop(threading.get_ident(), None)
+        if self._outer:
+            blocked[threading.get_ident()] = self._outer
+
+
+class Retries:
+    """Tells when every blocked call of this process has tried again since this was made.
+
+    Until then a call proves nothing: its message may have come, and its thread not have had a core.
+    """
 
     def __init__(self) -> None:
         me = threading.get_ident()
         self._then = {wait: wait.ticks for ident, wait in list(blocked.items()) if ident != me}
 
-    def passed(self) -> bool:
+    def done(self) -> bool:
         return all(wait.ticks - self._then.get(wait, -2) >= 2 for wait in list(blocked.values()))
 
 
-def _without_collection(function: Callable[[], T]) -> T:
-    """Before 3.12, a garbage collection inside `sys._current_frames` and its kin can deadlock."""
-    if sys.version_info >= (3, 12) or not gc.isenabled():
-        return function()
-    gc.disable()
+@contextmanager
+def joining_feeder(feeder: threading.Thread) -> Iterator[None]:
+    """In this block, the calling thread counts as blocked whenever `feeder` is."""
+    _joining[threading.get_ident()] = feeder.ident
     try:
-        return function()
+        yield
     finally:
-        gc.enable()
+        _joining.pop(threading.get_ident(), None)
 
 
-def top_frames() -> dict[int, FrameType]:
-    """Return where each of the program's threads is, but for the caller's and those of idle queues."""
-    frames = _without_collection(sys._current_frames)
-    del frames[threading.get_ident()]  # It leads back here: a cycle that would keep the others' locals.
-    frames.pop(monitor.thread_id() or 0, None)
-    return {ident: frame for ident, frame in frames.items() if not _idle_feeder(frame)}
+def look(ends: Mapping[End, int], *, busy_helpers: bool = True) -> Activity:
+    """Describe every thread but the caller's. `ends` gives the token to name each end by.
 
-
-def frames_of(frame: FrameType | None) -> Iterator[FrameType]:
-    """Yield a thread's frames from the inside out. Those that a fork inherited will never run again."""
-    while frame:
-        yield frame
-        if frame.f_code.co_name == "_bootstrap" and frame.f_globals.get("__name__", "").endswith(".process"):
-            return
-        frame = frame.f_back
-
-
-def handling_ctrl_c() -> bool:
-    handled: Any = _without_collection(sys._current_exceptions).get(threading.main_thread().ident or 0)  # type: ignore[attr-defined, unused-ignore]
-    return isinstance(handled[1] if isinstance(handled, tuple) else handled, KeyboardInterrupt)
-
-
-def _in_threading(frame: FrameType | None, name: str) -> bool:
-    return frame is not None and frame.f_code.co_name == name and frame.f_globals is vars(threading)
-
-
-def _idle_feeder(frame: FrameType) -> bool:
-    feed = frame.f_back
-    if not (feed and _in_threading(frame, "wait") and feed.f_code.co_name == "_feed"):
-        return False
-    return "buffer" in feed.f_locals and not feed.f_locals["buffer"]
-
-
-def _joined(frame: FrameType) -> list[int] | None:
-    """Return the threads whose end this one waits for, with no timeout, if that is what it does."""
-    if _in_threading(frame, "_shutdown"):
-        others = (each for each in threading.enumerate() if each is not threading.main_thread())
-        return [each.ident or 0 for each in others if not each.daemon]
-    for each in (frame, frame.f_back):
-        if each and _in_threading(each, "join") and each.f_locals.get("timeout") is None:
-            return [each.f_locals["self"].ident]
-    return None
-
-
-def look(ends: Mapping[End, int], *, walk_main: bool, walk_others: bool, skip: int | None = None) -> Activity:
-    """Describe every thread but the caller's and `skip`, as far as `ends` go, naming each by the given token.
-
-    A thread that is not walked is taken to reach them all. A wait on any other end counts as running.
+    A thread that waits on any other end counts as running.
     """
-    tops, main = top_frames(), threading.main_thread().ident
-    tops.pop(skip or 0, None)
+    active, threads = (
+        active_threads(busy_helpers=busy_helpers),
+        {each.ident or 0: each for each in threading.enumerate()},
+    )
     waits = {
         ident: wait
         for ident, wait in list(blocked.items())
-        if ident in tops and wait.ends and all(end in ends for end in wait.ends)
+        if ident in active and all(end in ends for end in wait.ends)
     }
-    asleep = {*waits, threading.get_ident()}
-    joins = {ident: joined for ident, frame in tops.items() if (joined := _joined(frame))}
-    for _ in joins:
-        asleep.update(ident for ident, joined in joins.items() if asleep.issuperset(joined))
-    tokens = {end.key: token for end, token in ends.items() if end.owner is not None}
-
-    def reached(idents: set[int], *roots: object, quick: bool = False) -> frozenset[int]:
-        # A main thread in `_shutdown` has finished the program, though its frames still hold the arguments.
-        idents = {each for each in idents if not _in_threading(tops[each], "_shutdown")}
-        if not all(walk_main if each == main else walk_others for each in idents):
-            return frozenset(tokens.values())
-        frames = [frame for each in idents for frame in frames_of(tops[each])]
-        return frozenset(tokens[key] for key in reachable([*frames, *roots], tokens, quick=quick))
-
-    handlers = filter(callable, map(signal.getsignal, signal.valid_signals())) if walk_others else ()
-    threads = {each.ident: each for each in threading.enumerate()}
-    needed = {ident for ident, each in threads.items() if not each.daemon and ident in tops}
+    asleep = {*waits, *(ident for ident, feeder in list(_joining.items()) if feeder in waits)}
+    needed = {ident for ident, each in threads.items() if not each.daemon and ident != threading.get_ident()}
+    main = threading.main_thread()
+    if not main.is_alive() and any(not each.daemon for each in threads.values() if each is not main):
+        asleep.add(main.ident or 0)  # It has finished the program, and waits for those threads to end.
     return Activity(
-        running=reached(tops.keys() - asleep, *handlers),
-        blocked=reached(tops.keys() & asleep, quick=True),  # This matters only if they can be woken.
+        holds=frozenset(token for end, token in ends.items() if end.owner is not None),
+        running=(*(name for ident, name in active.items() if ident not in asleep), *pending_timers()),
         awaited=frozenset(ends[end] for wait in waits.values() for end in wait.ends),
-        busy=not asleep.issuperset(tops),
-        stuck=asleep.issuperset(needed),
+        stuck=asleep.issuperset(needed & active.keys()),
         waits=frozenset(wait.serial for ident, wait in waits.items() if ident in needed),
         feeding=frozenset(
             wait.serial for ident, wait in waits.items() if getattr(threads.get(ident), "name", "") == FEEDER
@@ -143,5 +98,9 @@ def look(ends: Mapping[End, int], *, walk_main: bool, walk_others: bool, skip: i
     )
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=blocked.clear)
+def _forget_after_fork() -> None:
+    blocked.clear()
+    _joining.clear()
+
+
+_forks.at_fork(_forks.ForkStage.TABLES, in_child=_forget_after_fork)

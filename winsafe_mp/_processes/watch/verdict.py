@@ -9,38 +9,39 @@ import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
-__all__ = ["Activity", "Snapshot", "Verdict", "can_wake", "judge", "usable_ends"]
+__all__ = ["Activity", "Situation", "Verdict", "can_wake", "judge", "judge_join", "usable_ends"]
 
 
 class Verdict(enum.Enum):
     WAIT = enum.auto()
     DIED = enum.auto()
     EOF = enum.auto()
+    UNREAD = enum.auto()  # All that keeps a worker from its exit is the items that it has queued.
 
 
 class Activity(NamedTuple):
     """The threads of one process. A thread is blocked if it is in one of our waits, with no timeout.
 
     Attributes:
-        running: The ends that its other threads can reach.
-        blocked: The ends that its blocked threads can reach.
+        holds: The ends that are open in it. Any of its threads is taken to be able to use them all.
+        running: Its threads that are neither blocked nor known helpers, and its pending timer signals.
         awaited: The ends through which its blocked threads can be woken.
-        busy: It has a thread that is not blocked, whatever that can reach.
         stuck: Every thread that must end before the process can is blocked.
         waits: The serial numbers of those threads' waits.
         feeding: The serial numbers of the waits of its queues' feeder threads.
+        passed_on: The ends that it has given to a process that may still be alive.
     """
 
-    running: frozenset[int] = frozenset()
-    blocked: frozenset[int] = frozenset()
+    holds: frozenset[int] = frozenset()
+    running: tuple[str, ...] = ()
     awaited: frozenset[int] = frozenset()
-    busy: bool = False
     stuck: bool = False
     waits: frozenset[int] = frozenset()
     feeding: frozenset[int] = frozenset()
+    passed_on: frozenset[int] = frozenset()
 
 
-class Snapshot(NamedTuple):
+class Situation(NamedTuple):
     """One blocked call, and all that could end it.
 
     Attributes:
@@ -49,8 +50,9 @@ class Snapshot(NamedTuple):
         children: The living children.
         unseen: The ends that a process may hold which we cannot ask.
         failed: A worker on which the call depends has failed.
+        still_held: A living worker was given one of those ends, and has not closed it.
         timed: The call has a timeout.
-        patient: It waits on a stock queue or lock.
+        needs_failure: It waits on a stock queue or lock, where only a failure may end the wait.
         daemon: It is a daemon thread's, so the program can end without it.
     """
 
@@ -59,8 +61,9 @@ class Snapshot(NamedTuple):
     children: tuple[Activity, ...] = ()
     unseen: frozenset[int] = frozenset()
     failed: bool = False
+    still_held: bool = False
     timed: bool = False
-    patient: bool = False
+    needs_failure: bool = False
     daemon: bool = False
 
 
@@ -70,22 +73,42 @@ def can_wake(process: Activity, usable: frozenset[int]) -> bool:
 
 def usable_ends(processes: Sequence[Activity], unseen: frozenset[int]) -> frozenset[int]:
     """Return the ends that some thread may yet use: one that runs, or one that such a thread can wake."""
-    usable = unseen.union(*(each.running for each in processes))
-    while (more := usable.union(*(each.blocked for each in processes if can_wake(each, usable)))) != usable:
+    usable = unseen.union(*(each.passed_on for each in processes))
+    while True:
+        more = usable.union(*(each.holds for each in processes if each.running or can_wake(each, usable)))
+        if more == usable:
+            return usable
         usable = more
-    return usable
 
 
-def judge(snapshot: Snapshot) -> Verdict:
-    processes = (snapshot.here, *snapshot.children)
-    if not snapshot.awaited.isdisjoint(usable_ends(processes, snapshot.unseen)):
+def judge(situation: Situation) -> Verdict:
+    here = situation.here
+    usable = usable_ends((here, *situation.children), situation.unseen)
+    # A thread of this process need not hold the far end to matter: it may save, and end the program.
+    if here.running or can_wake(here, usable) or not situation.awaited.isdisjoint(usable):
         return Verdict.WAIT
-    # Those that still hold the far end are blocked themselves. This call may be what wakes them.
-    still_held = any(not snapshot.awaited.isdisjoint(each.blocked) for each in processes)
-    if (snapshot.timed and still_held) or (snapshot.patient and snapshot.daemon):
+    # Those that still hold the far end are blocked themselves. A call that returns may be what wakes them.
+    still_held = situation.still_held or bool(here.awaited)
+    if (situation.timed and still_held) or (situation.needs_failure and situation.daemon):
         return Verdict.WAIT
-    if snapshot.failed:
+    if situation.failed:
         return Verdict.DIED
-    # With no failure the program may be healthy: another thread may do its work, and then end it.
-    healthy = still_held or snapshot.here.busy or snapshot.timed or snapshot.patient or snapshot.daemon
+    healthy = still_held or situation.timed or situation.needs_failure or situation.daemon
     return Verdict.WAIT if healthy else Verdict.EOF
+
+
+def judge_join(worker: Activity, *, failed: bool, others_run: bool, exiting: bool, crashed: bool) -> Verdict:
+    """Judge a `join()` of a worker that nothing can wake.
+
+    Args:
+        failed: A worker on which it depends has failed.
+        others_run: A thread runs in this process, or in a worker that is as stuck.
+        exiting: This process is at its exit.
+        crashed: It got there by an uncaught error.
+    """
+    if not worker.waits:
+        return Verdict.UNREAD if worker.feeding else Verdict.WAIT
+    # A thread that runs may be doing the program's work, and end it in its own way.
+    if failed:
+        return Verdict.WAIT if others_run else Verdict.DIED
+    return Verdict.EOF if exiting and (crashed or not others_run) else Verdict.WAIT

@@ -1,0 +1,103 @@
+"""An uncaught error ends with its fix, wherever it was raised."""
+
+import pytest
+
+from winsafe_mp._advice import TABLE
+
+from .support import REPOSITORY, WINDOWS, succeeded, windows_only
+
+PLACES = {
+    "parent": "fail()",
+    "thread": "threading.Thread(target=fail).start()",
+    "worker": "mp.Process(target=fail).start()",
+    "pool": "mp.Pool(1).apply(fail)",
+}
+SCRIPT = """\
+import multiprocessing as mp, os, pickle, select, signal, subprocess, sys, threading
+def fail():
+    {}
+if __name__ == "__main__":
+    {}
+"""
+# Wine allows colons and has no CUDA, so some errors are raised by hand, in Windows's words.
+ANYWHERE = {
+    "raise OSError(r\"[WinError 123] Bad syntax: 'C:\\\\runs\\\\12:30'\")": "':' in a name, and line 3",
+    "raise OSError(\"[WinError 267] The directory name is invalid: 'runs/12:30'\")": "which gives '12-30'",
+    "raise OSError('[WinError 1314] A required privilege is not held by the client')": "Developer Mode",
+    'raise RuntimeError("Distributed package doesn\'t have NCCL built in")': "gloo",
+    "raise RuntimeError('cuda runtime error (801) : operation not supported')": "tensor.cpu()",
+    "raise OSError('exception: access violation reading 0x0')": "Build it in the worker",
+}
+ON_WINDOWS = {
+    "import resource": "--like-linux",
+    "from os import killpg": "--like-linux",
+    "subprocess.run('cmd', preexec_fn=print)": "--like-linux",
+    "select.select(mp.Pipe(), [], [], 0)": "--like-linux",
+    "import psutil; psutil.Process().nice(10)": "--like-linux",
+    "pickle.loads(b'cpathlib\\nPosixPath\\n(Va\\ntR.')": "--like-linux",
+    "open('log.txt', 'w', encoding='cp1252').write('\\u2713')": "PYTHONUTF8=1",
+    "os.fork()": "multiprocessing.Process",
+    "os.makedirs('results/128->64/frames')": "'>' in a name, and line 3",
+    "open('what?.txt', 'w')": "which gives 'what-.txt'",
+}
+
+
+def last_line(run, statement, place="parent", *flags):
+    result = run.protected(*flags, run.write("main.py", SCRIPT.format(statement, PLACES[place])))
+    return result.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("statement", [*ANYWHERE, *(ON_WINDOWS if WINDOWS else ())])
+def test_the_last_line_is_the_fix(run, statement):
+    assert (ANYWHERE | ON_WINDOWS)[statement] in last_line(run, statement)
+
+
+@windows_only
+@pytest.mark.parametrize("place", PLACES)
+def test_a_missing_program_is_named_in_every_place(run, place):
+    assert "cannot find the program 'xvfb-run'" in last_line(run, "subprocess.run(['xvfb-run', 'a'])", place)
+
+
+@pytest.mark.parametrize("place", ["worker", "pool"])
+def test_an_error_of_a_worker_gets_its_fix(run, place):
+    statement, fix = next(iter(ANYWHERE.items()))
+    assert fix in last_line(run, statement, place)
+
+
+@windows_only
+def test_a_line_in_an_installed_package_needs_own_package(run):
+    run.write("site-packages/grader.py", "import signal\nsignal.SIGALRM")
+    statement = "sys.path.append(os.path.abspath('site-packages')); import grader"
+    assert "`--own-package grader`" in last_line(run, statement, "parent", "--like-linux")
+    assert succeeded(run.protected("--like-linux", "--own-package", "grader", "main.py")) == ""
+
+
+@pytest.mark.parametrize("statement", ["import no_such_module", "open('absent.txt')", "os.no_such_name"])
+def test_any_other_error_stays_last(run, statement):
+    assert "winsafe_mp" not in last_line(run, statement)
+
+
+def test_too_little_memory_in_a_feeder_thread_is_not_blamed_on_pickling(run):
+    source = """
+        import multiprocessing as mp
+        class Batch:
+            def __reduce__(self): raise RuntimeError("Couldn't open shared file mapping, error code: <1455>")
+        items = mp.Queue()
+        items.put(Batch()), items.put(1), items.get()
+    """
+    printed = run.protected(run.write("main.py", source)).stderr
+    assert "paging file" in printed.splitlines()[-1] and "cannot be sent" not in printed
+
+
+@windows_only
+def test_a_colon_that_would_make_a_hidden_stream_gets_one_warning(run):
+    source = (
+        "import os\nfor name in ('12:30.png', '12:31.png', os.path.abspath('a')): open(name, 'w').close()"
+    )
+    (warning,) = run.protected(run.write("main.py", source)).stderr.splitlines()
+    assert "'12:30.png'" in warning and "safe_name" in warning
+
+
+def test_the_manual_has_every_row():
+    page = (REPOSITORY / "docs" / "symptoms.md").read_text("utf-8")
+    assert [row.example for row in TABLE if row.example not in page] == []

@@ -1,0 +1,56 @@
+"""All that this package does around `os.fork()`, in one order.
+
+Before a fork the stages run from first to last. After it, in the parent and in the child, from last to first.
+"""
+
+from __future__ import annotations
+
+import enum
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+
+__all__ = ["ForkStage", "at_fork"]
+
+Hook = Callable[[], object]
+
+
+class ForkStage(enum.IntEnum):
+    SIGNALS = 1  # Blocked throughout, so that no handler runs on half of the rest.
+    BACKGROUND_THREAD = 2  # Stopped, so that it changes no table and the child inherits no lock from it.
+    TABLES = 3  # The parent notes what the child gets a copy of. The child forgets what is not its own.
+
+
+_before: list[tuple[ForkStage, Hook]] = []
+_in_parent: list[tuple[ForkStage, Hook]] = []
+_in_child: list[tuple[ForkStage, Hook]] = []
+
+
+def at_fork(
+    stage: ForkStage,
+    *,
+    before: Hook | None = None,
+    in_parent: Hook | None = None,
+    in_child: Hook | None = None,
+) -> None:
+    for hooks, hook in ((_before, before), (_in_parent, in_parent), (_in_child, in_child)):
+        if hook:
+            hooks.append((stage, hook))
+
+
+def _run(hooks: list[tuple[ForkStage, Hook]], *, first_to_last: bool) -> None:
+    with ExitStack() as stack:  # It runs them in reverse, and each even if another fails.
+        for _, hook in sorted(hooks, key=lambda each: each[0], reverse=first_to_last):
+            stack.callback(hook)
+
+
+if hasattr(os, "register_at_fork"):
+    # Hooks that are registered later run sooner. `logging` takes its lock in one, and the background thread
+    # may need that lock before it can stop.
+    import logging  # noqa: F401
+
+    os.register_at_fork(
+        before=lambda: _run(_before, first_to_last=True),
+        after_in_parent=lambda: _run(_in_parent, first_to_last=False),
+        after_in_child=lambda: _run(_in_child, first_to_last=False),
+    )

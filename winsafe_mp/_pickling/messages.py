@@ -1,0 +1,94 @@
+"""Pickle a message: as multiprocessing does, else with copies of what has no name, else say why not."""
+
+from __future__ import annotations
+
+import io
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterable
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+__all__ = ["REFUSALS", "by_value", "dumps", "may_go_by_value", "pickled_by", "take_back"]
+
+Names = Iterable[tuple[str, object]]
+
+# How pickle refuses a lambda, a local class, and the things that only those hold, such as a module.
+REFUSALS = (pickle.PicklingError, AttributeError, TypeError)
+
+
+def dumps(value: object, names: Names | None = None, lacks: Callable[[Any], bool] | None = None) -> bytes:
+    """Return the pickle of `value`, which `pickle.loads` reads.
+
+    Args:
+        names: The parts of `value` as the user knows them. An error gives the path from one to the cause.
+        lacks: Tells which of the script's functions and classes the receiver does not have.
+    """
+    file = io.BytesIO()
+    pickler = ForkingPickler(file)
+    try:
+        pickler.dump(value)
+    except Exception as error:
+        if not may_go_by_value(error, pickler, names or [("obj", value)]):
+            raise
+    else:
+        if lacks is None or b"__main__" not in file.getvalue() or not any(map(lacks, pickled_by(pickler))):
+            return file.getvalue()
+    return bytes(by_value(pickler, value, None, names, lacks))
+
+
+def may_go_by_value(error: Exception, pickler: Any, names: Names) -> bool:
+    """Judge an error of the plain pickler. If a second try cannot help, explain the error."""
+    if sys.is_finalizing():  # Nothing can be imported then.
+        return False
+    if not isinstance(error, REFUSALS):
+        take_back(pickler)
+        _name_faults(error, names, at_start=False)
+    return isinstance(error, REFUSALS)
+
+
+def by_value(
+    pickler: Any,
+    value: object,
+    protocol: int | None,
+    names: Names | None = None,
+    lacks: Callable[[Any], bool] | None = None,
+) -> memoryview:
+    """Make the second try, after `pickler` made the first."""
+    take_back(pickler)
+
+    from .by_value import ValuePickler
+
+    file = io.BytesIO()
+    pickler = ValuePickler(file, protocol, pickler.dispatch_table, lacks)
+    try:
+        pickler.dump(value)
+    except Exception as error:
+        take_back(pickler)
+        _name_faults(error, names or [("obj", value)], at_start=False)
+        raise
+    return file.getbuffer()
+
+
+def _name_faults(error: Exception, names: Names, *, at_start: bool) -> None:
+    from .locate import add_faults_to
+
+    add_faults_to(error, names, "winsafe_mp", at_start=at_start, carried=ForkingPickler._extra_reducers)  # type: ignore[attr-defined]
+
+
+def pickled_by(pickler: Any) -> list[Any]:
+    return [each for _, each in pickler.memo.copy().values()]
+
+
+def take_back(pickler: Any) -> None:
+    """Close the duplicates made for a pickle that nobody will load. A pipe would never reach its end."""
+    for each in pickled_by(pickler):
+        kind = type(each)
+        if kind.__module__ in ("multiprocessing.resource_sharer", "multiprocess.resource_sharer"):
+            duplicate = each.detach()
+            os.close(duplicate) if kind.__name__ == "DupFd" else duplicate.close()
+        elif sys.platform == "win32" and kind.__name__ == "DupHandle" and each._pid == os.getpid():
+            import _winapi
+
+            _winapi.CloseHandle(each.detach())

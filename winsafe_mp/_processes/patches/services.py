@@ -1,0 +1,97 @@
+"""`Manager` and `ProcessPoolExecutor`, which keep processes of their own."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing.connection
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from ... import _advice
+from ..._script import differences
+from .. import monitor
+from ..crash import printing
+from ..crash.record import living, remembered
+from ..watch.stall import Stall
+from . import starting
+from .backend import Backend
+from .popen import worker_of
+
+__all__ = ["call_method", "init", "reduce", "worker"]
+
+# Keep a Manager alive for the workers that use it, and report a call on it that does not return.
+
+
+def reduce(backend: Backend, stock: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def __reduce__(self: Any) -> Any:
+        if (start := starting.current()) and not start.worker.daemon:
+            start.worker.proxies.append(self)
+        return stock(self)
+
+    return __reduce__
+
+
+class _StallReporter:
+    """Any program that has a Manager's address could end a wait on it, so there is never proof of a hang."""
+
+    _stall: Stall | None = None
+
+    def __call__(self) -> None:
+        self._stall = self._stall or Stall("a Manager", thread=threading.main_thread())
+        self._stall.tick(dict.fromkeys([*living(), *remembered()], ""))
+
+
+def call_method(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
+    is_watching, parent_process = monitor.is_running, backend.process.parent_process
+
+    def _callmethod(*args: Any, **kwargs: Any) -> Any:
+        if not is_watching() or parent_process() or threading.get_ident() != threading.main_thread().ident:
+            return stock(*args, **kwargs)
+        monitor.each_tick(call := _StallReporter())
+        try:
+            return stock(*args, **kwargs)
+        finally:
+            monitor.stop_calling(call)
+
+    return _callmethod
+
+
+# Make `BrokenProcessPool` say which worker died, and why. Look at each task as a `Pool`'s worker does.
+
+
+def init(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
+    def __init__(self: BaseException, *args: Any) -> None:
+        stock(self, *args)
+        # The error is made by the executor's own thread, before it terminates the other workers.
+        thread: Any = threading.current_thread()
+        if type(thread).__module__ == "concurrent.futures.process":
+            for process in list(getattr(thread, "processes", {}).values()):
+                with contextlib.suppress(AttributeError, ValueError):  # It has no record, or is closed.
+                    if (
+                        multiprocessing.connection.wait([process.sentinel], 0)
+                        and not worker_of(process).stopped
+                    ):
+                        printing.add_cause(self, worker_of(process))
+                        return
+
+    return __init__ if backend.name == "multiprocessing" else stock
+
+
+def worker(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
+    def _process_worker(call_queue: Any, result_queue: Any, *args: Any, **kwargs: Any) -> None:
+        stock_get, stock_put = call_queue.get, result_queue.put
+
+        def get(*args: Any, **kwargs: Any) -> Any:
+            differences.look_at(task := stock_get(*args, **kwargs))
+            return task
+
+        def put(result: Any) -> None:
+            differences.after_task(error := getattr(getattr(result, "exception", None), "exc", None))
+            _advice.keep_for_parent(error)
+            stock_put(result)
+
+        call_queue.get, result_queue.put = get, put
+        stock(call_queue, result_queue, *args, **kwargs)
+
+    return _process_worker if backend.name == "multiprocessing" else stock

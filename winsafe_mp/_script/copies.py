@@ -1,0 +1,104 @@
+"""The worker's side of the recipes in `pickler`, for objects that plain pickling refuses or changes."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import io
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from .._pickling import rebuild
+
+
+def library_object(module: str, name: str, kind: str) -> object:
+    """Return a library's own object. If the library makes it only later, or another, that is an error."""
+    found = rebuild.find(module, *name.split("."))
+    if kind and type(found).__qualname__ != kind:
+        raise LookupError(f"{module}.{name} is no {kind} here")
+    return found
+
+
+def library_container(module: str, path: tuple[str, ...], kind: type) -> object:
+    """Return a library's dict, list or set. The program may be the one that put it there."""
+    owner = rebuild.find(module, *path[:-1])
+    if type(vars(owner).get(path[-1])) is not kind:
+        setattr(owner, path[-1], kind())
+    return vars(owner)[path[-1]]
+
+
+def refill(container: Any, content: Any) -> None:
+    container.clear()
+    container.extend(content) if type(container) is list else container.update(content)
+
+
+def cached(parameters: dict[str, Any]) -> object:
+    """Return a `functools.lru_cache` whose function is yet to be given."""
+    call = functools.partial(int)
+    wrapper = functools.lru_cache(**parameters)(call)
+    vars(wrapper)["winsafe_mp: function"] = call
+    return wrapper
+
+
+def fill_cached(wrapper: Any, state: tuple[dict[str, Any], list[tuple[Any, Any, Any]]]) -> None:
+    """A cache can be filled only by calling it, so at first its function gives the parent's results."""
+    (attributes, entries), call = state, vars(wrapper).pop("winsafe_mp: function")
+    for arguments, keywords, result in entries:
+        call.__setstate__((lambda result, /, *args, **kwargs: result, (result,), None, None))
+        wrapper(*arguments, **keywords)
+    call.__setstate__((attributes["__wrapped__"], (), None, None))
+    vars(wrapper).update(attributes)
+
+
+def fill_tensor(tensor: Any, state: tuple[Any, dict[str, Any]]) -> None:
+    tensor.grad, attributes = state
+    vars(tensor).update(attributes)
+
+
+def thread_local(attributes: dict[str, object]) -> object:
+    local = threading.local()
+    vars(local).update(attributes)
+    return local
+
+
+def context_variable(values: list[object], name: str, *default: object) -> object:
+    variable = contextvars.ContextVar(name, default=default[0]) if default else contextvars.ContextVar(name)
+    for value in values:
+        variable.set(value)
+    return variable
+
+
+def reader(path: str, name: object, position: int) -> io.FileIO:
+    file = io.FileIO(path)
+    file.name = name
+    file.seek(position)
+    return file
+
+
+def over_file(kind: Callable[..., Any], inner: Any, arguments: tuple[Any, ...], position: int | None) -> Any:
+    """Return a buffered or a text file on top of `inner`."""
+    file = kind(inner, *arguments)
+    if position is not None:
+        file.seek(position)
+    return file
+
+
+def closed_file() -> object:
+    (file := io.StringIO()).close()
+    return file
+
+
+def csv_writer(write: Any, options: dict[str, Any]) -> object:
+    import csv
+
+    file: Any = type("File", (), {"write": staticmethod(write)})()
+    return csv.writer(file, **options)
+
+
+def database(path: str, isolation_level: Any, row_factory: Any) -> object:
+    import sqlite3
+
+    connection = sqlite3.connect(path, isolation_level=isolation_level)
+    connection.row_factory = row_factory
+    return connection
