@@ -45,10 +45,10 @@ if __name__ == "__main__":
 def warm(run):
     run.write("site-packages/library.py", LIBRARY)
 
-    def go(body, *flags, start=START, **options):
+    def go(body, *flags, start=START):
         script = run.write("main.py", body)
         script.write_text(start + "".join(f"    {line}\n" for line in script.read_text().splitlines()))
-        return run.protected(*flags or ["--warm-start"], script, "argument", **options)
+        return run.protected(*flags or ["--warm-start"], script, "argument")
 
     return go
 
