@@ -132,3 +132,23 @@ def test_each_message_is_pickled_as_by_a_new_stock_pickler(run):
         kept.clear()
     """
     assert succeeded(run.script(source, "protected")) == succeeded(run.script(source))
+
+
+@pytest.mark.parametrize("collected", ["before", "after"])
+def test_a_del_method_can_pickle_a_message_during_exit(run, collected):
+    """The last collection closes files in an order that earlier collections have decided."""
+    source = """
+        import gc, sys
+        from multiprocessing.reduction import ForkingPickler
+
+        class Env:
+            def __del__(self): print(ForkingPickler.loads(ForkingPickler.dumps("close")))
+
+        ForkingPickler.dumps("step")
+        if "before" in sys.argv: gc.collect()
+        env = Env()
+        env.itself = env
+        if "after" in sys.argv: gc.collect()
+    """
+    script = run.write("main.py", source)
+    assert succeeded(run.protected(script, collected)) == succeeded(run(script, collected)) == "close\n"

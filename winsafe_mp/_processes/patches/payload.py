@@ -217,8 +217,11 @@ def dumps(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
     kind = backend.reduction.ForkingPickler
     stock_init = kind.__init__ if kind.__init__.__module__ == kind.__module__ else None
     idle: list[tuple[Any, io.BytesIO]] = []
+    finalizing = sys.is_finalizing
 
-    def with_pickle(cls: Any, obj: object, protocol: int | None = None) -> memoryview:
+    def with_pickle(cls: Any, obj: object, protocol: int | None = None) -> Any:
+        if finalizing():  # A `__del__` may call this after Python has closed the idle files.
+            return stock(cls, obj, protocol)
         is_plain = cls is kind and protocol is None and cls.__init__ is stock_init
         try:
             pickler, file = (idle if is_plain else []).pop()
