@@ -155,3 +155,26 @@ def test_the_exit_order_holds_under_coverage(run, method):
     """
     result = run("-m", "coverage", "run", run.write("script.py", source).name, method)
     assert result.stdout == "early late\n", result.stderr
+
+
+def test_the_background_thread_never_waits_for_the_thread_that_starts_it(run):
+    """That one may be forking again already, and so be waiting for the background thread to stop."""
+    source = """
+        import threading
+        from winsafe_mp._processes import monitor
+
+        renewed = threading.Event()
+
+        def renew():
+            monitor.each_tick(renew)
+            renewed.set()
+
+        class SlowToReturn(monitor._Thread):
+            def __init__(self):
+                super().__init__()
+                print(renewed.wait(30))
+
+        monitor._Thread = SlowToReturn
+        monitor.each_tick(renew)
+    """
+    assert succeeded(run.script(source)) == "True\n"

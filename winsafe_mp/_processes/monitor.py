@@ -59,9 +59,11 @@ def when_awake(action: Callable[[], object]) -> None:
 
 def _add(action: Callable[[], object], *, keeps_awake: bool) -> None:
     _actions[action] = keeps_awake
+    if _thread.get_ident() in own_threads:
+        return  # The thread is awake, and must not wait for `_lock`: a fork holds that until it has stopped.
     if _running is None:
         _start()
-    if (bell := _bell) and _thread.get_ident() not in own_threads:
+    if bell := _bell:
         ring(bell.address)
 
 
