@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import errno
+import functools
 from collections.abc import Sequence
 from types import TracebackType
 from typing import Any, NamedTuple, NoReturn
 
 __all__ = [
+    "PIPE_ERRORS",
     "FactoryError",
     "Fault",
     "FileBusyError",
@@ -17,9 +19,12 @@ __all__ = [
     "WorkerDied",
     "WorkerTimeout",
     "WorkerTraceback",
+    "died_class",
     "raise_in_place",
     "without_our_frames",
 ]
+
+PIPE_ERRORS = (BrokenPipeError, ConnectionResetError)
 
 
 def raise_in_place(error: BaseException, context: BaseException | None) -> NoReturn:
@@ -31,11 +36,11 @@ def raise_in_place(error: BaseException, context: BaseException | None) -> NoRet
         del error, context  # A cycle through this frame would keep a caught error alive.
 
 
-class WorkerDied(BrokenPipeError, ConnectionResetError, EOFError):
+class WorkerDied(EOFError):
     """A worker process failed.
 
-    It is each of the errors that a dead worker causes without this library, so existing handlers
-    keep working. `EOFError` comes last among the bases, or `errno` would be lost.
+    At the end of a pipe, where the stock call raises `EOFError`, it is only that. Anywhere else it is a
+    `BrokenPipeError` and a `ConnectionResetError` too. So existing handlers keep working.
 
     Attributes:
         name: The name of the worker's `Process`.
@@ -45,6 +50,10 @@ class WorkerDied(BrokenPipeError, ConnectionResetError, EOFError):
     """
 
     __module__ = "winsafe_mp"
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        kind = died_class(*PIPE_ERRORS) if cls is WorkerDied else cls
+        return OSError.__new__(kind) if issubclass(kind, OSError) else EOFError.__new__(kind)
 
     def __init__(
         self,
@@ -57,7 +66,9 @@ class WorkerDied(BrokenPipeError, ConnectionResetError, EOFError):
     ) -> None:
         # Libraries re-raise a worker's error as `type(error)(text)`; the text is then the message.
         self.summary = summary or (name if pid is None else f"{name} (pid {pid}) ended with {exitcode}.")
-        super().__init__(errno.EPIPE, self.summary)
+        self.args = (self.summary,)
+        if isinstance(self, OSError):
+            OSError.__init__(self, errno.EPIPE, self.summary)
         self.name, self.pid, self.exitcode = name, pid, exitcode
         self.traceback, self.advice = traceback, advice
         self._brief = False  # Set while Python prints an error whose traceback is on the screen already.
@@ -68,11 +79,28 @@ class WorkerDied(BrokenPipeError, ConnectionResetError, EOFError):
         trace = f"The worker's own traceback:\n{self.traceback.rstrip()}" if self.traceback else ""
         return "\n\n".join(part for part in (self.summary, trace, self.advice) if part)
 
+    def _fields(self) -> tuple[Any, ...]:
+        return self.name, self.pid, self.exitcode, self.traceback, self.summary, self.advice
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.name, self.pid, self.exitcode, self.traceback, self.summary, self.advice)
+        if (
+            also := vars(type(self)).get("_also")
+        ) is not None:  # Pickle would find another class under its name.
+            return _died_as, (also, *self._fields())
+        return type(self), self._fields()
 
 
-class WorkerTimeout(WorkerDied, TimeoutError):
+@functools.cache
+def died_class(*also: Any) -> type[WorkerDied]:
+    """Return the `WorkerDied` that is, besides an `EOFError`, just these errors."""
+    return type("WorkerDied", (WorkerDied, *also), {"__module__": "winsafe_mp", "_also": also})
+
+
+def _died_as(also: Any, *fields: Any) -> WorkerDied:
+    return died_class(*also)(*fields)
+
+
+class WorkerTimeout(WorkerDied, BrokenPipeError, ConnectionResetError, TimeoutError):
     """A worker took too long and was killed. Its `traceback` is its stack at that moment."""
 
 

@@ -1,4 +1,4 @@
-"""What the system says of processes, cores and memory."""
+"""What the system says of processes, cores, memory and the temp folder."""
 
 from __future__ import annotations
 
@@ -7,9 +7,14 @@ import os
 import sys
 from pathlib import Path
 
-__all__ = ["free_memory", "is_running", "own_memory", "usable_cores"]
+__all__ = ["free_memory", "is_running", "own_memory", "temp_folder", "usable_cores"]
 
-# The one check of whether a process is running.
+
+def temp_folder() -> str:
+    """`tempfile.gettempdir` would keep its answer, and so ignore a `TMP` that the program sets later."""
+    import tempfile
+
+    return os.fsdecode(tempfile.tempdir or vars(tempfile)["_get_default_tempdir"]())
 
 
 def is_running(pid: int) -> bool:

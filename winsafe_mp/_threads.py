@@ -1,4 +1,4 @@
-"""What else in this process may yet act, while one thread waits: other threads, and timer signals.
+"""What else in this process may yet act, while one thread waits: other threads, and signals.
 
 A wait for a dead worker, or for a file that this process has open, is hopeless only if there is nothing.
 A thread is judged by the function that it was started with. Its variables are never read.
@@ -6,6 +6,7 @@ A thread is judged by the function that it was started with. Its variables are n
 
 from __future__ import annotations
 
+import functools
 import gc
 import signal
 import sys
@@ -14,9 +15,14 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, TypeVar
 
+from ._script.own_code import is_own_module
+
 __all__ = [
+    "HANDLER",
     "active_threads",
+    "more_handlers",
     "more_timers",
+    "own_handlers",
     "own_threads",
     "pending_timers",
     "top_frames",
@@ -27,6 +33,9 @@ T = TypeVar("T")
 
 own_threads: set[int] = set()  # The ids of this package's threads that `threading` does not know.
 more_timers: list[Callable[[], list[str]]] = []  # Each describes timers of ours that are pending.
+more_handlers: dict[Any, Any] = {}  # By signal: the handlers of `like_linux`, which `signal` does not know.
+
+HANDLER = "the program's handler of "
 
 # Threads that run none of the program's code. Each entry is the start of "module.function" or "module.Class".
 _HELPERS = (
@@ -108,6 +117,18 @@ def _is_helper(thread: threading.Thread, only_while_idle: bool) -> bool:
 
 def _full_name(work: object) -> str:
     return f"{getattr(work, '__module__', '')}.{getattr(work, '__qualname__', '')}"
+
+
+def own_handlers() -> dict[Any, Any]:
+    """Return the signal handlers that are own code, by their signals."""
+    handlers = {number: signal.getsignal(number) for number in signal.valid_signals()} | more_handlers
+    return {number: each for number, each in handlers.items() if _is_own(each)}
+
+
+def _is_own(handler: object) -> bool:
+    if isinstance(handler, functools.partial):
+        return _is_own(handler.func)
+    return is_own_module(getattr(handler, "__module__", None))
 
 
 def pending_timers() -> list[str]:

@@ -21,7 +21,6 @@ GENERIC_READ, GENERIC_WRITE, DELETE = 0x80000000, 0x40000000, 0x10000
 FILE_ADD_FILE, FILE_APPEND_DATA, FILE_READ_ATTRIBUTES, SYNCHRONIZE = 0x2, 0x4, 0x80, 0x100000
 ERROR_ACCESS_DENIED, ERROR_INVALID_PARAMETER, ERROR_MORE_DATA, ERROR_DELETE_PENDING = 5, 87, 234, 303
 WAIT_TIMEOUT = 258
-JOB_BREAKAWAY_OK = 0x800
 MAX_WAIT = 63  # WaitForMultipleObjects takes 64 handles, and Python adds one for Ctrl-C.
 
 SHARE_DATA, _SHARE_ALL = 3, 7  # Reading and writing, as `open()` shares; and deleting too.
@@ -37,7 +36,8 @@ _FILE_TYPE_DISK = 1
 _VOLUME_NAMES = (2, 0)  # By device, else by letter. Some virtual drives have no letter, and Wine's no device.
 _LONGEST_HANDLE_GAP = 256
 _ANSWER_SECONDS, _SEARCH_SECONDS = 0.25, 5.0  # For one handle, and for all.
-_JOB_EXTENDED_LIMITS, _JOB_SILENT_BREAKAWAY_OK, _JOB_KILL_ON_CLOSE = 9, 0x1000, 0x2000
+_JOB_EXTENDED_LIMITS, _JOB_BREAKAWAY_OK = 9, 0x800
+_CREATE_SUSPENDED = 0x4
 
 # Our own DLL objects: the signatures on `ctypes.windll` are shared with every other library.
 _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
@@ -262,6 +262,24 @@ def process_exists(pid: int) -> bool:
         _winapi.CloseHandle(handle)
 
 
+def end_after(pid: int, seconds: float) -> None:
+    """End this process `seconds` after that one has ended, from a thread that never needs the GIL."""
+    create = _declare(_kernel32, "CreateThread", HANDLE, *[c_void_p] * 4, DWORD, c_void_p)
+    queue_call = _declare(_ntdll, "NtQueueApcThread", LONG, *[c_void_p] * 5)
+    other = _winapi.OpenProcess(SYNCHRONIZE, False, pid)
+    thread = _checked(create(None, 0, _kernel32.ExitThread, 0, _CREATE_SUSPENDED, None))
+    # A new thread first makes the calls that are queued for it, in their order.
+    for function, first, second in (
+        (_kernel32.WaitForSingleObject, other, _winapi.INFINITE),
+        (_kernel32.Sleep, int(seconds * 1000), 0),
+        (_kernel32.TerminateProcess, _winapi.GetCurrentProcess(), 1),
+    ):
+        if status := queue_call(thread, function, first, second, None):
+            raise ctypes.WinError(_ntdll.RtlNtStatusToDosError(status))
+    _kernel32.ResumeThread(HANDLE(thread))
+    _winapi.CloseHandle(thread)
+
+
 class _JobBasicLimits(ctypes.Structure):
     _fields_ = (
         ("times", c_ulonglong * 2),
@@ -277,11 +295,10 @@ class _JobLimits(ctypes.Structure):
     _fields_ = (("basic", _JobBasicLimits), ("io", c_ulonglong * 6), ("memory", c_size_t * 4))
 
 
-def create_job(name: str | None = None, flags: int = _JOB_KILL_ON_CLOSE | _JOB_SILENT_BREAKAWAY_OK) -> int:
-    """By default its members die when its handle closes, and their own children stay out of it."""
+def create_job(name: str) -> int:
     job: int = _checked(_CreateJobObjectW(None, name))
     limits = _JobLimits()
-    limits.basic.flags = flags
+    limits.basic.flags = _JOB_BREAKAWAY_OK
     _checked(_SetInformationJobObject(job, _JOB_EXTENDED_LIMITS, byref(limits), sizeof(limits)))
     return job
 

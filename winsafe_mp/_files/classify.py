@@ -19,7 +19,6 @@ __all__ = [
     "LOCKED",
     "MAPPED",
     "NETWORK",
-    "NOT_EMPTY",
     "NO_RESOURCES",
     "SHARING",
     "Cause",
@@ -27,6 +26,7 @@ __all__ = [
     "Evidence",
     "Judge",
     "diagnose",
+    "diagnose_deletion",
     "judge",
 ]
 
@@ -58,6 +58,7 @@ class Diagnosis(NamedTuple):
     code: int | None
     path: str | None  # The file that is held, if the error involves two.
     unlinking: bool
+    deleting: bool = False
 
 
 Judge = Callable[[OSError], Diagnosis]
@@ -101,6 +102,13 @@ def diagnose(error: OSError, about: str | None = None) -> Diagnosis:
         both_exist = os.path.lexists(paths[0]) and os.path.isdir(os.path.dirname(paths[1]) or ".")
         evidence = Evidence.PRESENT if both_exist else Evidence.NOTHING
     return Diagnosis(judge(code, evidence, unlinking=unlinking), code, path, unlinking)
+
+
+def diagnose_deletion(error: OSError) -> Diagnosis:
+    diagnosis = diagnose(error)
+    if diagnosis.code == NOT_EMPTY:  # A deleted file stays in its folder until the last program closes it.
+        return diagnosis._replace(cause=Cause.HELD)
+    return diagnosis._replace(deleting=True)
 
 
 def _hidden_code(error: OSError) -> int | None:

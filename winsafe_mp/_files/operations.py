@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import Any, ParamSpec, TypeVar, overload
 
 from . import retry
-from .classify import NOT_EMPTY, Cause, Diagnosis, Judge, diagnose
+from .classify import Judge, diagnose, diagnose_deletion
 from .names import AnyPath, checked, reachable
 from .target import refusal
 from .temps import remove_tree
@@ -60,9 +60,9 @@ def replace(src: AnyPath, dst: AnyPath, *, timeout: float | None = None) -> None
 
 
 def remove(path: AnyPath, *, timeout: float | None = None, missing_ok: bool = False) -> None:
-    """`os.remove` that waits while the file is held."""
+    """`os.remove` that waits while the file is held, and fails if it is written to meanwhile."""
     try:
-        _run(functools.partial(os.remove, _existing(path)), timeout)
+        _run(functools.partial(os.remove, _existing(path)), timeout, diagnose_deletion)
     except FileNotFoundError:
         if not missing_ok:
             raise
@@ -80,16 +80,10 @@ def rmtree(path: AnyPath, *, timeout: float | None = None, missing_ok: bool = Fa
             return
         raise refusal(errno.ENOENT, root)
 
-    _run(functools.partial(remove_tree, root), timeout, _diagnose_in_tree)
+    _run(functools.partial(remove_tree, root), timeout, diagnose_deletion)
 
 
 def _existing(path: AnyPath, *, always: bool = False) -> str:
     if not os.fspath(path):
         raise ValueError("The path is empty.")  # Made absolute, it would mean the current folder.
     return reachable(path, always=always)
-
-
-def _diagnose_in_tree(error: OSError) -> Diagnosis:
-    diagnosis = diagnose(error)
-    # A deleted file stays in its folder until the last program closes it.
-    return diagnosis._replace(cause=Cause.HELD) if diagnosis.code == NOT_EMPTY else diagnosis

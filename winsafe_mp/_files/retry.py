@@ -5,6 +5,8 @@ from __future__ import annotations
 import fnmatch
 import os
 import random
+import stat
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,9 +18,12 @@ from .._errors import FileBusyError, FileBusyWarning, raise_in_place
 from .._settings import check_seconds, settings
 from .._threads import active_threads
 from . import holders
-from .classify import Cause, Diagnosis, Judge, diagnose
+from .classify import SHARING, Cause, Diagnosis, Judge, diagnose
 from .holders import busy_error, find_holders, waiting_line
 from .names import plain
+
+if sys.platform == "win32":
+    from .. import _win32
 
 __all__ = [
     "StillHeld",
@@ -109,18 +114,21 @@ def enclosing_timeout() -> float | None:
 def keep_trying(action: Callable[[], T], error: OSError, timeout: float, judge: Judge = diagnose) -> T:
     """Repeat `action`, which has just raised `error`, until it works.
 
-    Raises a permanent error as it is. Raises `StillHeld` once `timeout` seconds have passed, or as
-    soon as it is clear that this process is the holder and will not let go.
+    Raises a permanent error as it is, and that of a deletion whose file is written to meanwhile. Raises
+    `StillHeld` after `timeout` seconds, or once it is clear that this process is the holder for good.
     """
     diagnosis = judge(error)
     started = last_held = time.perf_counter()
     pause, tries, told, may_be_ours = _FIRST_PAUSE, 1, False, True
+    versions: dict[str, object] = {}
     while True:
         now = time.perf_counter()
         waited = now - started
         if isinstance(error, FileBusyError) or diagnosis.cause is Cause.PERMANENT:
             raise error
-        name = plain(diagnosis.path or "a file")
+        name, to_delete = plain(diagnosis.path or "a file"), diagnosis.deleting and diagnosis.path
+        if to_delete and to_delete not in versions:
+            versions[to_delete] = _version(to_delete)
         if diagnosis.cause is Cause.HELD:
             last_held = now
             if waited >= timeout:
@@ -138,6 +146,15 @@ def keep_trying(action: Callable[[], T], error: OSError, timeout: float, judge: 
         (_log.info if tries == 1 else _log.debug)(note)
         time.sleep(min(pause * _jitter.uniform(0.5, 1.5), timeout - waited))
         pause, tries = min(pause * 2, _LONGEST_PAUSE), tries + 1
+        if to_delete:
+            is_held = _is_held(
+                to_delete
+            )  # First, or a writer could finish between the look and the deletion.
+            if _version(to_delete) not in (versions[to_delete], None):
+                _log.info(f"{name} is not deleted, because it was written to during the wait")
+                raise error
+            if is_held:
+                continue
         try:
             result = action()
         except OSError as again:
@@ -145,6 +162,19 @@ def keep_trying(action: Callable[[], T], error: OSError, timeout: float, judge: 
         else:
             _log.info(f"{name} was free after {tries} tries, {time.perf_counter() - started:.3f} s")
             return result
+
+
+def _version(path: str) -> object:
+    """Return what changes when the file is written to, or None if there is no such file."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return None if stat.S_ISDIR(status.st_mode) else (status.st_size, status.st_mtime_ns)
+
+
+def _is_held(path: str) -> bool:
+    return sys.platform == "win32" and _win32.probe(path, _win32.DELETE) == SHARING
 
 
 def with_retries(

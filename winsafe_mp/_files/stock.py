@@ -18,8 +18,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import _log
+from .._machine import temp_folder
 from . import retry, temps
-from .classify import ACCESS_DENIED, Cause, Diagnosis, Judge, diagnose
+from .classify import ACCESS_DENIED, Cause, Diagnosis, Judge, diagnose, diagnose_deletion
 from .names import plain
 from .waiting import wait_or_drop
 
@@ -121,7 +122,7 @@ def _rename(src: Any, dst: Any, **options: Any) -> _Meaning:
 
 
 def _remove(path: Any, **options: Any) -> _Meaning:
-    return _Meaning()
+    return _Meaning(judge=diagnose_deletion)
 
 
 def _mkdir(path: Any, mode: int = 0o777, **options: Any) -> _Meaning:
@@ -271,5 +272,5 @@ def _unreadable(path: str) -> bool:
 
 def _scratch_file(path: object, flags: int) -> int:
     """Open a file that vanishes when closed. Not the null device: some writers seek and read back."""
-    with tempfile.TemporaryFile() as file:
+    with tempfile.TemporaryFile(dir=temp_folder()) as file:
         return os.dup(file.fileno())

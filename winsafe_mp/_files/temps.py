@@ -14,13 +14,12 @@ import shutil
 import socket
 import stat
 import sys
-import tempfile
 import time
 import zlib
 from collections.abc import Callable
 
 from .. import _log
-from .._machine import is_running
+from .._machine import is_running, temp_folder
 from .names import tagged
 from .retry import bypass
 
@@ -71,7 +70,7 @@ def make_folder(path: str) -> None:
 
 def scratch_path(like: str) -> str:
     """Name a file with the suffix of `like`, for a writer whose output is dropped."""
-    folder = tempfile.gettempdir()
+    folder = temp_folder()
     sweep(folder)
     if not _scratch_files:
         atexit.register(_discard_scratch_files, 0)

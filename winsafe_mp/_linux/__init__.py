@@ -112,7 +112,6 @@ def provide() -> None:
             name, functools.partial(replace, target=target, change=change, aliased="." not in target)
         )
     pathlib.PosixPath.__new__ = staticmethod(_posix_path(pathlib.PosixPath.__new__))  # type: ignore[method-assign]
-    vars(sys.modules["signal"])["_winsafe_more"] = tuple(signals.Signal)
     type.__setattr__(sys.modules["signal"].Signals, "_missing_", classmethod(signals.find_member))
     os.environ.setdefault("PYTHONUTF8", "1")  # For the Python programs that this one starts.
     groups.begin()

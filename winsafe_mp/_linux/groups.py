@@ -40,7 +40,7 @@ def _make(leader: int, process: int) -> int:
     for each in [each for each, job in list(_made.items()) if each == leader or not _members(job)]:
         if job := _made.pop(each, None):
             _winapi.CloseHandle(job)
-    job = _win32.create_job(_name(leader), _win32.JOB_BREAKAWAY_OK)
+    job = _win32.create_job(_name(leader))
     _win32.add_to_job(job, process)
     _made[leader] = job
     return job

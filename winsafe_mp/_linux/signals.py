@@ -45,7 +45,7 @@ class Signal(enum.IntEnum):
 
 AnySignal = Signal | signal.Signals  # Windows has SIGTERM, but only `killpg` can bring it to a handler.
 
-_handlers: dict[AnySignal, Any] = {}  # Without those that have the default action.
+_handlers: dict[AnySignal, Any] = _threads.more_handlers  # Without those that have the default action.
 _events: dict[AnySignal, int] = {}
 
 

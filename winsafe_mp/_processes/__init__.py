@@ -45,11 +45,12 @@ from .patches.popen import worker_of
 from .patches.starting import Inherited, Options, call_in_new_interpreter, program_with_package
 from .sharing import SpawnableLocks, as_if_starting, backend_for, for_start, fork_only_locks, sharing_of
 from .teardown import shutdown, stop
-from .watch.parent_death import follow_parent
+from .watch.parent_death import CLEANUP_SECONDS, follow_parent
 from .watch.peers import TICK
 from .watch.stall import Stall
 
 __all__ = [
+    "CLEANUP_SECONDS",
     "THREAD_VARIABLES",
     "TICK",
     "Backend",

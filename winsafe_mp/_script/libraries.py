@@ -18,6 +18,7 @@ from .._patching import find, redirect, when_imported
 from .._pickling import rebuild
 from .._pickling.parts import ATOMS, has_name, is_definition
 from .._pickling.substitutes import Call
+from .._threads import own_handlers
 from . import copies
 from .own_code import is_own_module, loaded_modules, namespace_of
 
@@ -320,10 +321,7 @@ def _set_filters(filters: list[tuple[Any, ...]]) -> None:
 
 
 def _signals(module: Any) -> Iterator[Call]:
-    for number in (*signal.valid_signals(), *getattr(module, "_winsafe_more", ())):  # Those of `like_linux`.
-        handler = signal.getsignal(number)
-        if is_own_module(getattr(getattr(handler, "func", handler), "__module__", None)):
-            yield Call(_set_handler, number, handler)
+    return (Call(_set_handler, number, handler) for number, handler in own_handlers().items())
 
 
 def _set_handler(number: int, handler: Any) -> None:

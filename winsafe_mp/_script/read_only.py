@@ -13,7 +13,6 @@ import io
 import os
 import subprocess
 import sys
-import tempfile
 import threading
 import weakref
 from collections.abc import Callable
@@ -22,6 +21,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from .. import _log
+from .._machine import temp_folder
 from .._patching import can_redirect, redirect, when_imported
 from .own_code import is_own
 
@@ -55,7 +55,7 @@ class ReadOnly:
         self._files: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()  # With the real paths.
         self._new_folders: list[str] = []
         self._folder = ""
-        self._temp = tempfile.gettempdir()  # Asked now, since it opens a file while it holds a lock.
+        self._temp = temp_folder()
         self._undo: ExitStack | None = None
         self._bypassing: set[int] = set()  # The threads that ran before, and those inside this class.
         for row in _NATIVE_WRITERS:

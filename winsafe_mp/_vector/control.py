@@ -23,6 +23,7 @@ from contextlib import contextmanager
 from threading import RLock
 from typing import Any, NamedTuple
 
+from .._machine import temp_folder
 from .._processes import Inherited
 from .wakeup import WAKEUP_BYTES
 
@@ -135,7 +136,7 @@ class Memory:
         elif hasattr(os, "memfd_create"):
             self._place = os.memfd_create("winsafe_mp")
         else:
-            with tempfile.TemporaryFile() as file:
+            with tempfile.TemporaryFile(dir=temp_folder()) as file:
                 self._place = os.dup(file.fileno())
 
     def __getstate__(self) -> dict[str, object]:

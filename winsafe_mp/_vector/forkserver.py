@@ -17,13 +17,14 @@ import select
 import signal
 import socket
 import sys
+import time
 from collections.abc import Sequence
 from typing import Any
 
 from .. import _log
 from .._errors import WorkerDied
 from .._patching import OtherShape, require
-from .._processes import Backend, follow_parent, get_backend, program_with_package
+from .._processes import CLEANUP_SECONDS, Backend, follow_parent, get_backend, program_with_package
 
 __all__ = ["ForkServer"]
 
@@ -157,7 +158,7 @@ if sys.platform == "linux":
         with socket.socket(fileno=link) as requests:
             given = _Server(requests, parent_pid, forkserver.write_signed).run()
         if given:  # This is a child. It leaves through the interpreter's own exit, as a spawned one does.
-            follow_parent(server_pid, from_main_thread=True)
+            follow_parent(server_pid, at_once=True, from_main_thread=True)
             inbox, tracker, *forkserver._forkserver._inherited_fds = given
             backend.module("resource_tracker")._resource_tracker._fd = tracker
             sys.exit(spawn._main(inbox, os.dup(inbox)))
@@ -188,13 +189,18 @@ if sys.platform == "linux":
                             return given
                     self._collect()  # Also when not woken: the program may have had SIGCHLD blocked.
             except (EOFError, ConnectionError):
-                return []
+                pass  # The parent has gone.
             finally:
                 signal.set_wakeup_fd(-1)
                 for number, handler in handlers.items():
                     signal.signal(number, handler)
                 for descriptor in (woken, wake, *self._statuses.values()):
                     os.close(descriptor)
+            deadline = time.monotonic() + CLEANUP_SECONDS  # The workers that are left end with this process.
+            with contextlib.suppress(ChildProcessError):  # None is left.
+                while time.monotonic() < deadline:
+                    os.waitpid(-1, os.WNOHANG)
+                    time.sleep(0.01)
             return []
 
         def _answer(self) -> list[int]:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from ... import _forks, _log
-from ..._errors import WorkerDied
+from ..._errors import WorkerDied, died_class
 from ..._timer import Timer
 from .. import monitor
 from .record import Event, Printing, Worker, living, remembered
@@ -141,19 +141,20 @@ def expect(worker: Worker) -> None:
         timer.seconds = _PROVED_WITHIN
 
 
-def raised(worker: Worker, during: str = "") -> WorkerDied:
+def raised(worker: Worker, during: str = "", *, at_eof: bool = False) -> WorkerDied:
     """Return the error to raise for `worker`. If Python never prints it, the report is shown anyway."""
     worker.raised = True
     worker.advance(Event.RAISED)
     _due.pop(worker, None)
     _schedule(worker)
     take_failures()
-    return _tracked(worker.error(during), worker)
+    error = worker.error(during)
+    return _tracked(as_kind(error) if at_eof else error, worker)
 
 
-def as_kind(error: WorkerDied, kind: type[WorkerDied]) -> WorkerDied:
-    """Return a copy of an error from `raised`, as an instance of `kind`."""
-    copy, worker = kind(*error.__reduce__()[1]), source(error)
+def as_kind(error: WorkerDied, *also: Any) -> WorkerDied:
+    """Return a copy of an error from `raised` that is, besides an `EOFError`, just these errors."""
+    copy, worker = died_class(*also)(*error._fields()), source(error)
     return _tracked(copy, worker) if worker else copy
 
 

@@ -16,14 +16,29 @@ import struct
 import sys
 import threading
 
+from ..._machine import temp_folder
+
 if sys.platform == "win32":
     import msvcrt
 
-    _SHARED = os.O_RDWR | os.O_BINARY | os.O_TEMPORARY | os.O_NOINHERIT
+    _SHARED = os.O_RDWR | os.O_BINARY | os.O_TEMPORARY | os.O_SHORT_LIVED
 else:
     import fcntl
 
-__all__ = ["STACK_SIGNAL", "Ending", "Kind", "News", "Question", "Report", "identity", "move_high"]
+    _SHARED = os.O_RDWR
+
+__all__ = [
+    "STACK_SIGNAL",
+    "Ending",
+    "Kind",
+    "News",
+    "Question",
+    "Report",
+    "identity",
+    "move_high",
+    "new_file",
+    "open_once",
+]
 
 
 class Question(enum.Enum):
@@ -93,20 +108,12 @@ class Report:
 
     @classmethod
     def create(cls) -> Report:
-        import tempfile
-
+        place: int | str
+        descriptor, place = new_file()
         with contextlib.ExitStack() as on_error:
-            if sys.platform == "win32":
-                place = os.path.join(tempfile.gettempdir(), f"winsafe_mp-{os.urandom(8).hex()}.tmp")
-                descriptor = os.open(place, _SHARED | os.O_CREAT | os.O_EXCL | os.O_SHORT_LIVED)
-                on_error.callback(os.close, descriptor)
-            else:
-                descriptor, path = tempfile.mkstemp(prefix="winsafe_mp-")
-                on_error.callback(os.close, descriptor)
-                try:
-                    place = os.open(path, os.O_RDWR | os.O_APPEND)
-                finally:
-                    os.unlink(path)
+            on_error.callback(os.close, descriptor)
+            if sys.platform != "win32":
+                place = open_once(place, os.O_APPEND)
                 on_error.callback(os.close, place)
                 fcntl.flock(place, fcntl.LOCK_SH)  # See `in_use`.
             os.write(descriptor, bytes(_HEADER.size))
@@ -117,7 +124,7 @@ class Report:
     def join(cls, place: int | str) -> Report:
         """In the child: open the file."""
         if sys.platform == "win32":
-            place = os.open(str(place), _SHARED | os.O_APPEND)
+            place = open_once(str(place), os.O_APPEND)
         return cls(move_high(int(place)))
 
     def usable(self) -> int | None:
@@ -201,6 +208,21 @@ class Report:
                 return os.read(descriptor, size)
             else:
                 return os.pread(descriptor, size, offset)
+
+
+def new_file() -> tuple[int, str]:
+    """Return the descriptor and the path of a temporary file that `open_once` can open."""
+    path = os.path.join(temp_folder(), f"winsafe_mp-{os.urandom(8).hex()}.tmp")
+    return os.open(path, _SHARED | os.O_CREAT | os.O_EXCL, 0o600), path
+
+
+def open_once(path: str, flags: int = 0) -> int:
+    """Open a file from `new_file`. After that it goes with its last descriptor."""
+    try:
+        return os.open(path, _SHARED | flags)
+    finally:
+        if sys.platform != "win32":
+            os.unlink(path)
 
 
 def move_high(low: int) -> int:

@@ -70,7 +70,9 @@ def _begin(backend: Backend, plan: starting.Plan, place: int | str | None) -> No
     if plan.threads:
         cap_threads(plan.threads)
     if plan.tied:
-        parent_death.follow_parent(plan.parent_pid, from_main_thread=plan.from_main_thread)
+        parent_death.follow_parent(
+            plan.parent_pid, at_once=plan.ends_at_once, from_main_thread=plan.from_main_thread
+        )
 
 
 def _after_fork(forked: starting.Start, plan: starting.Plan) -> None:

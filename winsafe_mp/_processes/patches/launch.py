@@ -26,7 +26,7 @@ from ..._settings import settings
 from ..crash import printing
 from ..crash.record import Worker
 from ..crash.report import News
-from ..watch import exit, parent_death, peers
+from ..watch import exit, peers
 from . import child, connection, popen, queues, starting
 from .backend import Backend
 from .payload import build_payload
@@ -101,6 +101,7 @@ class Launch(starting.Start):
             method=self.method,
             awaited=self.awaited or any(not end.needs_failure for end in self.ends),
             tied=self.tied,
+            ends_at_once=starting.tie_all_children,
             parent_pid=os.getpid(),
             from_main_thread=self._from_main_thread,
             threads=self._threads,
@@ -150,8 +151,6 @@ class Launch(starting.Start):
         """Stand in for the two `reduction.dump` calls that feed a spawned child. Return False for others."""
         if self.popen is None and isinstance(value, dict) and "sys_path" in value:
             self.popen, self._preparation = self.backend.context.get_spawning_popen(), dict(value)
-            if self.tied and self.popen is not None and sys.platform == "win32":
-                parent_death.tie(self.popen.sentinel)
             return True  # Held back until we know which pipes the process takes along.
         if value is not self.process or self._preparation is None:
             return False

@@ -7,7 +7,6 @@ then every task fails. So it does if no worker can start.
 
 from __future__ import annotations
 
-import functools
 import threading
 import time
 import weakref
@@ -15,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, TypeGuard
 
-from ..._errors import WorkerDied, raise_in_place
+from ..._errors import PIPE_ERRORS, WorkerDied, raise_in_place
 from ..._settings import DEFAULT_STALL_REPORT, settings
 from ..._timer import Timer
 from ..crash import printing
@@ -23,7 +22,7 @@ from ..crash.record import Worker
 from ..watch import threads
 from ..watch.peers import TICK
 from ..watch.stall import Stall
-from .backend import Backend, get_backend
+from .backend import Backend
 from .pool_worker import Note, Stage, task_of, work
 from .popen import worker_of
 
@@ -316,52 +315,49 @@ def _deadline(timeout: float | None) -> float | None:
 
 def _timed_out(backend: Backend, error: WorkerDied) -> WorkerDied:
     """Programs survive a dead worker by a timeout, so their `except TimeoutError` must catch its error."""
-    return printing.as_kind(error, _timeout_class(backend.name))
-
-
-@functools.cache
-def _timeout_class(backend: str) -> type[WorkerDied]:
-    body = {
-        "__module__": "winsafe_mp",
-        "__reduce__": lambda self: (WorkerDied, WorkerDied.__reduce__(self)[1]),
-    }
-    return type("WorkerDied", (WorkerDied, get_backend(backend).context.TimeoutError), body)
+    return printing.as_kind(error, *PIPE_ERRORS, backend.context.TimeoutError)
 
 
 def wait(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
     def wait(self: Any, timeout: float | None = None) -> None:
-        def arrived(seconds: float) -> bool:
-            if self._event.wait(seconds) and not self.ready():
-                time.sleep(seconds)
-            return bool(self.ready())
-
-        # After a timed wait the caller asks `ready()`, and must find a lost task late, as without us.
-        self._winsafe_timed = timeout is not None
-        if not self.ready():
-            _await(self, timeout, arrived)
+        deadline = _deadline(timeout)
+        if not self._event.is_set():
+            _await(self, timeout, self._event.wait)
+        if self._event.is_set() and _is_lost(self._value):
+            if deadline is None:
+                _hold_back(self._value, None)
+                self._winsafe_given_up = True
+            elif not self.ready():
+                time.sleep(max(deadline - time.monotonic(), 0))
 
     return wait
 
 
 def ready(backend: Backend, stock: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    """A caller that polls has its own way out, so it finds a lost task late, as it would without us."""
+
     def ready(self: Any) -> bool:
-        return stock(self) and not (vars(self).get("_winsafe_timed") and _is_lost(self._value))
+        if not (is_ready := stock(self)) or not _is_lost(self._value) or "_winsafe_given_up" in vars(self):
+            return is_ready
+        if worker := printing.source(self._value):
+            printing.show_while_waiting([worker], "a Pool's results", ["the caller"], though_raised=True)
+        return False
 
     return ready
 
 
 def get(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
     def get(self: Any, timeout: float | None = None) -> Any:
-        deadline = _deadline(timeout)
+        if (deadline := _deadline(timeout)) is None:
+            return stock(self, None)  # It calls `wait`.
         if not self._event.is_set():
             _await(self, timeout, self._event.wait)
-        if self._event.is_set() and _is_lost(self._value):
-            _hold_back(self._value, deadline)
-        if deadline is None or not (self._event.is_set() and _is_lost(self._value)):
-            return stock(self, timeout and 0)
+        if not (self._event.is_set() and _is_lost(self._value)):
+            return stock(self, 0)
+        _hold_back(self._value, deadline)
         if vars(self).get("_winsafe_raised"):
             time.sleep(max(deadline - time.monotonic(), 0))  # Or a loop that keeps asking would take a core.
-        self._winsafe_raised = self._winsafe_timed = True
+        self._winsafe_raised = True
         raise _timed_out(backend, self._value)
 
     return get

@@ -62,6 +62,7 @@ class Plan(NamedTuple):
         attach: Patches the package that has started it, and returns that.
         awaited: Its failure is likely to be raised in the parent.
         tied: It must end with its parent.
+        ends_at_once: It then gets no time to clean up, since an env that is built anew may need its place.
         threads: The most threads that BLAS and OpenMP may use in it.
         screen: What the parent's stderr writes to.
         tells_imports: It is to list the libraries that it has imported, for spare processes to import.
@@ -73,6 +74,7 @@ class Plan(NamedTuple):
     method: str
     awaited: bool
     tied: bool
+    ends_at_once: bool
     parent_pid: int
     from_main_thread: bool
     threads: int | None

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import dis
 import json
-import linecache
 import os
 import signal
 import sys
@@ -138,12 +138,24 @@ def _is_import_of_a_library(frame: FrameType) -> bool:
     return frame.f_code.co_name == "<module>" and name in sys.modules and not is_own_module(name)
 
 
+def _used_in_line(frame: FrameType) -> Iterator[object]:
+    """Yield the names and keywords in the running line's code. Its comments and texts have no say."""
+    code = frame.f_code
+    if frame.f_globals is vars(threading) and code.co_name != "wait":
+        return  # `Thread.join` passes on a `timeout` even if there is none.
+    spans = [range(start, end) for start, end, line in code.co_lines() if line == frame.f_lineno]
+    for step in dis.get_instructions(code):
+        if step.arg is not None and any(step.offset in each for each in spans):
+            value = code.co_consts[step.arg] if step.opcode in dis.hasconst else step.argval
+            if type(value) is tuple:
+                yield from value
+            elif step.opcode not in dis.hasconst:
+                yield "sleep" if frame.f_globals.get(value) is time.sleep else value
+
+
 def _pausing(top: FrameType) -> bool:
     """Is this thread in a wait that ends by itself: a sleep, one with a timeout, or one for a program?"""
-    line = linecache.getline(top.f_code.co_filename, top.f_lineno) or " ".join(top.f_code.co_names)
-    # The source line of `Thread.join` says "timeout" even if there is none.
-    in_join = top.f_globals is vars(threading) and top.f_code.co_name != "wait"
-    if "sleep" in line or ("timeout" in line and not in_join):
+    if not {"sleep", "timeout"}.isdisjoint(_used_in_line(top)):
         return True
     if top.f_code.co_name in _CALLERS and top.f_globals.get("__name__", "").partition(".")[0] in _PLUMBING:
         return True  # The task itself is a built-in function, and there is no telling what it does.

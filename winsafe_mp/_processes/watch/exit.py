@@ -13,13 +13,13 @@ from ..._timer import Timer
 from ..crash import printing
 from ..crash.record import Worker, living
 from ..crash.report import Ending, News, Question
+from .parent_death import CLEANUP_SECONDS
 from .peers import End
 from .stall import Stall, stuck_among
 
 __all__ = ["before_exit", "begun", "is_explained_elsewhere", "uncaught"]
 
 
-_CLEANUP_SECONDS = 5.0
 _SIGNAL_SECONDS = 0.15
 _START_SECONDS = 60.0
 
@@ -76,7 +76,7 @@ def _let_interrupted_finish(daemons: list[Worker]) -> None:
             elif sys.platform != "win32" and worker.pid:  # The signal was sent to this process alone.
                 os.kill(worker.pid, signal.SIGINT)
                 finishing.append(worker)
-    _wait_until(finishing, lambda _: False, _CLEANUP_SECONDS)
+    _wait_until(finishing, lambda _: False, CLEANUP_SECONDS)
 
 
 def _outlive_users_of_managers() -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from ..._threads import HANDLER
 from ..._timer import Timer
 from ..crash.record import Worker, living, remembered
 from ..crash.report import News, Question
@@ -43,6 +44,10 @@ class Survey(NamedTuple):
             for worker, each in self.children.items()
             if each.stuck and not can_wake(each, usable)
         }
+
+    def without_handlers(self) -> Survey:
+        running = tuple(each for each in self.here.running if not each.startswith(HANDLER))
+        return self._replace(here=self.here._replace(running=running))
 
     def signature(self) -> object:
         """A survey is not taken in one instant. It is proof only if the next has the same waits in it."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
 from ... import _forks
-from ..._threads import active_threads, pending_timers
+from ..._threads import HANDLER, active_threads, own_handlers, pending_timers
 from .peers import End
 from .verdict import Activity
 
@@ -86,9 +87,17 @@ def look(ends: Mapping[End, int], *, busy_helpers: bool = True) -> Activity:
     main = threading.main_thread()
     if not main.is_alive() and any(not each.daemon for each in threads.values() if each is not main):
         asleep.add(main.ident or 0)  # It has finished the program, and waits for those threads to end.
+    # Ctrl-C can end any wait, so its handler tells nothing.
+    handlers = [
+        f"{HANDLER}{getattr(each, 'name', each)}" for each in own_handlers() if each is not signal.SIGINT
+    ]
     return Activity(
         holds=frozenset(token for end, token in ends.items() if end.owner is not None),
-        running=(*(name for ident, name in active.items() if ident not in asleep), *pending_timers()),
+        running=(
+            *(name for ident, name in active.items() if ident not in asleep),
+            *pending_timers(),
+            *handlers,
+        ),
         awaited=frozenset(ends[end] for wait in waits.values() for end in wait.ends),
         stuck=asleep.issuperset(needed & active.keys()),
         waits=frozenset(wait.serial for ident, wait in waits.items() if ident in needed),

@@ -24,7 +24,7 @@ class Activity(NamedTuple):
 
     Attributes:
         holds: The ends that are open in it. Any of its threads is taken to be able to use them all.
-        running: Its threads that are neither blocked nor known helpers, and its pending timer signals.
+        running: Its threads that are neither blocked nor known helpers, its timers and its signal handlers.
         awaited: The ends through which its blocked threads can be woken.
         stuck: Every thread that must end before the process can is blocked.
         waits: The serial numbers of those threads' waits.

@@ -186,19 +186,19 @@ def _may_give_eof(fars: Sequence[End]) -> bool:
     return all(far.owner is not None and (far.holders or _exiting()) for far in fars)
 
 
-def _died(worker: Worker) -> WorkerDied:
+def _died(worker: Worker, *, at_eof: bool = False) -> WorkerDied:
     if worker.ending is Ending.INTERRUPT and _in_main():
         time.sleep(0.5)  # If it was Ctrl-C, our own KeyboardInterrupt is on its way, and is the one error.
     worker.wait(_EXIT_WAIT)
-    return printing.raised(worker)
+    return printing.raised(worker, at_eof=at_eof)
 
 
 def explain_break(end: End, error: BaseException, *, sending: bool) -> BaseException | None:
     """Return what to raise in place of a pipe error, or None if a send should just be dropped."""
     far = end.far
-    if isinstance(error, WorkerDied) or "_winsafe_ending" in vars(error) or end.channel is not Channel.PIPE:
+    if isinstance(error, WorkerDied) or "_winsafe_ending" in vars(error):
         return error
-    if not far.holders:
+    if not far.holders or end.channel is not Channel.PIPE:
         if end.inherited is not None:
             vars(error)["_winsafe_ending"] = Ending.PIPE_CLOSED
         return error
@@ -211,7 +211,7 @@ def explain_break(end: End, error: BaseException, *, sending: bool) -> BaseExcep
         _log.debug(f"during exit, {far.holders[0].label()} could not be reached: {error!r}")
         return None if sending and _in_main() else printing.harmless(error)
     if failed:
-        return _died(failed)
+        return _died(failed, at_eof=isinstance(error, EOFError))
     if (note := far.clean_end()) not in error.args:
         vars(error).setdefault("__notes__", []).append(note)
         if sys.version_info < (3, 11) and not error.args:  # Notes are not printed before 3.11.
@@ -261,6 +261,8 @@ class Join:
             seconds = min(seconds * 2, _LONGEST_PAUSE)
 
     def _conclude(self, brief: Activity, seen: Survey) -> Verdict | None:
+        if not (brief.waits or exit.begun):  # Reading its queue ahead takes nothing from a signal handler.
+            seen = seen.without_handlers()
         asleep, culprit = seen.asleep(), seen.culprit(())
         if self._worker not in asleep:
             if running := seen.running():
@@ -289,7 +291,7 @@ class Join:
 
     def _act(self, verdict: Verdict, seen: Survey) -> None:
         """Have the queue emptied that keeps the worker, or else end the waits of all that are stuck."""
-        asleep = seen.asleep()
+        asleep = (seen.without_handlers() if verdict is Verdict.UNREAD else seen).asleep()
         if verdict is Verdict.UNREAD:
             awaited = {token for each in asleep.values() if each.feeding for token in each.awaited}
             ends = [end for token in awaited if (end := by_token.get(token)) and end.channel is Channel.QUEUE]
@@ -310,7 +312,7 @@ class Join:
 
 def _release(worker: Worker, waits: frozenset[int], culprit: Worker | None) -> None:
     _log.info(f"{worker.label()} waits for something that cannot come, so its wait is ended")
-    died = culprit and culprit.error().__reduce__()[1]
+    died = culprit and culprit.error()._fields()
     worker.report.append(Question.RELEASE, json.dumps([list(waits), died]))
     worker.ask(Question.RELEASE)
 
