@@ -66,9 +66,9 @@ class WorkerDied(EOFError):
     ) -> None:
         # Libraries re-raise a worker's error as `type(error)(text)`; the text is then the message.
         self.summary = summary or (name if pid is None else f"{name} (pid {pid}) ended with {exitcode}.")
-        self.args = (self.summary,)
-        if isinstance(self, OSError):
-            OSError.__init__(self, errno.EPIPE, self.summary)
+        self.errno: Any = errno.EPIPE
+        self.strerror: Any = self.summary
+        self.args = (self.errno, self.summary) if isinstance(self, OSError) else (self.summary,)
         self.name, self.pid, self.exitcode = name, pid, exitcode
         self.traceback, self.advice = traceback, advice
         self._brief = False  # Set while Python prints an error whose traceback is on the screen already.

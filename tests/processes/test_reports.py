@@ -2,12 +2,11 @@
 
 import multiprocessing
 
-import psutil
 import pytest
 
 from winsafe_mp._processes.crash.exit_codes import fatal_dump
 
-from ..support import METHODS, RUN, WINDOWS, posix_only, succeeded, windows_only
+from ..support import METHODS, RUN, posix_only, succeeded, windows_only
 
 WORKER = """
     import faulthandler, io, multiprocessing, os, signal, sys, threading, time
@@ -115,19 +114,3 @@ def test_an_exception_that_native_code_handled_is_no_cause(run):
     result = run.protected(program(run, handled, "near.recv()"), "spawn")
     assert "It left no traceback" in result.stderr
     assert "8001010" not in result.stderr
-
-
-@pytest.mark.skipif(not WINDOWS, reason="only Windows has jobs")
-def test_a_worker_that_got_no_job_still_ends_with_its_parent(run):
-    source = """
-        import multiprocessing, os, threading, winsafe_mp._win32
-        def refuse(job, process): raise PermissionError("as under the Microsoft Store's Python")
-        def work(): print(os.getppid(), flush=True); threading.Event().wait()
-        if __name__ == "__main__":
-            winsafe_mp._win32.add_to_job = refuse
-            multiprocessing.Process(target=work, daemon=True).start()
-            threading.Event().wait()
-    """
-    parent = run.start(*RUN, run.write("script.py", source))
-    psutil.Process(int(parent.stdout.readline())).kill()
-    assert run.finish(parent).stderr == ""

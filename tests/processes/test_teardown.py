@@ -57,6 +57,17 @@ def test_daemon_workers_die_with_a_killed_parent(run, method, flags):
     assert [name for name in run.leftovers() if not name.startswith("pymp-")] == []  # The fork server's.
 
 
+@needs("gymnasium")
+@pytest.mark.parametrize("method", METHODS)
+def test_daemon_workers_get_time_to_finish_a_write_and_end_quietly(run, method):
+    parent = run.start(*RUN, PROGRAMS / "orphans.py", method)
+    psutil.Process(int(parent.stdout.readline())).kill()
+    # The stock resource tracker names the locks that a killed program has left.
+    assert [line for line in run.finish(parent).stderr.splitlines() if "resource_tracker" not in line] == []
+    written = {each.name: each.read_text() for each in run.folder.glob("*.txt")}
+    assert written == dict.fromkeys(["process.txt", "pool.txt", "env.txt"], "begun, finished")
+
+
 def test_other_processes_outlive_a_killed_parent(run):
     run.write(
         "script.py",

@@ -6,11 +6,14 @@ import logging.handlers
 import multiprocessing
 import multiprocessing.connection
 import os
+import pickle
 import queue
 import signal
 import socket
 import struct
+import subprocess
 import sys
+import tempfile
 import threading
 import time
 import types
@@ -99,6 +102,44 @@ def a_timeout_lets_the_pools_other_tasks_finish():
         results = pool.imap_unordered(slow_unless_first, range(3))
         print(results.next(120), results.next(120))
         results.next(0.1)
+
+
+def a_sweep_polls_until_its_deadline():
+    with context.Pool(1) as pool:
+        lost, kept = (pool.apply_async(slow_unless_first, (number,)) for number in range(2))
+        kept.wait()
+        lost.wait(0.2)
+        print(lost.ready(), kept.get())
+
+
+def posix_a_handler_waits_for_a_signal_from_outside():
+    items = context.Queue()
+    signal.signal(signal.SIGUSR1, lambda *_: items.put("from the handler"))
+    started(die, items).join()
+    with subprocess.Popen(["sh", "-c", f"sleep {LONG}; kill -USR1 {os.getpid()}"]):
+        print(items.get())
+
+
+def end_early(link):
+    sys.exit(3)
+
+
+def the_end_of_a_pipe_is_no_os_error():
+    near, far = context.Pipe(duplex=False)
+    started(end_early, far)
+    far.close()
+    try:
+        near.recv()
+    except OSError:
+        print("a fault of I/O")
+    except EOFError as error:
+        print("the end", type(pickle.loads(pickle.dumps(error))) is type(error))
+
+
+def a_program_chooses_its_temp_folder_late():
+    started(int).join()
+    os.environ["TMPDIR"] = os.getcwd()
+    print(tempfile.gettempdir() == os.getcwd())
 
 
 def posix_an_alarm_ends_a_wait_for_a_pool():

@@ -44,6 +44,7 @@ def outcome(action, *args):
 
 
 def queue_get():
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C's handler is no way out.
     started(idle, daemon=True)
     items = context.Queue()
     started(explode, items)
@@ -165,6 +166,7 @@ def drained(items):
 
 
 def join_before_get():
+    signal.signal(signal.SIGTERM, lambda *_: None)  # Reading ahead takes nothing from a handler.
     items = context.Queue()
     for worker in [started(fill, items, first) for first in (0, 100)]:
         worker.join()
@@ -308,7 +310,7 @@ def take_twice():
     lock.acquire()
     link = type("Link", (), {"send": lambda self, _: lock.release()})()
     threading.Thread(target=wait_for_simulator, args=(link,), daemon=True).start()
-    lock.acquire()
+    lock.acquire()  # No timeout, and no sleep: these words must not hide the stall.
 
 
 def stall_in_join():

@@ -302,4 +302,4 @@ def test_a_plain_guarded_start_loads_none_of_this(run):
             with mp.get_context("spawn").Pool(1) as pool:
                 print(*sorted({name.rpartition(".")[2] for name in loaded() + pool.apply(loaded)}))
     """
-    assert succeeded(run.script(source)) == "differences guard own_code\n"
+    assert succeeded(run.script(source)) == "differences guard own_code source\n"

@@ -22,8 +22,22 @@ GUARDED = [
     "import multiprocessing as mp\nif mp.parent_process() is None: start()",
     f"def main():\n    {MAIN}        start()\nmain()",
     "def main():\n    if __name__ != '__main__':\n        return\n    start()\nmain()",
-    "class os: environ = {}\nif 'CHILD' not in os.environ:\n    os.environ['CHILD'] = '1'\n    start()",
     "@automain\ndef main(): start()",
+]
+# A worker may get to these starts, but that is not certain.
+IN_DOUBT = [
+    "import os\nif 'CHILD' not in os.environ:\n    os.environ.update(CHILD='1')\n    start()",
+    "import os\nchild = os.getenv('CHILD')\nos.environ['CHILD'] = '1'\nif not child: start()",
+    "import sys\nif sys.stdin is not None: start()",
+    "import inspect\ndepth = len(inspect.stack())\nif depth: start()",
+    "from os import sep as is_first\nif is_first: start()",
+    "try: first = not open(__file__ + '~', 'x').close()\nexcept OSError: first = False\nif first: start()",
+    "try: start()\nexcept RuntimeError: pass",
+    "import contextlib\nwith contextlib.suppress(Exception): start()",
+    "{'__main__': start}.get(__name__, int)()",
+    "count = int(__name__ == '__main__')\nfor _ in range(count): start()",
+    "import os\ndef main():\n    if os.path.exists('lock'):\n        return\n    start()\nmain()",
+    "open(__file__, 'w').write('# A comment is added.\\n\\nstart()')\nstart()",
 ]
 UNGUARDED = [
     "start()",
@@ -34,6 +48,11 @@ UNGUARDED = [
     "import logging\nlog = logging.getLogger(__name__)\nif log.name: start()",
     "import multiprocessing as mp\ndef work(): print(mp.current_process().name)\nif int.__name__: start()",
     "import os\nif not os.environ.get('SERIAL'): start()",
+    "import argparse, os\nargs = argparse.Namespace(count=2)\nif args.count > 1 and os.cpu_count(): start()",
+    "import os\nCORES = os.cpu_count()\nPARALLEL = CORES > 0\nwhile PARALLEL:\n    PARALLEL = start()",
+    "import os\ndef main(count):\n    print(os.getpid())\n    if not count: return\n    start()\nmain(1)",
+    "import random\nfor step in range(2):\n    if random.random(): break\nif step == 0: start()",
+    "try: start()\nexcept KeyboardInterrupt: pass\nexcept Exception: raise\nfinally: pass",
 ]
 
 
@@ -55,11 +74,33 @@ def as_main(tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("text", GUARDED + UNGUARDED)
-def test_a_guard_in_any_spelling_is_a_guard(as_main, text):
+@pytest.mark.parametrize("text", GUARDED + IN_DOUBT + UNGUARDED)
+def test_only_a_start_that_a_worker_is_sure_to_reach_is_unguarded(as_main, monkeypatch, text):
     verdicts = []
-    as_main(text, start=lambda: verdicts.append(guard.why_not_importable()), automain=automain)
-    assert [each is None for each in verdicts] == [text in GUARDED], verdicts
+    monkeypatch.setattr("os.environ", {})
+
+    def start():
+        verdicts.append((guard.why_not_importable() is not None, guard.has_known_guard()))
+
+    as_main(text, start=start, automain=automain)
+    assert [is_unguarded for is_unguarded, _ in verdicts] == [text in UNGUARDED]
+    assert verdicts[0][1] == (text in GUARDED)
+
+
+@pytest.mark.parametrize(
+    ("text", "lacks"),
+    [
+        (f"{MAIN}    def work(): pass\n    look(work)", True),
+        (f"def work(): pass\n{MAIN}    def work(): pass\n    look(work)", False),
+        (f"{MAIN}    def work(): pass\n    look(work)\nelse:\n    def work(): pass", False),
+        (f"if __name__ in ('__main__', '__mp_main__'):\n    def work(): pass\n{MAIN}    look(work)", False),
+        (f"from os.path import *\n{MAIN}    def join(): pass\n    look(join)", False),
+    ],
+)
+def test_a_worker_lacks_only_what_no_line_of_its_import_can_make(as_main, text, lacks):
+    verdicts = []
+    as_main(text, look=lambda each: verdicts.append(guard.worker_lacks(each, even_if_defined_twice=False)))
+    assert verdicts == [lacks]
 
 
 IMPORTS = "import argparse, dataclasses, os, random, sys, textwrap, numpy as np; from pathlib import Path\n"

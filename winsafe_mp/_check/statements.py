@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import NamedTuple
 
-from .._script.guard import Script
+from .._script.source import Script
 
 __all__ = ["Selection", "select"]
 

@@ -11,7 +11,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from .._script.guard import Script
+from .._script.source import Script
 
 __all__ = ["EditableFile", "Patcher"]
 

@@ -30,7 +30,7 @@ def name_workers(stock: Callable[..., None]) -> Callable[..., None]:
             if hasattr(self, "processes"):
                 pids = [process.pid or error.pid for process in self.processes]
                 index = [*pids, error.pid].index(error.pid)
-                error.summary = error.summary.replace("(pid", f"(env {index}, pid", 1)
+                error.summary = error.strerror = error.summary.replace("(pid", f"(env {index}, pid", 1)
             raise
         finally:
             for index, record in records_of(getattr(self, "processes", ())).items():

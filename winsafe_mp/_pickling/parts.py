@@ -5,6 +5,7 @@ from __future__ import annotations
 import copyreg
 import dis
 import functools
+import gc
 import io
 import pickle
 import sys
@@ -18,10 +19,12 @@ __all__ = [
     "ATOMS",
     "Part",
     "assigned_globals",
+    "codes_in",
     "controls_processes",
     "global_names",
     "has_name",
     "is_definition",
+    "is_flat",
     "is_scripts",
     "is_scripts_definition",
     "is_shared",
@@ -57,16 +60,16 @@ def has_name(definition: Any) -> bool:
     return found is definition
 
 
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
+            yield from codes_in(constant)
 
 
 @functools.lru_cache(maxsize=4096)
 def _uses(code: types.CodeType) -> tuple[tuple[str, str], ...]:
-    steps = (step for each in _codes(code) for step in dis.get_instructions(each))
+    steps = (step for each in codes_in(code) for step in dis.get_instructions(each))
     return tuple(
         (each.opname, each.argval) for each in steps if "_GLOBAL" in each.opname or each.opname == "LOAD_NAME"
     )
@@ -97,6 +100,14 @@ Part = tuple[str, object, object]
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, bytearray, range})
 _PROCESS_PACKAGES = ("multiprocessing.", "multiprocess.", "concurrent.")
 _SHARING_MODULES = ("connection", "heap", "managers", "queues", "sharedctypes", "synchronize")
+
+
+def is_flat(value: Any) -> bool:
+    """Is this a number or a short text, or a short list, tuple or dict of those?"""
+    kind = type(value)
+    if kind in (list, tuple, dict) and len(value) < 100:
+        return all(type(each) in ATOMS and is_flat(each) for each in gc.get_referents(value))
+    return kind in ATOMS and kind is not bytearray and sys.getsizeof(value) < 1000
 
 
 def is_shared(value: object) -> bool:

@@ -15,7 +15,7 @@ import sys
 import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Generic
 
 from .._script.own_code import is_own_module
@@ -29,6 +29,7 @@ _classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 _tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 _unfilled: weakref.WeakSet[type] = weakref.WeakSet()
 _NOTHING = object()
+ask_parent: Callable[[str], None] | None = None  # In a plain spawn: for a global that no message can bring.
 
 # A function's attributes, and if it is from a notebook, the source of its cell, for tracebacks.
 FunctionDetails = tuple[dict[str, object], Any]
@@ -128,18 +129,19 @@ def fill_function(function: types.FunctionType, state: tuple[Any, ...]) -> None:
         function.__globals__.update(values)
     elif function.__globals__ is script_globals():
         for name, value in values.items():
-            if _own(name) is _NOTHING:
+            if _own(name, value) is _NOTHING:
                 function.__globals__[name] = value
     else:
         for name, value in values.items():
-            own = _own(name) if prefers_own(name, value) else _NOTHING
+            own = _own(name, value) if prefers_own(name, value) else _NOTHING
             function.__globals__[name] = value if own is _NOTHING else own
 
 
-def _own(name: str) -> object:
+def _own(name: str, sent: object) -> object:
     """Return the receiver's own value of one of the script's globals, or `_NOTHING`."""
-    own = script_globals().get(name, _NOTHING)
-    return getattr(sys.modules["__main__"], name, _NOTHING) if own is _NOTHING else own
+    if type(sent) is StandIn and name not in script_globals() and ask_parent:
+        ask_parent(name)
+    return script_globals().get(name, _NOTHING)
 
 
 def prefers_own(name: str, sent: object) -> bool:

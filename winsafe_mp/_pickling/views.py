@@ -13,6 +13,7 @@ from .segments import LARGE
 
 __all__ = [
     "is_storage",
+    "owners",
     "reduce_shared_view",
     "reduce_storage",
     "reduce_view",
@@ -24,7 +25,7 @@ _SMALL = 100_000  # An array of this many bytes is sent whole for the sake of a 
 _attached: list[object] = []  # A `SharedMemory` unmaps itself when it is collected, under any array.
 
 
-def _owners(array: Any) -> list[Any]:
+def owners(array: Any) -> list[Any]:
     """Return the array, what it is a view of, what that is a view of, and so on."""
     chain = [array]
     while True:
@@ -39,7 +40,7 @@ def _owners(array: Any) -> list[Any]:
 
 def shared_owner(array: Any) -> Any:
     """Return the object that holds the memory of `array`, if other processes can see that memory."""
-    *views, owner = _owners(array)
+    *views, owner = owners(array)
     if isinstance(owner, mmap.mmap):
         if hasattr(views[-1], "filename"):  # NumPy's memmap, whose mode "c" keeps changes private.
             return views[-1] if views[-1].mode != "c" else None

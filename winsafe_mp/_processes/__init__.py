@@ -37,9 +37,9 @@ from .patches.child import (
     allow_children,
     cap_threads,
     importing_main,
-    look_for_differences,
     own_children,
 )
+from .patches.comparing import look_for_differences
 from .patches.imports import list_more_imports, tell_imports
 from .patches.popen import worker_of
 from .patches.starting import Inherited, Options, call_in_new_interpreter, program_with_package

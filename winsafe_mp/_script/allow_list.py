@@ -17,8 +17,8 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from .._pickling.parts import mentioned_names
-from .guard import FUNCTIONS, Script, dotted, look_up
 from .own_code import MAIN, is_own_module, own_modules
+from .source import FUNCTIONS, Script, dotted, is_usual_guard, look_up
 
 __all__ = ["first_line_with_effects", "imports_with_effects", "with_effects"]
 
@@ -55,7 +55,7 @@ def first_line_with_effects(script: Script) -> int | None:
 
 def imports_with_effects(script: Script, *, all_that_ran: bool) -> list[str]:
     """Name the modules that the script's top level imports outside its guard, or that any line has."""
-    outside_guard = (each for node in script.tree.body for each in _run(node, script))
+    outside_guard = (each for node in script.tree.body for each in _run(node))
     return _imported_by(script.nodes if all_that_ran else outside_guard)
 
 
@@ -78,29 +78,24 @@ def with_effects(names: list[str]) -> list[str]:
     return [name for name in kept if name.partition(".")[0] not in _WITHOUT_EFFECTS or is_own_module(name)]
 
 
-def _run(node: ast.AST, script: Script) -> Iterator[ast.AST]:
+def _run(node: ast.AST) -> Iterator[ast.AST]:
     """Yield the parts of `node` that a worker's import would run."""
-    if not _is_usual_guard(node, script):
+    if not (is_usual_guard(node) and not node.orelse):
         yield node
         for field, value in ast.iter_fields(node):
             if field != "body" or not isinstance(node, (*FUNCTIONS, ast.Lambda)):
                 for each in value if isinstance(value, list) else [value]:
-                    yield from _run(each, script) if isinstance(each, ast.AST) else ()
-
-
-def _is_usual_guard(node: ast.AST, script: Script) -> bool:
-    is_plain = isinstance(node, ast.If) and node in script.guards and not node.orelse
-    return is_plain and ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__")  # type: ignore[attr-defined]
+                    yield from _run(each) if isinstance(each, ast.AST) else ()
 
 
 def _is_allowed(statement: ast.stmt, script: Script) -> bool:
-    for node in _run(statement, script):
+    for node in _run(statement):
         if isinstance(node, (*FUNCTIONS, ast.ClassDef)):
             called = [each for each in node.decorator_list if not isinstance(each, ast.Call)]
             is_safe = all(_is_pure(each, script) or dotted(each)[-1:] == ("setter",) for each in called)
             is_safe &= not isinstance(node, ast.ClassDef) or _is_plain_class(look_up((node.name,)))
         elif isinstance(node, ast.If):  # Only running it tells which of its imports count.
-            is_safe = node not in script.guards and not _imported_by(_run(node, script))
+            is_safe = node not in script.guards and not _imported_by(_run(node))
         elif isinstance(node, ast.stmt):
             is_safe = isinstance(node, _PLAIN_STATEMENTS) and node not in script.guards
         elif isinstance(node, (ast.Attribute, ast.Subscript)):

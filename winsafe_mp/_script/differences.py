@@ -12,21 +12,34 @@ import os
 import sys
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping
-from types import FrameType, FunctionType, ModuleType
+from collections.abc import Iterable, Iterator, Mapping
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from .. import _log
 from .._patching import when_imported
 from .._pickling import rebuild
-from .._pickling.parts import ATOMS, assigned_globals, global_names, is_shared, mentioned_names
+from .._pickling.parts import ATOMS, assigned_globals, global_names, is_flat, is_shared, mentioned_names
 from .own_code import MAIN, is_own_module, namespace_of, own_modules
 
-__all__ = ["advice", "after_task", "checksums", "expect", "look_again", "look_at"]
+__all__ = [
+    "FIX",
+    "add_advice",
+    "advice",
+    "changed_since",
+    "checksums",
+    "expect",
+    "is_new_task",
+    "look_again",
+    "look_at",
+    "parents_names",
+    "replaceable",
+]
 
 Parts = dict[str, int]  # A checksum for each key or attribute of a value, or under "" one for all of it.
 Checksums = dict[str, Parts]  # By "name" or "Class.name".
 
+_UNREADABLE = -1  # In place of a checksum. Such a part is never a difference.
 _MOST_PARTS = 300  # Of one global. The rest of a larger one is not compared.
 _MOST_ELEMENTS = 20_000  # Of a larger array, a sample is compared.
 _SHORT = {type(None), bool, int, float, str}
@@ -34,15 +47,16 @@ _MOST_FOLLOWED = 2000
 _MOST_NAMED = 5
 # Of the classes of libraries, only these are compared by their attributes.
 _LOOKED_INTO = {"argparse.Namespace", "types.SimpleNamespace", "torch.nn.modules.module.Module"}
-_FIX = (
+FIX = (
     "To start every worker with the parent's globals, as a fork does, use "
     "winsafe_mp.install(like_fork=True) or `winsafe-mp run --like-fork`."
 )
 
 _parents: dict[str, Checksums] = {}  # In a worker, by module: those that have not been compared yet.
-_parents_names: set[str] = set()  # Those of the script's globals.
-# By module and name: the parts that differ, with the worker's checksums from before it began to work.
-_differing: dict[tuple[str, str], dict[str, int | None]] = {}
+parents_names: set[str] = set()  # Those of the script's globals.
+# By module and name: the worker's checksums from before it began to work, and the parts that differ.
+_differing: dict[tuple[str, str], tuple[Parts, set[str]]] = {}
+_looked_at: set[object] = set()  # The code, or else the type, of each function that a pool has run here.
 _used: set[tuple[str, str]] = set()
 _names: set[str] = {"run", "reset", "step"}  # Those of attributes in the code that this worker runs.
 
@@ -54,22 +68,43 @@ def checksums() -> dict[str, Checksums]:
     return {**found, "": {name: {} for name in scopes["__main__"]}}
 
 
+def changed_since(
+    before: dict[str, Checksums], keys: Iterable[tuple[str, str]], values: dict[str, Any]
+) -> list[str]:
+    """Name those of `keys` whose checksums are not as `before`. `values` stand for the script's globals."""
+    found = []
+    for module, name in sorted(keys):
+        scope = values if module == "__main__" else _scope(module)
+        then = before.get(module, {}).get(name)
+        if then and name in scope and then != dict(_of_module(module, {name: scope[name]})).get(name):
+            found.append(_shown(module, name))
+    return found
+
+
 def _of_module(module: str, scope: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Parts]]:
     """A function, class or module that is under its own name has none, which spares most of the work."""
     for name, value in list(scope.items()):
         kind = type(value)
-        if (kind is FunctionType and value.__name__ == name and not value.__closure__) or name[:2] == "__":
-            continue
-        if issubclass(kind, type) and value.__name__ == name:
-            if not prefix and value.__module__ in (MAIN if module == "__main__" else [module]):
-                yield from _of_module(module, vars(value), f"{name}.")
-        elif not (kind is ModuleType and value.__name__ == name):
-            try:
+        try:
+            if name[:2] == "__" or (
+                kind is FunctionType and value.__name__ == name and not value.__closure__
+            ):
+                continue
+            if issubclass(kind, type) and value.__name__ == name:
+                if not prefix and value.__module__ in (MAIN if module == "__main__" else [module]):
+                    yield from _of_module(module, vars(value), f"{name}.")
+            elif not (kind is ModuleType and value.__name__ == name):
                 budget = [_MOST_PARTS]
-                texts = {key: ascii(_describe(each, budget)) for key, each in _parts_of(value).items()}
-            except Exception as error:  # Another thread is changing it, or it is of an odd kind.
-                texts = {"": type(error).__name__}
-            yield prefix + name, {key: zlib.crc32(text.encode()) for key, text in texts.items()}
+                yield prefix + name, {key: _checksum(each, budget) for key, each in _parts_of(value).items()}
+        except Exception:  # Another thread is changing it, or it is of an odd kind.
+            yield f"{prefix}{name}", {"": _UNREADABLE}
+
+
+def _checksum(value: object, budget: list[int]) -> int:
+    try:
+        return zlib.crc32(ascii(_describe(value, budget)).encode())
+    except BufferError:
+        return _UNREADABLE
 
 
 def _parts_of(value: Any) -> dict[str, object]:
@@ -113,16 +148,11 @@ def _describe(value: Any, budget: list[int]) -> object:
     if bases & {"multiprocessing", "multiprocess", "_ctypes"} and is_shared(value):
         return os.getpid(), id(value)  # A queue, lock or value that the import has made anew.
     if "torch.Tensor" in bases and value.device.type == "cpu" and not value.is_sparse:
-        return (
-            tuple(value.shape),
-            value.is_shared() and os.getpid(),
-            value.detach().flatten()[:: value.numel() // 1024 + 1].tolist(),
-        )
+        return tuple(value.shape), os.getpid() if value.is_shared() else _sample_of_tensor(value)
     if bases & {"numpy.ndarray", "numpy.generic"} and not value.dtype.hasobject:
-        sample = value.flat[:: value.size // _MOST_ELEMENTS + 1].tobytes()
-        return value.shape, zlib.crc32(sample), _is_view_of_shared(value)
+        return value.shape, _sample_of_array(value)
     if issubclass(kind, enum.Enum) or "pathlib" in bases:
-        return str(value)
+        return value._name_ if issubclass(kind, enum.Enum) else str(value)
     if is_own_module(kind.__module__) or bases & _LOOKED_INTO:
         return kind.__name__, _describe({**rebuild.attributes_of(value), **rebuild.slots_of(value)}, budget)
     return kind.__name__
@@ -143,21 +173,34 @@ def _first(values: Any, budget: list[int]) -> list[object]:
     return found
 
 
-def _is_view_of_shared(array: Any) -> int:
-    from .._pickling.views import shared_owner
+def _sample_of_array(array: Any) -> int:
+    """Memory that no array owns may have been unmapped, and reading it would end this process."""
+    from .._pickling.views import owners, shared_owner
 
-    owner = shared_owner(array)
-    return os.getpid() if owner is not None and not hasattr(owner, "filename") else 0
+    if type(last := owners(array)[-1]) is bytes or getattr(getattr(last, "flags", None), "owndata", False):
+        return zlib.crc32(array.flat[:: array.size // _MOST_ELEMENTS + 1].tobytes())
+    if (owner := shared_owner(array)) is None or hasattr(owner, "filename"):
+        raise BufferError
+    return os.getpid()
+
+
+def _sample_of_tensor(tensor: Any) -> object:
+    storage, count = tensor.untyped_storage(), tensor.numel()
+    if not (storage.resizable() and storage.nbytes()):  # Its memory is another's, or has been freed.
+        raise BufferError
+    return (
+        tensor.detach().take(sys.modules["torch"].arange(0, count, count // 1024 + 1, device="cpu")).tolist()
+    )
 
 
 # In the worker
 
 
 def expect(parents: dict[str, Checksums]) -> None:
-    for each in (_parents, _parents_names, _differing, _used):  # A fork has its parent's.
+    for each in (_parents, parents_names, _differing, _used, _looked_at):  # A fork has its parent's.
         each.clear()
     _parents.update(parents)
-    _parents_names.update(_parents.pop("", ()))
+    parents_names.update(_parents.pop("", ()))
 
 
 def _scope(module: str) -> dict[str, Any]:
@@ -185,14 +228,40 @@ def look_at(work: object) -> bool:
     return bool(_used)
 
 
+def is_new_task(function: Any) -> bool:
+    """A pool's tasks are looked at once for each function, so that the later ones cost nothing more."""
+    while type(function) in (functools.partial, MethodType):
+        function = function.func if type(function) is functools.partial else function.__func__
+    key = function.__code__ if type(function) is FunctionType else type(function)
+    is_new = key not in _looked_at
+    _looked_at.add(key)
+    return is_new
+
+
+def replaceable() -> set[tuple[str, str]]:
+    """Name the globals that are not the parent's, and that this worker has surely not changed."""
+    look_at(None)
+    values = {key: _scope(key[0]).get(key[1]) for key in list(_differing) if _now(*key) == _differing[key][0]}
+    return {
+        key
+        for key, each in values.items()
+        if is_shared(each) or all(map(_is_plain, _parts_of(each).values()))
+    }
+
+
+def _is_plain(part: object) -> bool:
+    return is_flat(part) or isinstance(part, type)
+
+
 def _compare(module: str, theirs: Checksums, imported: ModuleType) -> None:
     scope = _scope(module)
     mine = dict(_of_module(module, scope))
     for name in theirs.keys() | mine.keys():
         here, there = mine.get(name, {}), theirs.get(name, {})
-        if here != there and name.partition(".")[0] in scope:
-            differing = (key for key in here.keys() | there.keys() if here.get(key) != there.get(key))
-            _differing[module, name] = {key: here.get(key) for key in differing}
+        pairs = {key: {here.get(key), there.get(key)} for key in here.keys() | there.keys()}
+        parts = {key for key, pair in pairs.items() if len(pair) == 2 and _UNREADABLE not in pair}
+        if parts and name.partition(".")[0] in scope and pairs.get("", set()).isdisjoint([_UNREADABLE]):
+            _differing[module, name] = here, parts
     frame: FrameType | None = sys._getframe()
     while frame and _differing:  # A function that imports the module may name what differs in it.
         if is_own_module(frame.f_globals.get("__name__")) and frame.f_code.co_filename != "<string>":
@@ -209,16 +278,15 @@ def _tell(keys: set[tuple[str, str]]) -> None:
 
 def _still_differs(key: tuple[str, str]) -> bool:
     """Is there a differing part that the worker has not set itself?"""
-    now, first = _now(*key), _differing.get(key, {})
-    if "" in first and now.get("") != first[""]:  # It is another value altogether.
+    now, (first, parts) = _now(*key), _differing.get(key, ({}, set()))
+    if "" in parts and now.get("") != first.get(""):  # It is another value altogether.
         return False
-    return any(now.get(part) == each for part, each in first.items())
+    return any(now.get(part) == first.get(part) for part in parts)
 
 
-def after_task(error: object) -> None:
+def add_advice(error: object) -> None:
     """A pool's worker sends a task's exception back, so this is where that gets its advice."""
-    look_again()
-    if isinstance(error, Exception) and (_used or _parents_names) and (fix := advice(str(error))):
+    if isinstance(error, Exception) and (fix := advice(str(error))):
         if type(error) is NameError:
             error.args = (f"{error}\n\n{fix}",)
         else:
@@ -234,19 +302,22 @@ def look_again() -> None:
             _log.tell_parent("", key=".".join(key))
 
 
+def _shown(module: str, name: str) -> str:
+    return name if module == "__main__" else f"{module}.{name}"
+
+
 def _message(module: str, name: str) -> str:
-    shown = name if module == "__main__" else f"{module}.{name}"
     cause = "a spawned worker has what importing your code makes it"
-    return f"a worker uses {shown!r}, which is not the parent's: {cause}. {_FIX}"
+    return f"a worker uses {_shown(module, name)!r}, which is not the parent's: {cause}. {FIX}"
 
 
 def advice(error: str) -> str:
     """Return what to add to the text of this worker's error, if a global that differs may be its cause."""
     look_again()
-    for name in _parents_names if "--like-fork" not in error else ():
+    for name in parents_names if "--like-fork" not in error else ():
         if f"name {name!r} is not defined" in error:
             where = "under its main guard, or in a function, and a spawned worker runs neither"
-            return f"Your script sets {name} {where}. {_FIX}"
+            return f"Your script sets {name} {where}. {FIX}"
     return "" if "--like-fork" in error else "\n".join(f"A{_message(*key)[1:]}" for key in sorted(_used))
 
 

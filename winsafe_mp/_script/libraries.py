@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import io
@@ -20,13 +21,12 @@ from .._pickling.parts import ATOMS, has_name, is_definition
 from .._pickling.substitutes import Call
 from .._threads import own_handlers
 from . import copies
-from .own_code import is_own_module, loaded_modules, namespace_of
+from .own_code import PLUMBING, is_own_module, loaded_modules, namespace_of
 
-__all__ = ["Libraries", "env_ids"]
+__all__ = ["Libraries", "env_ids", "keeping_seeds"]
 
 # Their state describes one process, or is ours.
-_WITHOUT_PATCHES = ("winsafe_mp", "multiprocessing", "multiprocess")
-_PER_PROCESS = (*_WITHOUT_PATCHES, "concurrent", "threading", "os", "sys", "site")
+_PER_PROCESS = (*PLUMBING, "concurrent", "threading", "os", "sys", "site")
 _CONTAINERS = (dict, list, set)
 _WRAPPERS = {
     staticmethod: "__func__",
@@ -71,7 +71,7 @@ class Libraries:
 
     def _look_through(self, module: str, scope: dict[str, Any], with_classes: bool) -> None:
         package = module.partition(".")[0]
-        with_patches = with_classes and package not in _WITHOUT_PATCHES
+        with_patches = with_classes and package not in PLUMBING
         for name, value in self._without_library_functions(scope):
             kind = type(value)
             if kind in _CONTAINERS:
@@ -221,18 +221,34 @@ def _set_print_options(options: dict[str, Any], numpy: Any) -> None:
     numpy.set_printoptions(**{name: each for name, each in options.items() if name != "override_repr"})
 
 
+def _is_seeded(module: Any) -> bool:
+    if module.__name__ == "numpy.random":  # Seeding it drops the entropy that it began with.
+        return module.mtrand._rand._bit_generator._seed_seq is None
+    on_gpu = getattr(module.cuda._lazy_seed_tracker, "manual_seed_all_cb", None)
+    return bool(module.initial_seed() < 2**32 or on_gpu)
+
+
+@contextlib.contextmanager
+def keeping_seeds() -> Iterator[None]:
+    rows = (
+        ("random", "getstate", "setstate"),
+        ("numpy.random", "get_state", "set_state"),
+        ("torch", "get_rng_state", "set_rng_state"),
+    )
+    with contextlib.ExitStack() as put_back:
+        for name, get_state, set_state in rows:
+            if (module := sys.modules.get(name)) and (name == "random" or _is_seeded(module)):
+                put_back.callback(find(module, set_state), find(module, get_state)())
+        yield
+
+
 def _numpy_random(random: Any) -> Iterator[Call]:
-    # Seeding it drops the entropy that it began with. An unseeded one stays fresh, so that workers differ.
-    generator = random.mtrand._rand._bit_generator
-    if generator._seed_seq is None:
+    if _is_seeded(random):  # An unseeded one stays fresh, so that workers differ.
         yield _when_imported("numpy.random", _call, "set_state", (random.get_state(legacy=False),), {})
 
 
 def _torch(torch: Any) -> Iterator[Call]:
-    seeded = torch.initial_seed() < 2**32 or getattr(
-        torch.cuda._lazy_seed_tracker, "manual_seed_all_cb", None
-    )
-    state = (torch.initial_seed(), bytes(torch.get_rng_state().tolist())) if seeded else None
+    state = (torch.initial_seed(), bytes(torch.get_rng_state().tolist())) if _is_seeded(torch) else None
     dtype = str(torch.get_default_dtype()).removeprefix("torch.")
     yield _when_imported("torch", _set_torch, state, dtype, torch.get_num_threads(), torch.is_grad_enabled())
     cudnn = {name: getattr(torch.backends.cudnn, name) for name in ("enabled", "benchmark", "deterministic")}

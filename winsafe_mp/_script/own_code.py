@@ -16,6 +16,7 @@ from .._settings import settings
 __all__ = [
     "MAIN",
     "PACKAGE_FOLDER",
+    "PLUMBING",
     "is_called_by_own_code",
     "is_own",
     "is_own_module",
@@ -25,6 +26,7 @@ __all__ = [
 ]
 
 MAIN = ("__main__", "__mp_main__")  # The script's name in the parent, and in a spawned worker.
+PLUMBING = ("winsafe_mp", "multiprocessing", "multiprocess")
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep  # Of winsafe_mp.
 
 # These may be loaded from anywhere: this package from a clone, and a debugger from its editor's folder.

@@ -12,6 +12,7 @@ import gc
 import importlib
 import importlib.util
 import io
+import itertools
 import marshal
 import os
 import pickle
@@ -26,10 +27,11 @@ from .. import _log
 from .._pickling import rebuild
 from .._pickling.substitutes import StandIn
 from .._settings import settings
+from .libraries import keeping_seeds
 from .own_code import is_own_module, namespace_of
 from .read_only import ReadOnly
 
-__all__ = ["MODULE_ATTRIBUTES", "State", "current", "restore"]
+__all__ = ["MODULE_ATTRIBUTES", "State", "current", "restore", "restore_more"]
 
 # These belong to the module object of each process.
 MODULE_ATTRIBUTES = frozenset(
@@ -53,15 +55,15 @@ class State(NamedTuple):
 
     Attributes:
         pickles: The row of pickles.
-        at_start: How many of them are loaded at once.
-        later: How many more are loaded once `__main__` is asked for one of `later_names`.
+        at_once: How many of them are loaded at once.
+        later: In an env's worker, how many more are loaded once `__main__` is asked for one of `later_names`.
         new_main: Whether `__main__` is yet to be made. If not, the stock spawn has imported the script.
         buffers: The contents of large arrays: in shared memory, or if there is none, the bytes themselves.
         first_buffer: The first that belongs to `pickles`. Those before it are for `load_apart`.
     """
 
     pickles: bytes
-    at_start: int
+    at_once: int
     later: int
     later_names: frozenset[str]
     new_main: bool
@@ -76,24 +78,24 @@ class _Restoration:
         shared: The queues, locks and open files, which travel beside the pickles.
         table: The functions and classes that a pickle of its own, such as a factory's, refers to.
         filling: The modules whose state is being set. In any other, only a missing global is.
+        is_starting: It came with the worker's start, and not as the answer to a request.
+        stale: The globals, each with its module, that are set all the same.
         replaced: What the import made, and the parent's state has replaced. It is kept until all is loaded.
         world: Keeps the import from changing anything outside this process.
         lacks_script: The script has not been imported here, so no worker of this process may import it.
     """
 
-    def __init__(self, state: State, shared: list[object]) -> None:
-        self.shared, self.table, self.filling = shared, list[object](), set[str]()
-        self.lacks_script, self.is_starting = state.new_main, True
+    def __init__(self, *, lacks_script: bool, is_starting: bool) -> None:
+        self.shared, self.table, self.filling = list[object](), list[object](), set[str]()
+        self.lacks_script, self.is_starting, self.stale = lacks_script, is_starting, set[tuple[str, str]]()
         self.replaced: list[object] = []
         self.world: ReadOnly | None = None
         self.result: object = None
         self.first_main = sys.modules["__main__"]  # It is still running, even if another takes its place.
-        self._later, self._later_names = state.later, state.later_names
-        self._unpickler: Any = pickle.Unpickler(
-            io.BytesIO(state.pickles), buffers=self.copies_of(state.buffers[state.first_buffer :])
-        )
-        self.buffers_apart = state.buffers[: state.first_buffer]
-        self._lock = threading.RLock()
+        self._later, self._lock = 0, threading.RLock()
+        self._file, self._buffers = io.BytesIO(), deque[Iterator[object]]()
+        buffers = itertools.chain.from_iterable(iter(self._buffers.popleft, None))
+        self._unpickler: Any = pickle.Unpickler(self._file, buffers=buffers)
 
     def copies_of(self, buffers: list[Stored | bytes]) -> Iterator[object]:
         """Two arrays on the same memory in the parent get the same memory here."""
@@ -104,9 +106,17 @@ class _Restoration:
                 views[each] = segment.private_view(each.offset, each.size)
             yield views[each] if isinstance(each, Stored) else bytearray(each)
 
-    def load(self, count: int) -> None:
-        for _ in range(count):
-            self._unpickler.load()
+    def load(self, state: State, shared: list[object]) -> None:
+        self.shared, self.buffers_apart = shared, state.buffers[: state.first_buffer]
+        self._buffers.append(self.copies_of(state.buffers[state.first_buffer :]))
+        io.BytesIO.__init__(self._file, state.pickles)
+        self._later, self._later_names = state.later, state.later_names
+        self._load_next(state.at_once)
+
+    def _load_next(self, count: int) -> None:
+        with rare_collections():
+            for _ in range(count):
+                self._unpickler.load()
         _never_finalize(self._unpickler.memo.copy().values())
         if world := self.world:  # The objects that the import made have been replaced, and now go.
             kinds = {each for each in self.replaced if isinstance(each, type) and hasattr(each, "__del__")}
@@ -118,13 +128,14 @@ class _Restoration:
             world.finish()
         self.world, self.filling = None, set()
         if not self._later:
-            self._unpickler = None
+            self._file.truncate(0)
+            self._unpickler = None if self.is_starting else self._unpickler
 
     def load_the_rest(self) -> None:
         with self._lock:
             count, self._later = self._later, 0
             if count:
-                self.load(count)
+                self._load_next(count)
 
     def look_up(self, name: str) -> object:
         """Serve as the `__getattr__` of `__main__`."""
@@ -141,16 +152,24 @@ current: _Restoration = None  # type: ignore[assignment]
 def restore(state: State, shared: list[object]) -> object:
     """Return the process, if the pickles hold one."""
     global current
-    current = _Restoration(state, shared)
+    current = _Restoration(lacks_script=state.new_main, is_starting=True)
     if state.new_main:
         sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__main__")
         vars(sys.modules["__main__"])["__builtins__"] = builtins
-    with rare_collections():
-        current.load(state.at_start)
-    current.is_starting = False
+    current.load(state, shared)
     if state.later:
         vars(sys.modules["__main__"])["__getattr__"] = current.look_up
     return current.result
+
+
+def restore_more(state: State, shared: list[object], stale: set[tuple[str, str]], *, is_first: bool) -> None:
+    """Load the answer to a request. The seeds that this worker has set, as an initializer does, stay."""
+    global current
+    if is_first:
+        current = _Restoration(lacks_script=state.new_main, is_starting=False)
+    current.stale = stale
+    with keeping_seeds():
+        current.load(state, shared)
 
 
 @contextlib.contextmanager
@@ -168,20 +187,6 @@ def rare_collections() -> Iterator[None]:
 def load_apart(data: bytes, first: int, end: int) -> object:
     """Load a pickle that has large arrays. Each load gets its own copy of them, as each env must."""
     return pickle.loads(data, buffers=current.copies_of(current.buffers_apart[first:end]))
-
-
-def load_at_first_own_object(pickler: Any, own_modules: set[str]) -> None:
-    """Have a message that names own code load the parent's state. Without one, no library is imported."""
-    stock, settings.started_like_fork = pickler.loads, True  # So a start of its own loads the state too.
-
-    class Unpickler(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> Any:
-            if module in own_modules:
-                current.load_the_rest()
-                pickler.loads = staticmethod(stock)
-            return super().find_class(module, name)
-
-    pickler.loads = staticmethod(lambda data, **options: Unpickler(io.BytesIO(data), **options).load())
 
 
 def set_result(process: object) -> None:
@@ -299,7 +304,10 @@ def set_globals(module: str, values: dict[str, object], keep: str = "") -> None:
     scope, is_filling = namespace(module), module in current.filling
     for name, value in values.items():
         old = scope.get(name, _ABSENT)
-        if old is value or (old is not _ABSENT and not (is_filling and _is_to_be_replaced(old, value, keep))):
+        may_replace = is_filling or (module, name) in current.stale
+        if old is value or (
+            old is not _ABSENT and not (may_replace and _is_to_be_replaced(old, value, keep))
+        ):
             continue
         current.replaced.append(old)
         scope[name] = value

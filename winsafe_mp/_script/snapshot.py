@@ -7,21 +7,21 @@ import io
 import pickle
 import sys
 import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from .. import _log
 from .._pickling import rebuild, segments, views
-from .._pickling.parts import ATOMS, global_names, has_name, is_definition, mentioned_names
+from .._pickling.parts import ATOMS, global_names, has_name, is_definition, is_flat, mentioned_names
 from .._pickling.substitutes import Call, StandIn
-from . import Purpose, allow_list, copies, restore
-from .guard import running_script, why_not_importable
+from . import allow_list, copies, restore
+from .guard import has_known_guard, main_stack, running_script, why_not_importable
 from .libraries import Libraries, env_ids
 from .own_code import is_own_module, own_modules
 from .pickler import StartAgain, StatePickler
 
-__all__ = ["Sharing", "Snapshot", "take"]
+__all__ = ["Request", "Sharing", "Snapshot", "take"]
 
 T = TypeVar("T")
 
@@ -43,23 +43,41 @@ class Sharing(NamedTuple):
     check: Callable[[object], None]
 
 
-def take(
-    purpose: Purpose, sharing: Sharing, add: Callable[[Snapshot], T], *, import_main: bool = False
-) -> tuple[Snapshot, restore.State, T]:
-    """`add` puts in what the worker is to run. With `import_main`, an env worker imports the script."""
+class Request(NamedTuple):
+    """From a worker that is running already. Of the script it gets only what the added names lead to.
+
+    Attributes:
+        values: The script's globals that it may get.
+        sent: A pickler whose memo has all that the worker got before, so that no object arrives twice.
+        has_script: Whether it has imported the script.
+    """
+
+    values: dict[str, object]
+    sent: pickle.Pickler | None
+    has_script: bool
+
+
+def take(sharing: Sharing, add: Callable[[Snapshot], T], **options: Any) -> tuple[Snapshot, restore.State, T]:
+    """`add` puts in what the worker is to run. `options` are those of `Snapshot`."""
     too_deep, whole_arrays = set[tuple[str, str]](), set[int]()
     while True:
         with suppress(StartAgain), restore.rare_collections():
-            snapshot = Snapshot(purpose, sharing, import_main)
+            snapshot = Snapshot(sharing, **options)
             snapshot.too_deep, snapshot.whole_arrays = too_deep, whole_arrays
             return snapshot, *snapshot.build(add)
 
 
 class Snapshot:
-    """The pickles for one start.
+    """The pickles for one start, or for one request.
+
+    Args:
+        like_fork: The state of own modules and of libraries is sent too, and not only the script's globals.
+        for_envs: Of the script it gets what the factories name, which may spare it the script's imports.
+        import_main: Such a worker imports the script in any case.
 
     Attributes:
         modules: The globals of each module whose state is sent, by its name.
+        sent: For a request, once it is built: what the next one is to be given under that name.
         shared: The queues, locks, files and segments. They are pickled while a worker starts, all at once.
         imports_script: Whether the worker imports the script.
         spawn_imports: Whether that is left to the stock spawn.
@@ -70,16 +88,29 @@ class Snapshot:
     too_deep: set[tuple[str, str]]
     whole_arrays: set[int]
 
-    def __init__(self, purpose: Purpose, sharing: Sharing, import_main: bool) -> None:
-        self._purpose, self._check = purpose, sharing.check
-        self._like_fork = purpose not in (Purpose.ENVS, Purpose.GUARDED_DEFINITIONS)
-        self._for_envs = purpose in (Purpose.ENVS, Purpose.ENVS_LIKE_FORK)
+    def __init__(
+        self,
+        sharing: Sharing,
+        *,
+        like_fork: bool,
+        for_envs: bool = False,
+        import_main: bool = False,
+        request: Request | None = None,
+    ) -> None:
+        self._check, self._request = sharing.check, request
+        self._like_fork, self._for_envs = like_fork, for_envs
         if restore.current:
             restore.current.load_the_rest()
         self._script = running_script()
-        self._can_import = not why_not_importable() and not (restore.current and restore.current.lacks_script)
-        self.imports_script = self._can_import and (not self._for_envs or import_main or self._has_effects())
-        self.spawn_imports = self.imports_script and not (self._like_fork and self._script)
+        if request:
+            self._can_import = self.imports_script = self.spawn_imports = request.has_script
+        else:
+            lacks_script = restore.current and restore.current.lacks_script
+            self._can_import = not (why_not_importable() or lacks_script) and (
+                not like_fork or has_known_guard()
+            )
+            self.imports_script = self._can_import and (not for_envs or import_main or self._has_effects())
+            self.spawn_imports = self.imports_script and not (like_fork and self._script)
         self.modules = own_modules() if self._like_fork else {}
         self.modules["__main__"] = rebuild.script_globals()
         self.scopes = {id(scope): name for name, scope in reversed(self.modules.items())}
@@ -87,9 +118,12 @@ class Snapshot:
         self._libraries = Libraries(self.modules, self.scopes, with_classes=self._like_fork)
         self.library_objects = self._libraries.objects
         self._unsent = {name: _globals_of(self.modules[name]) for name in reversed(self.scopes.values())}
+        if request:
+            self._unsent["__main__"] = _globals_of(request.values)
         self._named: set[str] = set()  # What the script's functions name as globals.
         self._mentioned: set[str] = set()  # Every name in own code, also those of attributes.
         self._buffers_apart: list[memoryview] = []  # The large ones of `pickle_apart`.
+        self._library_containers: list[Any] = []
         self._table: dict[int, int] = {}
         self._is_unnamed, self._count = False, 0
         self._file = io.BytesIO()
@@ -106,11 +140,13 @@ class Snapshot:
 
     def build(self, add: Callable[[Snapshot], T]) -> tuple[restore.State, T]:
         """Pickle the imports, the definitions, the globals that code names, the libraries, and the rest."""
-        main, purpose = self._unsent["__main__"], self._purpose
-        later_names = frozenset(name for name in main if not name.startswith("__"))
-        only_part_of_script = self._for_envs or purpose is Purpose.GUARDED_DEFINITIONS
+        main, request = self._unsent["__main__"], self._request
+        only_part_of_script = self._for_envs or request
         whole_modules = [name for name in self._unsent if name != "__main__" or not only_part_of_script]
-        self._send_imports()
+        if request and request.sent:
+            self._pickler.memo = request.sent.memo
+        else:
+            self._send_imports()
         for module in whole_modules:
             names = set(self._unsent[module])
             functions = self._pickler.take_plain_functions(module, self._unsent[module])
@@ -119,36 +155,27 @@ class Snapshot:
             self._send_definitions(module, list(self._unsent[module]))
         if self._like_fork:
             self._send_definitions("__main__", [name for name in main if name.startswith("__")])
-        self._note_later_lambdas()
+        if not only_part_of_script:
+            self._note_later_lambdas()
         self._send_named()
         added = add(self)
         self._send_libraries()
         self._send_named()
         for module in whole_modules:
             self._send_unnamed(module)
-        only_if_asked = purpose in (Purpose.LIKE_FORK_IF_ASKED, Purpose.GUARDED_DEFINITIONS)
-        at_start = 0 if only_if_asked else self._count
-        if purpose is Purpose.GUARDED_DEFINITIONS:
-            assert self._script
-            definitions = {name for name, value in main.items() if is_definition(value)}
-            self._named |= self._script.bound(under_guard=True) & definitions
-            later_names = frozenset(self._named)
-            self._send_named()
-        elif only_part_of_script:
-            self._send_unnamed("__main__")
-        pickles, later = self._file.getvalue(), self._count - at_start
-        buffers = self._store([*self._buffers_apart, *self._pickler.large_buffers])
-        state = (
-            pickles,
-            at_start,
-            later,
-            later_names,
-            not self.spawn_imports,
-            buffers,
-            len(self._buffers_apart),
+        at_once, later_names = (
+            self._count,
+            frozenset(name for name in main if self._for_envs and name[:2] != "__"),
         )
+        if self._for_envs:
+            self._send_unnamed("__main__")
+        if request:
+            self.sent = pickle.Pickler(io.BytesIO())
+            self.sent.memo = self._pickler.memo
+        buffers = self._store([*self._buffers_apart, *self._pickler.large_buffers])
+        state = self._file.getvalue(), at_once, self._count - at_once, later_names, not self.spawn_imports
         del self._pickler  # It refers back to this object, and that cycle would keep all that it has pickled.
-        return restore.State(*state), added
+        return restore.State(*state, buffers, len(self._buffers_apart)), added
 
     def _store(self, buffers: list[memoryview]) -> list[restore.Stored | bytes]:
         try:
@@ -164,7 +191,7 @@ class Snapshot:
         ]
 
     def _send_libraries(self) -> None:
-        calls = env_ids(self.pickle_apart) if self._purpose is not Purpose.GUARDED_DEFINITIONS else []
+        calls = env_ids(self.pickle_apart) if self._like_fork or self._for_envs else []
         if self._like_fork:
             used = [each for scope in self.modules.values() for each in list(scope.values())]
             calls += self._libraries.state(used, self._mentioned | self._top_level_names())
@@ -177,6 +204,17 @@ class Snapshot:
         self._pickler.shares_tensors = shares_tensors
         self._dump(Call(restore.set_result, process))
         self._pickler.shares_tensors = False
+
+    def add_global(self, name: str) -> None:
+        self._named.add(name)
+
+    def named_globals(self) -> Iterator[tuple[str, str]]:
+        """Once it is built: yield the module and the name of each global that code which is sent names."""
+        for module, scope in self.modules.items():
+            yield from (
+                (module, each)
+                for each in scope.keys() & (self._named if module == "__main__" else self._mentioned)
+            )
 
     def pickle_apart(self, value: object) -> bytes:
         """Return a pickle that has only functions, classes and shared objects in common with the others."""
@@ -210,7 +248,11 @@ class Snapshot:
         code = function.__code__
         if module != "__main__":
             self._mentioned.update(mentioned_names(code))
-        elif self._for_envs or not (self._script and function.__qualname__ in self._script.only_called):
+        elif (
+            self._for_envs
+            or self._request
+            or not (self._script and function.__qualname__ in self._script.only_called)
+        ):
             self._note_script_code(code)
         else:  # It is like `main()`: unless a worker's code calls it, only its inner functions can get there.
             for each in code.co_consts:
@@ -226,13 +268,8 @@ class Snapshot:
                 self._note_script_code(called.__code__)
 
     def _top_level_codes(self) -> list[types.CodeType]:
-        frame: types.FrameType | None = sys._getframe(1)
-        found = []
-        while frame:
-            if frame.f_globals is self.modules["__main__"] and frame.f_code.co_name == "<module>":
-                found.append(frame.f_code)
-            frame = frame.f_back
-        return found
+        codes = (each.f_code for each in main_stack() if each.f_globals is self.modules["__main__"])
+        return [each for each in codes if each.co_name == "<module>"]
 
     def _top_level_names(self) -> set[str]:
         names = {name for code in self._top_level_codes() for name in mentioned_names(code)}
@@ -241,7 +278,7 @@ class Snapshot:
 
     def _note_later_lambdas(self) -> None:
         """A message cannot bring a queue or a lock that its lambda names, so the start must."""
-        for code in () if self._for_envs else self._top_level_codes():
+        for code in self._top_level_codes():
             for each in code.co_consts:
                 if isinstance(each, types.CodeType) and each.co_name == "<lambda>":
                     self._note_script_code(each)
@@ -304,12 +341,7 @@ class Snapshot:
             return id(value.__globals__) in self.scopes or value.__closure__ is None
         if kind in (str, bytes, bytearray):
             return len(value) < _SMALL and kind is not bytearray
-        if kind in (list, tuple, dict) and len(value) < 100:
-            parts = [*value, *value.values()] if kind is dict else value
-            return all(
-                type(each) in (int, float) or (type(each) is str and len(each) < 1000) for each in parts
-            )
-        return kind in ATOMS or issubclass(kind, (type, types.ModuleType))
+        return is_flat(value) or kind in ATOMS or issubclass(kind, (type, types.ModuleType))
 
     def _send_named(self) -> None:
         """Send the globals that the code sent so far names, and then those that their code names."""
@@ -391,7 +423,9 @@ def _globals_of(scope: dict[str, Any]) -> dict[str, Any]:
         for name, value in list(scope.items())
         if name not in restore.MODULE_ATTRIBUTES and not (name in hidden and hidden[name] is value)
     }
-    if restore.current and values.get("__getattr__") == restore.current.look_up:  # Ours, in a worker.
+    if str(getattr(values.get("__getattr__"), "__module__", "")).startswith(
+        "winsafe_mp."
+    ):  # Ours, in a worker.
         del values["__getattr__"]
     if "__path__" in values:  # That of a namespace package looks for its folders anew at each use.
         values["__path__"] = list(values["__path__"])

@@ -23,7 +23,7 @@ from .._processes import (
     make_process,
     sharing_of,
 )
-from .._script import Purpose, differences
+from .._script import differences
 from .._script.guard import NO_FILE, why_not_importable
 from .._script.snapshot import Snapshot, take
 from .._settings import settings
@@ -59,9 +59,10 @@ class WorkerSpec:
             like_fork = settings.like_fork or asks_for_fork or why_not_importable() not in (None, NO_FILE)
             with as_if_starting():
                 snapshot, state, self._pickles = take(
-                    Purpose.ENVS_LIKE_FORK if like_fork else Purpose.ENVS,
                     sharing_of(None),
                     lambda each: _pickle(each, named),
+                    like_fork=like_fork,
+                    for_envs=True,
                     import_main=import_main,
                 )
             checksums = {} if like_fork else differences.checksums()

@@ -7,6 +7,7 @@ import logging.handlers
 import os
 import pickle
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -74,6 +75,25 @@ def rotation_waits_once():
     handler.close()
 
 
+def a_deletion_spares_what_is_written_meanwhile():
+    source = "file = open('old/run.log', 'w'); print(flush=True); input(); file.write('score'); file.close()"
+    logger = logging.getLogger("winsafe_mp")
+    logger.setLevel(logging.INFO)
+    os.mkdir("old")
+    for delete, path in ((os.remove, "old/run.log"), (shutil.rmtree, "old"), (winsafe_mp.rmtree, "old")):
+        with subprocess.Popen([sys.executable, "-c", source], stdin=-1, stdout=-1) as writer:
+            writer.stdout.readline()
+
+            def finish(record):  # It is called once the wait has begun.
+                return writer.returncode is None and not writer.communicate(b"\n")
+
+            with mock.patch.object(logger, "filter", finish), raises(PermissionError) as caught:
+                delete(path)
+        assert type(caught.value) is PermissionError
+        assert Path("old/run.log").read_text() == "score"
+    logger.setLevel(logging.NOTSET)
+
+
 def locks_keep_their_own_timing():
     lock = filelock.FileLock("a.lock")
     lock.acquire()
@@ -138,6 +158,7 @@ def errors_gain_their_fix():
 
 one_deadline_for_each_call()
 rotation_waits_once()
+a_deletion_spares_what_is_written_meanwhile()
 locks_keep_their_own_timing()
 os_open_drops()
 copies_wait()

@@ -17,7 +17,9 @@ Put the code that starts the work under a guard:
         ...
 
     if __name__ == "__main__":
-        main()"""
+        main()
+
+Or start the workers as a fork does: winsafe_mp.install(like_fork=True), or `winsafe-mp run --like-fork`."""
 
 _NATIVE = (
     "Native code crashed, so there is no Python exception. Look at the library named in the first frame "

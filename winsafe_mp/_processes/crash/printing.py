@@ -28,6 +28,7 @@ __all__ = [
     "as_kind",
     "ended",
     "expect",
+    "expect_requests",
     "flush",
     "follow_workers",
     "harmless",
@@ -50,6 +51,7 @@ E = TypeVar("E", bound=BaseException)
 _SAME_FAULT_WITHIN = 10.0  # Seconds. Sixteen workers with one bug make one message.
 _RAISED_WITHIN = 2.0  # How long a report waits for Python to print it as part of an error.
 _PROVED_WITHIN = 10.0
+_BUSY_SECONDS = 20.0
 NOTE_DELAY = 3.0  # For this long a living worker may take a note back.
 
 _due: dict[Worker, Timer] = {}
@@ -57,6 +59,7 @@ _printed: dict[object, float] = {}  # When each fault was last shown. `_key` tel
 _sources: weakref.WeakKeyDictionary[BaseException, Worker] = weakref.WeakKeyDictionary()
 _hooks: dict[tuple[object, str], object] = {}
 _next_look = Timer(0.9)
+_busy_until = 0.0
 
 
 def screen() -> str:
@@ -78,8 +81,14 @@ def follow_workers() -> None:
     monitor.each_tick(_tick)
 
 
+def expect_requests() -> None:
+    """Look at each tick for a while. A worker mostly asks for what it lacks soon after its start."""
+    global _busy_until
+    _busy_until = time.monotonic() + _BUSY_SECONDS
+
+
 def _tick() -> None:
-    if _next_look.expired():
+    if _next_look.expired() or time.monotonic() < _busy_until:
         _next_look.reset()
         take_failures()
     for worker, timer in list(_due.items()):
@@ -95,6 +104,8 @@ def take_failures(among: Iterable[Worker] | None = None) -> None:
     for worker in living() if among is None else among:
         worker.report.refresh()
         _tell_notes(worker, NOTE_DELAY)
+        if answer_request := worker.answer_request:
+            answer_request()
         if worker.report.dumps:
             worker.refresh()
         if worker.ending:

@@ -74,6 +74,7 @@ class Worker:
         self.ends: list[Any] = []  # Kept while it lives: it may wait on one that this process has dropped.
         self.kept: list[object] = []  # While it lives: shared data, and locks, which would lose their names.
         self.proxies: list[object] = []  # Kept while it lives, and so their managers are.
+        self.answer_request: Callable[[], None] | None = None  # Sends what it has asked for, if anything.
         self.stopped = False  # This process called terminate(), kill() or interrupt() on it.
         self.stopped_at_exit = False
         self._stopped_first = False  # It was stopped before it had reported any failure.
@@ -104,7 +105,7 @@ class Worker:
             self._held_ends = bool(self.ends)
             _remember(self)
             _living.pop(self, None)
-        self.ends, self.kept, self.proxies = [], [], []
+        self.ends, self.kept, self.proxies, self.answer_request = [], [], [], None
         if self.failed:
             _log.info(f"crash report: {self.error()}")
 

@@ -31,7 +31,7 @@ class Recorder:
         """`screen` is the parent's. A child is `awaited` if its failure is likely to be raised there."""
         global current
         current = self
-        self.name, self._parent_pid, self._screen, self._awaited = name, parent_pid, screen, awaited
+        self.name, self.parent_pid, self._screen, self._awaited = name, parent_pid, screen, awaited
         self.report = Report()
         self.has_begun = False  # Whether it has imported the script, and unpickled its target.
         self._users_faulthandler = faulthandler.is_enabled()
@@ -52,7 +52,7 @@ class Recorder:
         """Send a crash's stack to stderr once the program has closed the report, or nobody is to read it."""
         assert self._dumps_to is not None
         if self.report.usable() is not None:
-            if not self._users_faulthandler or is_running(self._parent_pid):
+            if not self._users_faulthandler or is_running(self.parent_pid):
                 return
             self.report.close()
         monitor.stop_calling(self._keep_dumps_readable)
@@ -83,7 +83,7 @@ class Recorder:
         fix = (_advice.for_error(error) or differences.advice(text)) if kind is Ending.ERROR else ""
         if fix:
             self.say(News.ADVICE, fix)
-        recorded, parent_lives = self.say(kind, text), is_running(self._parent_pid)
+        recorded, parent_lives = self.say(kind, text), is_running(self.parent_pid)
         if kind is Ending.RELEASED or (kind is Ending.PIPE_CLOSED and not parent_lives):
             if summary := getattr(error, "summary", ""):  # The sibling's own traceback has been shown.
                 _log.to_stderr(f"Process {self.name} cannot go on: {summary}")

@@ -48,6 +48,7 @@ class Question(enum.Enum):
     THREADS = "what do your threads do just now?"
     THREADS_AFTER_RETRY = "the same, once each blocked call has tried again"
     STACK = "where are your threads?"
+    DELIVERY = "read what you have asked for"
     RELEASE = "end the waits that my record of this kind lists"
 
 
@@ -70,6 +71,7 @@ class News(enum.Enum):
     IMPORTS = "what it has imported"
     PRINTED = "it has printed its failure, to this screen"
     ADVICE = "what may mend its failure"
+    REQUEST = "it lacks something of the script's; the number counts its requests"
     NOTE = "a warning for the user; the number tells one from another"
     CLOSED = "it has closed the end whose token is the number"
     PASSED = "it has passed that end on to another process"

@@ -16,15 +16,14 @@ from ... import _log
 from ..._pickling import rebuild
 from ..._script import differences
 from ..._settings import settings
-from ..._timer import Timer
-from .. import monitor
 from ..crash import recorder
-from ..crash.printing import NOTE_DELAY
 from ..crash.report import News
 from ..watch import parent_death
 from ..watch.answers import answer_parent
 from . import connection, starting
+from .asking import asker
 from .backend import Backend, loaded_backends
+from .comparing import look_for_differences
 from .imports import begin_listing, tell_imports
 
 __all__ = [
@@ -33,7 +32,6 @@ __all__ = [
     "bootstrap",
     "cap_threads",
     "importing_main",
-    "look_for_differences",
     "own_children",
     "spawned",
 ]
@@ -55,13 +53,13 @@ def spawned(plan: starting.Plan, place: int | str | None) -> None:
         settings.activate()
     if plan.tells_imports:
         begin_listing()
-    _record_start_up(backend)
+    _record_start_up(backend, may_ask=plan.checksums is not None)
 
 
 def _begin(backend: Backend, plan: starting.Plan, place: int | str | None) -> None:
     global _began_at
     _starting[:], _began_at = [plan], time.monotonic()
-    differences.expect(plan.checksums)
+    differences.expect(plan.checksums or {})
     starting.tie_all_children = False
     me = recorder.Recorder(plan.name, place, plan.parent_pid, plan.screen, plan.awaited)
     answer_parent(me, plan.parent_pid)
@@ -84,7 +82,7 @@ def _after_fork(forked: starting.Start, plan: starting.Plan) -> None:
         connection.watch(end)
 
 
-def _record_start_up(backend: Backend) -> None:
+def _record_start_up(backend: Backend, *, may_ask: bool) -> None:
     """Catch a failure while the script is imported, or while the process object is unpickled."""
     spawn = backend.module("spawn")
     stock_prepare, stock_pickle = spawn.prepare, backend.reduction.pickle
@@ -92,6 +90,8 @@ def _record_start_up(backend: Backend) -> None:
     def prepare(data: dict[str, Any]) -> None:
         spawn.prepare = stock_prepare
         _recorded(functools.partial(stock_prepare, data))
+        if may_ask:
+            asker.begin(backend)
         backend.reduction.pickle = SimpleNamespace(load=load)  # For the one call that comes next.
 
     def load(file: Any) -> object:
@@ -155,19 +155,6 @@ def bootstrap(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]
         return stock(self, *args, **kwargs)
 
     return _bootstrap
-
-
-def look_for_differences(work: object) -> None:
-    """Have the parent told of the globals that differ, unless `work` sets them in its first seconds."""
-    if differences.look_at(work):
-        timer = Timer(NOTE_DELAY)
-
-        def look_again() -> None:
-            differences.look_again()
-            if timer.expired():
-                monitor.stop_calling(look_again)
-
-        monitor.each_tick(look_again)
 
 
 def _run(backend: Backend, process: Any, run: Callable[[], object], own: object) -> None:

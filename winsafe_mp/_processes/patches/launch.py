@@ -31,6 +31,7 @@ from . import child, connection, popen, queues, starting
 from .backend import Backend
 from .payload import build_payload
 from .starting import Options, call_in_new_interpreter
+from .supplier import Supplier
 
 if TYPE_CHECKING:
     from .warm_start import WarmStart
@@ -47,7 +48,9 @@ class Launch(starting.Start):
 
     def __init__(self, backend: Backend, process: Any, method: str) -> None:
         options: Options | None = getattr(process, "_winsafe_options", None)
-        super().__init__(backend, process, explicit=options is not None)
+        super().__init__(
+            backend, Worker(process.name, daemon=process.daemon, explicit=options is not None), process
+        )
         self.method, self.options = method, options or Options()
         vars(process).pop("_winsafe_options", None)  # They are for this side, and need not pickle.
         self.awaited = vars(process).pop("_winsafe_awaited", self.options.awaited)
@@ -83,17 +86,13 @@ class Launch(starting.Start):
         worker.ends = worker.ends or self.ends
         # Another library's kind of process does not run our set-up, so its ends count as out of sight.
         known = self.plan and (self.options.popen or popen.is_stock(self.backend, self.process._popen))
-        for end in self.ends if known else worker.ends:
-            end.hand_to(worker if known else None)
-        for end in worker.ends:
-            connection.watch(end.far)
-        queues.send_again(self.ends)
+        queues.hand_ends(self.ends if known else worker.ends, worker, is_watched=bool(known))
         if known:
             self._watch(self.process._popen)
         else:  # Another library's kind of process, such as loky's.
             worker.report.close()
 
-    def _plan(self, checksums: dict[str, Any]) -> starting.Plan:
+    def _plan(self, checksums: dict[str, Any] | None) -> starting.Plan:
         assert self.backend.attach is not None
         return starting.Plan(
             attach=functools.partial(self.backend.attach, self.backend.name),
@@ -120,7 +119,7 @@ class Launch(starting.Start):
         handed = _handed_to(self.process) if worker.ends or proxies else set()
         self.ends = [end for end in worker.ends if end.key in handed]
         worker.proxies = [each for each in proxies if id(each) in handed]
-        self.plan = self._plan({})
+        self.plan = self._plan(None)
         with peers.followed_fork() as worker.forked_at:
             start(self.process)
 
@@ -158,6 +157,8 @@ class Launch(starting.Start):
         starting.share_reducers(self.backend)
         payload = build_payload(self.backend, self.process, self.method, self.options, preparation)
         self.plan = self._plan(payload.checksums)
+        if payload.checksums is not None:
+            self.worker.answer_request = Supplier(self, payload.checksums, has_script=payload.spawn_imports)
         # The child cannot import this package yet, so `Inherited` is of no use here.
         place: object = self.worker.report.place
         if sys.platform != "win32" and isinstance(place, int):

@@ -4,31 +4,33 @@ from __future__ import annotations
 
 import io
 import operator
+import pickle
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ... import _log
 from ..._pickling import rebuild, views
-from ..._pickling.messages import REFUSALS, by_value, may_go_by_value, pickled_by, take_back
+from ..._pickling.messages import REFUSALS, by_value, may_go_by_value, take_back
 from ..._pickling.parts import is_definition, is_scripts_definition
 from ..._pickling.substitutes import Call
-from ..._script import Purpose, differences
-from ..._script.guard import NO_FILE, running_script, why_not_importable
-from ..._script.own_code import MAIN, is_own_module, own_modules
+from ..._script import differences
+from ..._script.guard import NO_FILE, why_not_importable, worker_lacks
+from ..._script.own_code import is_own_module, own_modules
 from ..._settings import settings
 from ..sharing import as_if_starting, for_start, sharing_of
+from .asking import ask_at_first_own_object, asker
 from .backend import Backend
 from .start_methods import asks_for_fork
 from .starting import Options
 
-__all__ = ["Payload", "build_payload", "dumps"]
+__all__ = ["Payload", "StockPickle", "build_payload", "dumps"]
 
 
 class Payload(NamedTuple):
     data: bytes
     spawn_imports: bool  # Whether the stock spawn is to import the script.
-    checksums: dict[str, differences.Checksums]  # For a plain spawn.
+    checksums: dict[str, differences.Checksums] | None = None  # For a worker that may ask for what it lacks.
 
 
 def build_payload(
@@ -38,8 +40,8 @@ def build_payload(
     try:
         if options.pickler or options.import_main is not None:  # The caller has seen to the script.
             imports = not why_not_importable() if options.import_main is None else options.import_main
-            data = options.pickler(process) if options.pickler else _Plain(backend, process).data
-            payload = Payload(data, imports, {})
+            data = options.pickler(process) if options.pickler else StockPickle(backend, process).finish()
+            payload = Payload(data, imports)
         else:
             payload = _with_state(backend, process)
     except Exception as error:
@@ -57,132 +59,128 @@ def build_payload(
 
 def _with_state(backend: Backend, process: Any) -> Payload:
     """A start is like a fork only if that is asked for, or if the stock start is certain to fail."""
+    asker.ask_for_state()
     reason = why_not_importable()
-    if settings.like_fork or asks_for_fork(backend, process) or settings.started_like_fork:
-        return _like_fork(backend, process)
-    scope = rebuild.script_globals()
-    defined = {id(each) for each in list(scope.values()) if is_scripts_definition(each)}
-    # dill's messages bring the script's functions without their globals, and never ask `__main__`.
-    if reason and (
-        reason != NO_FILE or (defined and backend.pickler == "dill" and not scope.get("__spec__"))
-    ):
-        _log.debug(f"a worker starts like a fork, because the script cannot be imported: {reason}")
-        return _like_fork(backend, process)
-    lacking = defined if reason else _defined_under_guard(backend, process, defined)
+    asks = settings.like_fork or asks_for_fork(backend, process)
+    if asks or settings.started_like_fork or reason not in (None, NO_FILE):
+        return _plain_manager(backend, process) or _like_fork(backend, process, reason or "that is asked for")
     try:
-        trial = _Plain(backend, process, is_trial=True)
+        stock = StockPickle(backend, process)
     except (MemoryError, RecursionError):
         raise
     except Exception as error:
         if "SemLock created in a fork context" in str(error):  # It says what to do, and no start could help.
             raise
-        _log.debug(f"a worker starts like a fork, because the stock start cannot pickle it: {error!r}")
-        return _like_fork(backend, process)
-    if lacking and backend.pickler != "dill" and not lacking.isdisjoint(map(id, pickled_by(trial.pickler))):
-        trial.take_back()
-        return _like_fork(backend, process)
-    checksums = differences.checksums()
-    if not (trial.skipped_tensors or lacking):
-        return Payload(trial.data, not reason, checksums)
-    trial.take_back()
-    # A later message, such as a pool's task, may name one of those that are lacking.
-    purpose = Purpose.LIKE_FORK_IF_ASKED if reason else Purpose.GUARDED_DEFINITIONS
-    later = lacking and _snapshot(backend, purpose, None)[0]
-    return Payload(_Plain(backend, Call(operator.getitem, (later, process), 1)).data, not reason, checksums)
+        return _like_fork(backend, process, f"the stock start cannot pickle it: {error!r}")
+    is_ours = hasattr(process, "_winsafe_options")
+    for each in filter(is_scripts_definition, stock.definitions if backend.pickler != "dill" else ()):
+        if reason or worker_lacks(each, even_if_defined_twice=is_ours):
+            stock.take_back()
+            return _like_fork(backend, process, f"its import would not make {each.__qualname__}")
+    return Payload(stock.finish(), not reason, differences.checksums())
 
 
-def _defined_under_guard(backend: Backend, process: Any, defined: set[int]) -> set[int]:
-    script = running_script()
-    if script is None or backend.pickler == "dill":
-        return set()
-    # With a stock process, a name that is defined twice means what the import makes it, as it always has.
-    kept = set() if hasattr(process, "_winsafe_options") else script.bound(under_guard=False)
-    return defined & {
-        id(rebuild.script_globals().get(name)) for name in script.bound(under_guard=True) - kept
-    }
-
-
-def _like_fork(backend: Backend, process: Any) -> Payload:
-    if _is_plain_manager(backend, process):  # It gets the state only if it is sent an object of own code.
-        state, spawn_imports = _snapshot(backend, Purpose.LIKE_FORK_IF_ASKED, None)
-        from ..._script.restore import load_at_first_own_object
-
-        depth = Call(sys.setrecursionlimit, sys.getrecursionlimit())
-        when = Call(load_at_first_own_object, backend.reduction.ForkingPickler, {*MAIN, *own_modules()})
-        return Payload(
-            _Plain(backend, Call(operator.getitem, (state, when, depth, process), 3)).data, spawn_imports, {}
-        )
-    call, spawn_imports = _snapshot(backend, Purpose.LIKE_FORK, process)
-    return Payload(_Plain(backend, call).data, spawn_imports, {})
-
-
-def _is_plain_manager(backend: Backend, process: Any) -> bool:
-    """Is this the server of a `Manager` that has nothing but the standard library's types?"""
+def _plain_manager(backend: Backend, process: Any) -> Payload | None:
+    """The server of a `Manager` that has only the standard library's types needs no state at its start."""
     target = vars(process).get("_target")
     if backend.pickler == "dill" or getattr(target, "__qualname__", "") != "BaseManager._run_server":
-        return False
+        return None
+    set_up = Call(ask_at_first_own_object, backend, set(own_modules()), sys.getrecursionlimit())
     try:
-        trial = _Plain(backend, process, is_trial=True)
+        stock = StockPickle(backend, Call(operator.getitem, (set_up, process), 1))
     except REFUSALS:
-        return False
-    trial.take_back()
-    homes = {each.__module__ for each in pickled_by(trial.pickler) if is_definition(each)}
-    return not any(map(is_own_module, homes))
+        return None
+    if any(is_own_module(each.__module__) for each in stock.definitions):
+        stock.take_back()
+        return None
+    return Payload(stock.finish(), False, {})
 
 
-def _snapshot(backend: Backend, purpose: Purpose, process: Any) -> tuple[Call, bool]:
+def _like_fork(backend: Backend, process: Any, why: str) -> Payload:
     from ..._script import restore, snapshot
 
-    def add(taken: snapshot.Snapshot) -> None:
-        if process is not None:  # Our own class shares tensors among its arguments, however it starts.
-            is_ours = hasattr(process, "_winsafe_options") and not asks_for_fork(backend, process)
-            taken.add_process(process, shares_tensors=is_ours and not settings.like_fork)
-
+    _log.debug(f"a worker starts like a fork, because {why}")
+    # Our own class shares tensors among its arguments, however it starts.
+    shares = hasattr(process, "_winsafe_options") and not (
+        asks_for_fork(backend, process) or settings.like_fork
+    )
     with as_if_starting():
-        taken, state, _ = snapshot.take(purpose, sharing_of(backend), add)
-    return Call(restore.restore, state, for_start(taken.shared)), taken.spawn_imports
+        taken, state, _ = snapshot.take(
+            sharing_of(backend), lambda each: each.add_process(process, shares_tensors=shares), like_fork=True
+        )
+    call = Call(restore.restore, state, for_start(taken.shared))
+    return Payload(StockPickle(backend, call).finish(), taken.spawn_imports)
 
 
-class _Plain:
-    """Pickles as the stock start does, but for objects that it would spoil.
+class StockPickle:
+    """Pickles once, as the stock start does, but for objects that it would spoil.
 
     Attributes:
-        skipped_tensors: In a trial, tensors are left out. Pickling one moves it to shared memory, which
-            would be wrong if the worker then started like a fork.
+        definitions: The functions and classes that it names.
     """
 
-    def __init__(self, backend: Backend, value: object, *, is_trial: bool = False) -> None:
-        stock, skipped = backend.reduction.ForkingPickler, list[bool]()
+    def __init__(self, backend: Backend, value: object) -> None:
+        stock = self._stock = backend.reduction.ForkingPickler
         # The function below must not refer to `self`: that cycle would keep pickled pipe ends open.
-        self.skipped_tensors = skipped
+        definitions, storages = self.definitions, self._storages = list[Any](), list[object]()
+        theirs, forwarding = getattr(stock, "reducer_override", _never), dict[int, bool]()
 
         def reducer_override(pickler: Any, each: Any) -> Any:
-            if is_trial and views.is_storage(each) and not each.is_shared():
-                skipped.append(True)
-                return int, ()
-            # Unpickling asks an empty instance for `__setstate__`, which such a class passes on for ever.
-            forwards = (
-                any("__getattr__" in vars(kind) for kind in type(each).__mro__)
-                and rebuild.custom_pickling(type(each)) == []
-            )
-            if forwards and type(each) not in pickler.dispatch_table:
+            if is_definition(each):
+                definitions.append(each)
+            elif views.is_storage(each) and not each.is_shared():
+                storages.append(each)
+                return _storage_at, (len(storages) - 1,)
+            if id(kind := type(each)) not in forwarding:
+                forwarding[id(kind)] = _forwards_attributes(kind) and kind not in pickler.dispatch_table
+            if forwarding[id(kind)]:
                 return rebuild.copy_of_memory(each)
-            return views.reduce_shared_view(each) or getattr(stock, "reducer_override", _never)(pickler, each)
+            return views.reduce_shared_view(each) or theirs(pickler, each)
 
         self._descriptors = getattr(backend.context.get_spawning_popen(), "_fds", [])
-        self._count = len(self._descriptors)
-        self.pickler = type("Pickler", (stock,), {"reducer_override": reducer_override})(file := io.BytesIO())
+        self._count, self._file = len(self._descriptors), io.BytesIO()
+        self._pickler = type("Pickler", (stock,), {"reducer_override": reducer_override})(self._file)
         try:
-            self.pickler.dump(value)
+            self._pickler.dump(value)
         except Exception:
             self.take_back()
             raise
-        self.data = file.getvalue()
+
+    def finish(self) -> bytes:
+        """Only now are tensors moved to shared memory, which would be wrong for a start like a fork."""
+        data = self._file.getvalue()
+        if self._storages:
+            self._stock(file := io.BytesIO()).dump(Call(_load_with, self._storages, data))
+            data = file.getvalue()
+        self.definitions.clear()  # The class of the pickler keeps these lists until a garbage collection.
+        self._storages.clear()
+        return data
 
     def take_back(self) -> None:
         """Undo the duplicates of pipes and the like, for a pickle that is not sent."""
-        take_back(self.pickler)
+        take_back(self._pickler)
         del self._descriptors[self._count :]
+
+
+def _forwards_attributes(kind: type) -> bool:
+    """Unpickling asks an empty instance for `__setstate__`, which such a class may pass on for ever."""
+    names = {name for each in kind.__mro__ if rebuild.is_written_in_python(each) for name in vars(each)}
+    return "__getattr__" in names and "__new__" not in names and rebuild.custom_pickling(kind) == []
+
+
+_storages: list[object] = []  # In a worker, while it unpickles its process.
+
+
+def _load_with(storages: list[object], data: bytes) -> object:
+    _storages[:] = storages
+    try:
+        return pickle.loads(data)
+    finally:
+        _storages.clear()
+
+
+def _storage_at(index: int) -> object:
+    return _storages[index]
 
 
 def _never(pickler: object, value: object) -> Any:

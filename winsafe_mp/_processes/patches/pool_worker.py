@@ -9,9 +9,8 @@ import select
 from collections.abc import Callable
 from typing import Any
 
-from ... import _advice
-from ..._script import differences
 from .backend import Backend
+from .comparing import Tasks
 
 __all__ = ["Note", "Stage", "task_of", "work"]
 
@@ -64,6 +63,7 @@ def work(target: Callable[..., None], note: Note, tasks: Any, results: Any, *res
     pickler, (numbers, head) = note.backend.reduction.ForkingPickler, note.views()
     reader, read_lock, writer, write_lock = tasks._reader, tasks._rlock, results._writer, results._wlock
     writer._winsafe_ticker = None  # After a fork, the parent's.
+    pool, comparing = note.backend.module("pool"), Tasks()
 
     # If either is interrupted its lock stays taken, so that no other worker goes on from half a message.
 
@@ -85,13 +85,13 @@ def work(target: Callable[..., None], note: Note, tasks: Any, results: Any, *res
             numbers[0] = Stage.IDLE
         else:
             numbers[1], numbers[2], numbers[0] = task[0], task[1], Stage.RUNNING
-            differences.look_at(task)
+            is_chunk = task[2] is pool.mapstar or task[2] is pool.starmapstar
+            comparing.before(task, task[3][0][0] if is_chunk else task[2])
         return task
 
     def put(result: Any) -> None:
         succeeded, value = result[2]
-        differences.after_task(error := None if succeeded else getattr(value, "exc", None))
-        _advice.keep_for_parent(error)
+        comparing.after(None if succeeded else getattr(value, "exc", None))
         data = pickler.dumps(result)
         if write_lock:
             write_lock.acquire()

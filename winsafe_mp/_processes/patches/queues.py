@@ -11,10 +11,11 @@ from typing import Any
 
 from ... import _forks
 from ..._timer import Timer
+from ..crash.record import Worker
 from ..watch import threads
 from ..watch.peers import TICK, Channel, End, by_token
 from ..watch.wait import Wait, join_feeder
-from . import starting
+from . import connection, starting
 from .backend import Backend
 
 __all__ = [
@@ -24,10 +25,10 @@ __all__ = [
     "finalize_join",
     "finish",
     "getstate",
+    "hand_ends",
     "init",
     "make_methods",
     "queues",
-    "send_again",
     "setstate",
     "take",
     "watched",
@@ -222,6 +223,15 @@ def finish(tokens: Collection[int]) -> None:
     for worker in (worker for end in ends for worker in end.holders):
         worker.wait(0 if timer.expired() else 0.5)
     send_again(end for end in ends if any(worker.exitcode is None for worker in end.holders))
+
+
+def hand_ends(ends: list[End], worker: Worker, *, is_watched: bool = True) -> None:
+    """Note that a worker has been given `ends`, and from now on watch the waits for it."""
+    for end in ends:
+        end.hand_to(worker if is_watched else None)
+    for end in worker.ends:
+        connection.watch(end.far)
+    send_again(ends)
 
 
 def send_again(ends: Iterable[End]) -> None:

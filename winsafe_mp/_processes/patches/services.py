@@ -6,16 +6,16 @@ import contextlib
 import multiprocessing.connection
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from ... import _advice
-from ..._script import differences
 from .. import monitor
 from ..crash import printing
 from ..crash.record import living, remembered
 from ..watch.stall import Stall
 from . import starting
 from .backend import Backend
+from .comparing import Tasks
 from .popen import worker_of
 
 __all__ = ["call_method", "init", "reduce", "worker"]
@@ -80,15 +80,17 @@ def init(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
 
 def worker(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
     def _process_worker(call_queue: Any, result_queue: Any, *args: Any, **kwargs: Any) -> None:
-        stock_get, stock_put = call_queue.get, result_queue.put
+        for_chunks = getattr(backend.module("futures"), "_process_chunk", None)
+        stock_get, stock_put, comparing = call_queue.get, result_queue.put, Tasks()
 
         def get(*args: Any, **kwargs: Any) -> Any:
-            differences.look_at(task := stock_get(*args, **kwargs))
+            function: Any = getattr(task := stock_get(*args, **kwargs), "fn", None)
+            is_chunk = type(function) is partial and function.func is for_chunks
+            comparing.before(task, function.args[0] if is_chunk else function)
             return task
 
         def put(result: Any) -> None:
-            differences.after_task(error := getattr(getattr(result, "exception", None), "exc", None))
-            _advice.keep_for_parent(error)
+            comparing.after(getattr(getattr(result, "exception", None), "exc", None))
             stock_put(result)
 
         call_queue.get, result_queue.put = get, put

@@ -72,7 +72,12 @@ def asks_for_fork(backend: Backend, process: Any) -> bool:
 
 def get_context(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
     def get_context(self: object, method: str | None = None) -> Any:
-        return (settings.installed and _substitute(backend, method)) or stock(self, method)
+        if settings.installed and method in _SUBSTITUTES:
+            from ..._script.conditions import handles_value_error
+
+            if settings.like_fork or not handles_value_error():  # Else it has a way of its own for Windows.
+                return _substitute(backend, method)
+        return stock(self, method)
 
     return get_context
 

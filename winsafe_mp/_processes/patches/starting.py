@@ -66,7 +66,7 @@ class Plan(NamedTuple):
         threads: The most threads that BLAS and OpenMP may use in it.
         screen: What the parent's stderr writes to.
         tells_imports: It is to list the libraries that it has imported, for spare processes to import.
-        checksums: Of the parent's globals, for a plain spawn to compare its own with.
+        checksums: Of the parent's globals, for a plain spawn to compare its own with. Else None.
     """
 
     attach: Callable[[], Backend]
@@ -81,15 +81,14 @@ class Plan(NamedTuple):
     screen: str
     settings: dict[str, object]
     tells_imports: bool
-    checksums: dict[str, Any]
+    checksums: dict[str, Any] | None
 
 
 class Start:
-    """A process that this thread is starting, within a `with` block."""
+    """A process that this thread is starting, or is sending more to, within a `with` block."""
 
-    def __init__(self, backend: Backend, process: Any, *, explicit: bool) -> None:
-        self.backend, self.process = backend, process
-        self.worker = Worker(process.name, daemon=process.daemon, explicit=explicit)
+    def __init__(self, backend: Backend, worker: Worker, process: Any = None) -> None:
+        self.backend, self.worker, self.process = backend, worker, process
         self.ends: list[End] = []
         self.plan: Plan | None = None
         self.popen: Any = None  # Set once the child is known to get our set-up, which one of loky's does not.

@@ -144,7 +144,7 @@ class WarmStart:
                     kind.together = []
                     kind.keep_for = min(max(2 * self._pause, _KEPT_AT_LEAST), _KEPT_AT_MOST)
                 kind.together = [*(each for each in kind.together if each.exitcode is None), worker]
-                kind.create, kind.plan = self._create, plan._replace(checksums={})
+                kind.create, kind.plan = self._create, plan._replace(checksums=None)
                 kind.last_start = time.monotonic()
                 monitor.each_tick(_tend)
 

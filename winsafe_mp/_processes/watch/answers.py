@@ -26,6 +26,7 @@ from .peers import by_token
 __all__ = ["answer_parent"]
 
 _PLUMBING = ("multiprocessing", "multiprocess")
+_NOT_FOR_THIS_THREAD = (Question.SILENCE, Question.DELIVERY)
 _CALLERS = ("run", "worker", "mapstar", "starmapstar")
 
 
@@ -37,7 +38,7 @@ def answer_parent(recorder: Recorder, parent_pid: int) -> None:
 class _Responder:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._seen = {question: 0 for question in Question if question is not Question.SILENCE}
+        self._seen = {question: 0 for question in Question if question not in _NOT_FOR_THIS_THREAD}
         self._pending: tuple[int, threads.Retries] | None = None
 
     def tick(self) -> None:
