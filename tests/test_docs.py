@@ -7,7 +7,7 @@ import pytest
 
 from .support import REPOSITORY, WINDOWS, needs, succeeded
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PAGES = [*sorted(REPOSITORY.glob("[CR]*.md")), *sorted((REPOSITORY / "docs").glob("*.md"))]
 
 
 def examples():
