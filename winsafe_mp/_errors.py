@@ -83,11 +83,9 @@ class WorkerDied(EOFError):
         return self.name, self.pid, self.exitcode, self.traceback, self.summary, self.advice
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if (
-            also := vars(type(self)).get("_also")
-        ) is not None:  # Pickle would find another class under its name.
-            return _died_as, (also, *self._fields())
-        return type(self), self._fields()
+        if "_also" in vars(kind := type(self)):  # Pickle would find another class under its name.
+            return _died_as, (vars(kind)["_also"], *self._fields())
+        return kind, self._fields()
 
 
 @functools.cache

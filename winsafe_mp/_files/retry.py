@@ -147,9 +147,7 @@ def keep_trying(action: Callable[[], T], error: OSError, timeout: float, judge: 
         time.sleep(min(pause * _jitter.uniform(0.5, 1.5), timeout - waited))
         pause, tries = min(pause * 2, _LONGEST_PAUSE), tries + 1
         if to_delete:
-            is_held = _is_held(
-                to_delete
-            )  # First, or a writer could finish between the look and the deletion.
+            is_held = _is_held(to_delete)  # First, or a writer could finish just after the next line.
             if _version(to_delete) not in (versions[to_delete], None):
                 _log.info(f"{name} is not deleted, because it was written to during the wait")
                 raise error

@@ -100,9 +100,7 @@ class _Doubts:
         if self._script.asks(node):
             return True
         if found := _VARIABLE.fullmatch(text := ast.unparse(node)):
-            return (
-                found[1] or found[2]
-            ) in os.environ  # The program may have set it, for its workers to see.
+            return (found[1] or found[2]) in os.environ  # The program may have set it for its workers.
         if text == "sys.argv":  # So it may have changed this.
             return sys.argv[1:] != sys.orig_argv[len(sys.orig_argv) - len(sys.argv) + 1 :]
         if _THE_SAME.fullmatch(text):

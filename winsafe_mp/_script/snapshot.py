@@ -163,10 +163,8 @@ class Snapshot:
         self._send_named()
         for module in whole_modules:
             self._send_unnamed(module)
-        at_once, later_names = (
-            self._count,
-            frozenset(name for name in main if self._for_envs and name[:2] != "__"),
-        )
+        at_once = self._count
+        later_names = frozenset(name for name in main if self._for_envs and name[:2] != "__")
         if self._for_envs:
             self._send_unnamed("__main__")
         if request:
@@ -423,10 +421,8 @@ def _globals_of(scope: dict[str, Any]) -> dict[str, Any]:
         for name, value in list(scope.items())
         if name not in restore.MODULE_ATTRIBUTES and not (name in hidden and hidden[name] is value)
     }
-    if str(getattr(values.get("__getattr__"), "__module__", "")).startswith(
-        "winsafe_mp."
-    ):  # Ours, in a worker.
-        del values["__getattr__"]
+    if str(getattr(values.get("__getattr__"), "__module__", "")).startswith("winsafe_mp."):
+        del values["__getattr__"]  # Ours, in a worker.
     if "__path__" in values:  # That of a namespace package looks for its folders anew at each use.
         values["__path__"] = list(values["__path__"])
     return values
