@@ -46,8 +46,11 @@ class Survey(NamedTuple):
         }
 
     def without_handlers(self) -> Survey:
-        running = tuple(each for each in self.here.running if not each.startswith(HANDLER))
-        return self._replace(here=self.here._replace(running=running))
+        def without(one: Activity) -> Activity:
+            return one._replace(running=tuple(each for each in one.running if not each.startswith(HANDLER)))
+
+        children = {worker: without(each) for worker, each in self.children.items()}
+        return Survey(without(self.here), children, self.unseen)
 
     def signature(self) -> object:
         """A survey is not taken in one instant. It is proof only if the next has the same waits in it."""
