@@ -2,6 +2,7 @@
 
 import sys
 import types
+from pathlib import Path
 
 import pytest
 
@@ -30,6 +31,11 @@ IN_DOUBT = [
     "import os\nchild = os.getenv('CHILD')\nos.environ['CHILD'] = '1'\nif not child: start()",
     "import sys\nif sys.stdin is not None: start()",
     "import inspect\ndepth = len(inspect.stack())\nif depth: start()",
+    "import inspect\nif len(inspect.stack()) > 1: start()",
+    "from inspect import stack\ndepth = len(stack())\nif depth > 1: start()",
+    "import os\ndef depth(): return int(os.getenv('DEPTH', 0))\nif depth() < 1: start()",
+    "from settings import IS_FIRST\nif IS_FIRST: start()",
+    "import settings\nsettings.DONE = True\nif settings.DONE: start()",
     "from os import sep as is_first\nif is_first: start()",
     "try: first = not open(__file__ + '~', 'x').close()\nexcept OSError: first = False\nif first: start()",
     "try: start()\nexcept RuntimeError: pass",
@@ -52,6 +58,10 @@ UNGUARDED = [
     "import os\nCORES = os.cpu_count()\nPARALLEL = CORES > 0\nwhile PARALLEL:\n    PARALLEL = start()",
     "import os\ndef main(count):\n    print(os.getpid())\n    if not count: return\n    start()\nmain(1)",
     "import random\nfor step in range(2):\n    if random.random(): break\nif step == 0: start()",
+    "import settings\nif settings.PARALLEL: start()",
+    "from settings import PARALLEL\nif PARALLEL: start()",
+    "import time\nend = time.time() + 99\nif time.time() < end: start()",
+    "def score(): return 0\nfor _ in range(1):\n    best = score()\n    if best > 200: break\n    start()",
     "try: start()\nexcept KeyboardInterrupt: pass\nexcept Exception: raise\nfinally: pass",
 ]
 
@@ -75,8 +85,13 @@ def as_main(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("text", GUARDED + IN_DOUBT + UNGUARDED)
-def test_only_a_start_that_a_worker_is_sure_to_reach_is_unguarded(as_main, monkeypatch, text):
-    verdicts = []
+def test_only_a_start_that_a_worker_is_sure_to_reach_is_unguarded(as_main, monkeypatch, tmp_path, text):
+    verdicts, settings = [], types.ModuleType("settings")
+    source = "PARALLEL = True\nDONE = False\nIS_FIRST = id(0)"
+    settings.__file__ = str(tmp_path / "settings.py")
+    Path(settings.__file__).write_text(source)
+    exec(source, vars(settings))
+    monkeypatch.setitem(sys.modules, "settings", settings)
     monkeypatch.setattr("os.environ", {})
 
     def start():

@@ -58,7 +58,13 @@ def test_a_message_brings_a_definition_under_the_guard_as_a_fork_has_it(run, met
     assert succeeded(how(run.write("main.py", source), method)) == LACKING
 
 
-def test_so_it_does_in_a_package_that_is_run_by_name(run):
+@pytest.mark.parametrize("method", METHODS)
+def test_a_task_has_the_globals_of_the_call_that_submits_it(run, method):
+    how = run if method == "fork" else run.protected
+    assert succeeded(how(PROGRAMS / "runs_on.py", method)) == "[(0.0, 5.0, 0.5)] True\n" * 5
+
+
+def test_a_message_brings_a_definition_of_a_package_that_is_run_by_name(run):
     run.write("package/__init__.py", "")
     run.write("package/settings.py", "import numpy as np\nRATE = 1\ndef set_up(): np.random.seed(1)")
     source = """
@@ -109,17 +115,32 @@ def test_dill_in_a_notebook_is_a_plain_spawn_whose_functions_get_their_globals(r
     assert succeeded(run("-c", source)) == "2 [6]\n"
 
 
-def test_a_script_in_doubt_gets_the_stock_start_and_an_error_that_names_the_flag(run):
+def test_a_script_in_doubt_gets_the_stock_start_and_a_prompt_error_that_names_the_flag(run):
     source = """
         import multiprocessing as mp, os
         if os.path.exists(__file__):
-            worker = mp.get_context("spawn").Process(target=print, args=["worker"])
-            worker.start()
-            worker.join()
+            with mp.get_context("spawn").Pool(1) as pool:
+                print(pool.apply(str, ["worker"]))
     """
     script = run.write("main.py", source)
-    assert "--like-fork" in run.protected(script).stderr
+    errors = run.protected("--stall-report", "9999", script).stderr
+    assert errors.count("--like-fork") == 1 and "WorkerDied" in errors
     assert succeeded(run.protected("--like-fork", script)) == "worker\n"
+
+
+@pytest.mark.parametrize("caught", ["Exception", "RuntimeError"])
+def test_a_script_that_hides_the_lack_of_a_guard_by_chance_is_told_once(run, caught):
+    source = f"""
+        import multiprocessing as mp
+        try:
+            (worker := mp.get_context("spawn").Process(target=int)).start()
+            worker.join()
+        except {caught}:
+            print("caught" if "" is "" else "")
+    """
+    result = run.protected(run.write("main.py", source))
+    assert (result.stdout, result.stderr.count("--like-fork")) == ("caught\n", caught == "Exception")
+    assert result.stderr.count("SyntaxWarning") == run("main.py").stderr.count("SyntaxWarning")
 
 
 @windows_only
@@ -134,10 +155,14 @@ def test_a_caller_that_handles_the_lack_of_fork_gets_the_stock_error(run):
         except RuntimeError: pass
         try: print(fork())
         except ValueError: raise SystemExit("needs Linux")
+        try: print(fork())
+        except Exception as error: print("It crashed:", error)
+        try: print(fork())
+        except ValueError as error: print("like_fork" in error.__notes__[0])
     """
     script = run.write("main.py", source)
-    assert succeeded(run.protected(script)).splitlines() == ["its own way", *["ForkContext"] * 2]
-    assert succeeded(run.protected("--like-fork", script)).splitlines() == ["ForkContext"] * 4
+    assert succeeded(run.protected(script)).splitlines() == ["its own way", *["ForkContext"] * 3, "True"]
+    assert succeeded(run.protected("--like-fork", script)).splitlines() == ["ForkContext"] * 6
 
 
 @pytest.mark.parametrize("library", ["numpy", pytest.param("torch", marks=needs("torch"))])

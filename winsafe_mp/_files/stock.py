@@ -14,12 +14,13 @@ import pkgutil
 import re
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import _log
 from .._machine import temp_folder
-from . import retry, temps
+from . import clean_up, retry, temps
 from .classify import ACCESS_DENIED, Cause, Diagnosis, Judge, diagnose, diagnose_deletion
 from .names import plain
 from .waiting import wait_or_drop
@@ -228,8 +229,11 @@ class _Retrying:
         self._creates = self._meaning in (_open, _os_open)
         # A `__del__` may call this after the globals of this module have been wiped.
         self._still_held, self._finalizing = retry.still_held, sys.is_finalizing
+        self._clean_ups = clean_up.waits if self._meaning is _remove else {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._clean_ups and args and not (self._finalizing() or retry.bypassed()):
+            clean_up.refuse_if_written(os.fsdecode(args[0]))
         try:
             result = self.__wrapped__(*args, **kwargs)
         except OSError as error:
@@ -248,10 +252,12 @@ class _Retrying:
             if self._creates and args and ":" in f"{args[0]}"[2:] and not self._finalizing():
                 _warn_of_stream(_name(self._meaning(*args, **kwargs).written))
             return result
-        again = functools.partial(self.__wrapped__, *args, **kwargs)
+        again, began = functools.partial(self.__wrapped__, *args, **kwargs), time.time()
         try:
             return wait_or_drop(again, first, _name(call.written), call.drop, call.judge)
         except OSError as error:
+            if self._meaning is _remove and args:
+                clean_up.note_wait(began, os.fsdecode(args[0]))
             add_hint(error, call.hint(error))
             raise
 

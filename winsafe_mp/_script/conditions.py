@@ -20,6 +20,9 @@ _THE_SAME = re.compile(
     r"len|int|float|str|bool|min|max|any|all|sum|abs|range|isinstance|__file__|os\.name|platform\.system"
     r"|sys\.(platform|version_info)|(\w+\.)*cpu_count|torch\.cuda\.(is_available|device_count)"
 )
+# A comparison by size is one of scores, times or counts, unless a value comes from one of these.
+_ABOUT_PROCESS = re.compile(r"(os|sys|inspect|traceback|psutil)\b")
+_BY_SIZE = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _READERS = ("get", "lower", "startswith", "endswith")  # Methods of settings.
 _VARIABLE = re.compile(
     r"(?:os\.)?(?:environ\.get|getenv)\('(\w+)'[^()]*\)|'(\w+)' (?:not )?in (?:os\.)?environ"
@@ -58,13 +61,22 @@ def handles_value_error() -> bool:
             continue
         script = source_of(code)
         around = _scope_at(script, frame.f_lineno) if script else ()
-        caught = {name for each in around if frame.f_lineno in _body_lines(each) for name in _survived(each)}
-        if "ValueError" in caught or (caught & _ANY_ERROR and (is_mine or is_nearest)):
-            return True
+        for each in (each for each in around if frame.f_lineno in _body_lines(each)):
+            caught, goes_on = set(_survived(each)), is_nearest or (is_mine and not _only_reports(each))
+            if "ValueError" in caught or (caught & _ANY_ERROR and goes_on):
+                return True
         if is_mine and "ValueError" in code.co_names and not (script and script.has(code)):
             return True
         is_nearest = False
     return False
+
+
+def _only_reports(node: ast.AST) -> bool:
+    """Do its handlers only print or log the error, as one around `main()` does?"""
+    lines = [ast.unparse(each) for handler in getattr(node, "handlers", ()) for each in handler.body]
+    return bool(lines) and all(
+        re.match(r"(\w+\.)?(print\w*|exception|error|critical)\(", each) for each in lines
+    )
 
 
 class _Doubts:
@@ -96,7 +108,7 @@ class _Doubts:
                     return True
         return False
 
-    def _about_value(self, node: ast.AST, line: int) -> bool:
+    def _about_value(self, node: ast.AST, line: int, is_size: bool = False) -> bool:
         if self._script.asks(node):
             return True
         if found := _VARIABLE.fullmatch(text := ast.unparse(node)):
@@ -106,23 +118,26 @@ class _Doubts:
         if _THE_SAME.fullmatch(text):
             return False
         if isinstance(node, ast.Name):
-            return self._about_name(node.id, line)
-        if isinstance(node, ast.Call):
-            is_known = (
-                _THE_SAME.fullmatch(ast.unparse(node.func)) or getattr(node.func, "attr", "") in _READERS
-            )
-            if not is_known:
+            return self._about_name(node.id, line, is_size)
+        if isinstance(node, ast.Compare):
+            is_size = all(isinstance(each, _BY_SIZE) for each in node.ops)
+        if isinstance(node, ast.Call) and not is_size:
+            called = ast.unparse(node.func)
+            if not (_THE_SAME.fullmatch(called) or called.rpartition(".")[2] in _READERS):
                 return True
         if isinstance(node, (ast.Attribute, ast.Subscript)) and isinstance(node.value, ast.Name):
-            # A part of an object, as in `args.workers`, is a setting. One of a module may be anything.
-            return isinstance(self._scope.get(node.value.id), (ModuleType, type(os.environ)))
-        return any(self._about_value(each, line) for each in ast.iter_child_nodes(node))
+            # A part of an object, as in `args.workers`, is a setting.
+            owner = self._scope.get(node.value.id)
+            if not isinstance(owner, (ModuleType, type(os.environ))):
+                return False
+            return _about_import(getattr(owner, "__name__", "os"), getattr(node, "attr", ""), is_size)
+        return any(self._about_value(each, line, is_size) for each in ast.iter_child_nodes(node))
 
-    def _about_name(self, name: str, line: int) -> bool:
+    def _about_name(self, name: str, line: int, is_size: bool) -> bool:
         """Follow the statements that bind it before `line`: in that function, or else at the top level."""
-        if (name, line) in self._seen:
+        if (name, line, is_size) in self._seen:
             return False
-        self._seen.add((name, line))
+        self._seen.add((name, line, is_size))
         for nodes, last in (
             (_scope_at(self._script, line), line),
             (_own_nodes(self._script.tree), sys.maxsize),
@@ -130,10 +145,26 @@ class _Doubts:
             if found := [each for each in nodes if _binds(each, name) and each.lineno <= last]:
                 return any(
                     self.about_line(each.lineno)
-                    or any(self._about_value(value, each.lineno) for value in _fields(each, "value"))
+                    or any(self._about_value(value, each.lineno, is_size) for value in _fields(each, "value"))
                     for each in found
                 )
-        return True  # It was imported.
+        for node in (each for each in self._script.nodes if isinstance(each, ast.ImportFrom)):
+            if found := [each.name for each in node.names if (each.asname or each.name) == name]:
+                return _about_import(node.module or "", found[0], is_size)
+        used = getattr(getattr(self._scope.get(name), "__code__", None), "co_names", ())
+        return not is_size or any(map(_ABOUT_PROCESS.match, used))
+
+
+def _about_import(module: str, name: str, is_size: bool) -> bool:
+    """A library's value may be anything. Of an own module, a literal that is assigned once is certain."""
+    if is_size:
+        return bool(_ABOUT_PROCESS.match(module))
+    path = getattr(sys.modules.get(module), "__file__", None)
+    script = source_of(None, path) if path and is_own(module, path) else None
+    found = [each for each in script.nodes if _binds(each, name)] if script else []
+    is_once = script and len(found) == 1 and found[0] in script.tree.body
+    value = getattr(found[0], "value", None) if is_once else None
+    return not (isinstance(value, ast.Constant) and value.value == getattr(sys.modules[module], name, None))
 
 
 def _fields(node: ast.AST, *names: str) -> list[ast.AST]:

@@ -162,12 +162,17 @@ def restore(state: State, shared: list[object]) -> object:
     return current.result
 
 
-def restore_more(state: State, shared: list[object], stale: set[tuple[str, str]], *, is_first: bool) -> None:
-    """Load the answer to a request. The seeds that this worker has set, as an initializer does, stay."""
+def restore_more(
+    state: State, shared: list[object], stale: set[tuple[str, str]] | None, *, is_first: bool
+) -> None:
+    """Load the answer to a request. The seeds that this worker has set, as an initializer does, stay.
+
+    Of the script's globals that it has, only those in `stale` are replaced. None stands for all.
+    """
     global current
     if is_first:
         current = _Restoration(lacks_script=state.new_main, is_starting=False)
-    current.stale = stale
+    current.stale, current.filling = stale or set(), {"__main__"} if stale is None else set()
     with keeping_seeds():
         current.load(state, shared)
 
@@ -206,7 +211,7 @@ def import_own_code(
     since all that it would have defined is made from the parent's.
     """
     settings.started_like_fork = like_fork
-    current.filling = {name for name in filled if current.is_starting or name not in sys.modules}
+    current.filling |= {name for name in filled if current.is_starting or name not in sys.modules}
     if not like_fork:
         for name in imports:
             importlib.import_module(name)

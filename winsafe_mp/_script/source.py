@@ -6,6 +6,7 @@ import ast
 import functools
 import linecache
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Set
 from types import CodeType, FunctionType
 from typing import Any, TypeGuard
@@ -35,9 +36,16 @@ def source_of(code: CodeType | None, path: str = "") -> Script | None:
     """Read the file once for each `code`: an editor's console runs it again after it is changed."""
     linecache.checkcache(path := path or (code.co_filename if code else ""))
     try:
-        return Script(ast.parse(text), text) if (text := "".join(linecache.getlines(path))) else None
+        text = "".join(linecache.getlines(path))
+        return Script(_compile(text, ast.PyCF_ONLY_AST), text) if text else None
     except (SyntaxError, ValueError):  # It has been changed since it started.
         return None
+
+
+def _compile(source: Any, flags: int = 0) -> Any:
+    with warnings.catch_warnings():  # Python has shown them already.
+        warnings.simplefilter("ignore")
+        return compile(source, "", "exec", flags, dont_inherit=True)
 
 
 def dotted(node: ast.AST) -> tuple[str, ...]:
@@ -81,7 +89,7 @@ class Script:
     @functools.cached_property
     def _codes(self) -> set[CodeType]:
         try:
-            return set(codes_in(compile(self.tree, "", "exec", dont_inherit=True)))
+            return set(codes_in(_compile(self.tree)))
         except SyntaxError:
             return set()
 

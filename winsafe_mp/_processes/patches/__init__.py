@@ -187,13 +187,17 @@ TABLE = (
                 "pool.repopulate_static",
                 (
                     "pool.Pool._repopulate_pool_static(ctx, Process, processes, pool, inqueue)",
-                    "pool.worker(inqueue, outqueue)",
+                    "pool.worker(inqueue, outqueue, initializer)",
                 ),
             ),
             Patch(
                 "pool.Pool._help_stuff_finish",
                 "pool.help_stuff_finish",
                 ("pool.Pool._help_stuff_finish(inqueue, task_handler, size)",),
+            ),
+            *(
+                Patch(f"pool.Pool.{each}", "supplier.submit", ("pool.Pool.__init__:_pool",))
+                for each in ("apply_async", "_map_async", "imap", "imap_unordered")
             ),
             Patch("pool.ApplyResult.wait", "pool.wait", ("pool.ApplyResult.wait:_event",)),
             Patch("pool.ApplyResult.ready", "pool.ready"),
@@ -220,9 +224,14 @@ TABLE = (
         (
             Patch("futures.BrokenProcessPool.__init__", "services.init"),
             Patch(
+                "futures.ProcessPoolExecutor.submit",
+                "supplier.submit",
+                ("futures.ProcessPoolExecutor.__init__:_processes",),
+            ),
+            Patch(
                 "futures._process_worker",
                 "services.worker",
-                ("futures._process_worker(call_queue, result_queue)",),
+                ("futures._process_worker(call_queue, result_queue, initializer)",),
             ),
         ),
     ),

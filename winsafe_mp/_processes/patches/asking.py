@@ -36,7 +36,8 @@ class _Asker:
     def __init__(self) -> None:
         self.is_waiting_for_state = False  # In a `Manager`'s server, until it needs the parent's state.
         self._lock, self._count, self._is_busy = threading.RLock(), 0, False
-        self._has_loaded = False  # The last answer was loaded, so the next can refer to its objects.
+        self._loaded = 0  # How many of the parent's snapshots. Each can refer to the objects of the last.
+        self.is_untouched = False  # This is a pool's worker that has run nothing since its import.
 
     def begin(self, backend: Backend) -> None:
         """Call this once the script has been imported, if it is."""
@@ -58,7 +59,7 @@ class _Asker:
                 return theirs(name)
         if caller.f_globals is vars(pickle) or not _UNPICKLING.isdisjoint(caller.f_code.co_names):
             self._ask(name)
-        elif self._has_loaded:
+        elif self._loaded:
             self._ask_if_known(name)
         if name not in main:
             raise AttributeError(f"module '__main__' has no attribute {name!r}")
@@ -89,23 +90,25 @@ class _Asker:
             me = recorder.current
             if not me or self._is_busy or name.startswith("__") or name in vars(sys.modules["__main__"]):
                 return
-            self._is_busy, is_first, self._has_loaded = True, not self._has_loaded, False
+            self._is_busy = True
             try:
-                stale, answer = differences.replaceable(), pickle.loads(self._exchange(me, name, is_first))
+                answer = pickle.loads(self._exchange(me, name))
                 if isinstance(answer, str):
                     raise pickle.UnpicklingError(answer)
-                if answer:
+                for state, shared in answer:
                     from ..._script.restore import restore_more
 
-                    restore_more(answer[0], answer[1], stale, is_first=is_first)
-                self._has_loaded = bool(answer) or not is_first
+                    loaded, self._loaded = self._loaded, 0  # After an error, all must be loaded again.
+                    stale = None if self.is_untouched else differences.replaceable()
+                    restore_more(state, shared, stale, is_first=not loaded)
+                    self._loaded = loaded + 1
             finally:
                 self._is_busy = False
 
-    def _exchange(self, me: recorder.Recorder, name: str, is_first: bool) -> bytes:
+    def _exchange(self, me: recorder.Recorder, name: str) -> bytes:
         (descriptor, path), self._count = new_file(), self._count + 1
         with open(descriptor, "rb") as file:
-            is_heard = me.say(News.REQUEST, json.dumps([name, is_first, path]), self._count)
+            is_heard = me.say(News.REQUEST, json.dumps([name, self._loaded, path]), self._count)
             while me.report.counters()[Question.DELIVERY] < self._count:
                 if not (is_heard and is_running(me.parent_pid)):
                     os.close(open_once(path))

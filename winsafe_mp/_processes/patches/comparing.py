@@ -7,6 +7,7 @@ from ..._script import differences
 from ..._timer import Timer
 from .. import monitor
 from ..crash.printing import NOTE_DELAY
+from .asking import asker
 
 __all__ = ["Tasks", "look_for_differences"]
 
@@ -27,9 +28,11 @@ def look_for_differences(work: object) -> None:
 class Tasks:
     """Goes along with the tasks of a pool's or an executor's worker."""
 
-    _is_new = False
+    def __init__(self, initializer: object) -> None:
+        self._is_new, asker.is_untouched = False, initializer is None
 
     def before(self, task: object, function: object) -> None:
+        asker.is_untouched = False
         self._is_new = differences.is_new_task(function)
         if self._is_new:
             look_for_differences(task)

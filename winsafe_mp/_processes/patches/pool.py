@@ -19,6 +19,7 @@ from ..._settings import DEFAULT_STALL_REPORT, settings
 from ..._timer import Timer
 from ..crash import printing
 from ..crash.record import Worker
+from ..crash.report import Ending
 from ..watch import threads
 from ..watch.peers import TICK
 from ..watch.stall import Stall
@@ -98,7 +99,7 @@ class _Watch:
                 self._causes.add(worker.traceback)
             # What the initializer needs, such as a simulator, may still be starting.
             limit = settings.stall_report or DEFAULT_STALL_REPORT
-            long_enough = time.monotonic() - self._failing_since > limit
+            long_enough = time.monotonic() - self._failing_since > limit or worker.ending is Ending.NO_GUARD
             often_enough = self._failed_starts > max(2 * self._size, 4)
             if none_started and (self._is_ours or (long_enough and often_enough)):
                 self._break(worker, "while it started, as did every other worker of its pool,")

@@ -63,7 +63,7 @@ def work(target: Callable[..., None], note: Note, tasks: Any, results: Any, *res
     pickler, (numbers, head) = note.backend.reduction.ForkingPickler, note.views()
     reader, read_lock, writer, write_lock = tasks._reader, tasks._rlock, results._writer, results._wlock
     writer._winsafe_ticker = None  # After a fork, the parent's.
-    pool, comparing = note.backend.module("pool"), Tasks()
+    pool, comparing = note.backend.module("pool"), Tasks(rest[0])
 
     # If either is interrupted its lock stays taken, so that no other worker goes on from half a message.
 

@@ -81,7 +81,7 @@ def init(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
 def worker(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
     def _process_worker(call_queue: Any, result_queue: Any, *args: Any, **kwargs: Any) -> None:
         for_chunks = getattr(backend.module("futures"), "_process_chunk", None)
-        stock_get, stock_put, comparing = call_queue.get, result_queue.put, Tasks()
+        stock_get, stock_put, comparing = call_queue.get, result_queue.put, Tasks(args[0])
 
         def get(*args: Any, **kwargs: Any) -> Any:
             function: Any = getattr(task := stock_get(*args, **kwargs), "fn", None)

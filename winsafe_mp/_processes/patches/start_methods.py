@@ -77,7 +77,14 @@ def get_context(backend: Backend, stock: Callable[..., Any]) -> Callable[..., An
 
             if settings.like_fork or not handles_value_error():  # Else it has a way of its own for Windows.
                 return _substitute(backend, method)
-        return stock(self, method)
+        try:
+            return stock(self, method)
+        except ValueError as error:
+            if settings.installed and method in _SUBSTITUTES:
+                vars(error)["__notes__"] = [
+                    "To have it all the same, use winsafe_mp.install(like_fork=True)."
+                ]
+            raise
 
     return get_context
 

@@ -4,96 +4,142 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
+import itertools
 import json
 import pickle
 import sys
 import threading
-from types import SimpleNamespace
+from collections.abc import Callable, Iterable, Iterator
+from types import MethodType, SimpleNamespace
+from typing import Any
 
 from ... import _log
-from ..._pickling.parts import is_flat
+from ..._pickling.parts import is_flat, is_scripts_definition
 from ..._pickling.rebuild import script_globals
 from ..._script import differences
+from ..._script.guard import worker_lacks
 from ..crash import printing
 from ..crash.report import News, Question, open_once
 from ..sharing import as_if_starting, for_start, sharing_of
 from . import queues
+from .backend import Backend
 from .payload import StockPickle
 from .starting import Start
 
-__all__ = ["Supplier"]
+__all__ = ["Supplier", "submit"]
 
-_MOST_TRIES = 5  # The program runs on meanwhile, and may change a dictionary while it is pickled.
+_MOST_TRIES = 5  # Another thread may change a dictionary while it is pickled.
+_MOST_ITEMS = 8  # Of each container among a task's arguments, so many are looked at.
+
+
+class _Snapshots:
+    """What has been pickled for a worker, or for all of one pool. Each snapshot refers to the earlier ones.
+
+    A fork would have the values from the worker's start. Small ones are kept for that. Keeping any other
+    could cost memory or keep a pipe open, so it is taken when first named, with a warning if it has changed.
+
+    Attributes:
+        taken: For each snapshot: its pickles, its shared objects, and the globals that have changed.
+    """
+
+    def __init__(self, backend: Backend, checksums: dict[str, Any], *, has_script: bool) -> None:
+        self._backend, self.checksums, self._has_script = backend, checksums, has_script
+        self._first = {name: each for name, each in list(script_globals().items()) if is_flat(each)}
+        # Each thread has its own of these two, and another thread may be the one that pickles.
+        self._context = contextvars.copy_context()
+        self._with_grad = getattr(sys.modules.get("torch"), "is_grad_enabled", lambda: True)()
+        self.lock, self.taken = threading.Lock(), list[tuple[object, list[object], list[str]]]()
+        self._counts: dict[tuple[str, str], int] = {}  # By module and name: how many snapshots it needs.
+        self._memo: pickle.Pickler | None = None
+
+    @functools.cached_property
+    def lacking(self) -> dict[int, str]:
+        """Name, by their ids, the script's functions and classes that the workers are sure to lack."""
+        return {
+            id(each): name
+            for name, each in list(script_globals().items())
+            if is_scripts_definition(each) and each.__qualname__ == name
+            if not self._has_script or worker_lacks(each, even_if_defined_twice=False)
+        }
+
+    def count_for(self, name: str) -> int:
+        """Take a snapshot of `name` unless there is one. Return how many a worker must load to have it."""
+        if ("__main__", name) not in self._counts and (name in script_globals() or not name):
+            for _ in range(_MOST_TRIES - 1):
+                with contextlib.suppress(RuntimeError):
+                    return self._context.run(self._take, name)
+            return self._context.run(self._take, name)
+        return self._counts.get(("__main__", name), 0)
+
+    def _take(self, name: str) -> int:
+        from ..._script.snapshot import Request, take
+
+        values = dict(script_globals())
+        if is_old := name in self.checksums.get("", ()):  # Else it was defined after the worker's start.
+            values = {key: each for key, each in (values | self._first).items() if key in self.checksums[""]}
+        values = {key: each for key, each in values.items() if ("__main__", key) not in self._counts}
+        with (
+            as_if_starting(),
+            contextlib.nullcontext() if self._with_grad else sys.modules["torch"].no_grad(),
+        ):
+            snapshot, state, _ = take(
+                sharing_of(self._backend),
+                lambda each: each.add_global(name),
+                like_fork=not (self._has_script or self._memo),
+                request=Request(values, self._memo, self._has_script),
+            )
+        named = {*snapshot.named_globals(), ("__main__", name)} - self._counts.keys()
+        named = {key for key in named if key[0] != "__main__" or key[1] in values}
+        changed = differences.changed_since(self.checksums, named, values) if is_old else []
+        self.taken.append((state, snapshot.shared, changed))
+        self._memo, self._counts = snapshot.sent, self._counts | dict.fromkeys(named, len(self.taken))
+        return len(self.taken)
 
 
 class Supplier:
-    """Call it after each look at the worker's report, from any thread.
+    """Call it after each look at the worker's report, from any thread."""
 
-    A fork would have the values from the worker's start. Small ones are kept for that. Keeping any other
-    could cost memory or keep a pipe open, so it is sent as it is now, and named if it has changed.
-    """
-
-    def __init__(
-        self, start: Start, checksums: dict[str, differences.Checksums], *, has_script: bool
-    ) -> None:
+    def __init__(self, start: Start, checksums: dict[str, Any], *, has_script: bool) -> None:
         self._backend, self._worker, self._popen = start.backend, start.worker, start.popen
-        self._checksums, self._has_script = checksums, has_script
-        self._first = {name: each for name, each in list(script_globals().items()) if is_flat(each)}
-        # Each thread has its own of these two, and another thread may be the one that answers.
-        self._context = contextvars.copy_context()
-        self._with_grad = getattr(sys.modules.get("torch"), "is_grad_enabled", lambda: True)()
-        self._lock, self._count = threading.Lock(), 1
-        self._sent: pickle.Pickler | None = None
-        self._sent_names: set[tuple[str, str]] = set()
+        self.snapshots, self._count = _Snapshots(start.backend, checksums, has_script=has_script), 1
         printing.expect_requests()
 
     def __call__(self) -> None:
-        report = self._worker.report
-        if (News.REQUEST, self._count) in report.records and self._lock.acquire(blocking=False):
+        report, snapshots = self._worker.report, self.snapshots
+        if (News.REQUEST, self._count) in report.records and snapshots.lock.acquire(blocking=False):
             try:
-                if request := report.records.get((News.REQUEST, self._count)):
+                if snapshots is self.snapshots and (
+                    request := report.records.get((News.REQUEST, self._count))
+                ):
                     self._answer(*json.loads(request))
                     self._count = report.count_up(Question.DELIVERY) + 1
                     printing.expect_requests()
             finally:
-                self._lock.release()
+                snapshots.lock.release()
 
-    def _answer(self, name: str, is_first: bool, path: str) -> None:
-        if is_first:
-            self._sent, self._sent_names = None, set()
-        data = pickle.dumps(None)
-        for _ in range(_MOST_TRIES) if name in script_globals() or not name else ():
-            try:
-                data = self._context.run(self._pickle, name)
-                break
-            except Exception as error:
-                data = pickle.dumps(f"The parent cannot send the script's {name!r} to this worker: {error!r}")
+    def share(self, theirs: _Snapshots) -> _Snapshots:
+        """Use the snapshots of another worker of the pool, if that has started from the same globals."""
+        if (mine := self.snapshots) is not theirs:
+            with mine.lock:
+                if not mine.taken and mine.checksums == theirs.checksums:
+                    self.snapshots = theirs
+        return self.snapshots
+
+    def _answer(self, name: str, loaded: int, path: str) -> None:
+        try:
+            count = self.snapshots.count_for(name)
+            data = self._pickle(self.snapshots.taken[loaded:count])
+        except Exception as error:
+            data = pickle.dumps(f"The parent cannot send the script's {name!r} to this worker: {error!r}")
         try:
             with open(open_once(path), "wb") as file:
                 file.write(data)
         except OSError as error:  # The worker has ended, or will find the file incomplete.
             _log.warning(f"{self._worker.label()} cannot be sent the script's {name!r}: {error}")
 
-    def _pickle(self, name: str) -> bytes:
-        from ..._script.snapshot import Request, take
-
-        backend, worker, values = self._backend, self._worker, dict(script_globals())
-        if is_old := name in self._checksums.get("", ()):  # Else it was defined after the worker's start.
-            values = {
-                key: self._first.get(key, values.get(key))
-                for key in self._checksums[""]
-                if key in values or key in self._first
-            }
-        values = {key: each for key, each in values.items() if ("__main__", key) not in self._sent_names}
-        with as_if_starting(), contextlib.ExitStack() as stack:
-            if not self._with_grad:
-                stack.enter_context(sys.modules["torch"].no_grad())
-            taken, state, _ = take(
-                sharing_of(backend),
-                lambda each: each.add_global(name),
-                like_fork=not (self._has_script or self._sent),
-                request=Request(values, self._sent, self._has_script),
-            )
+    def _pickle(self, taken: list[tuple[object, list[object], list[str]]]) -> bytes:
+        backend, worker = self._backend, self._worker
         start, outer = Start(backend, worker), backend.context.get_spawning_popen()
         start.popen = self._popen
         if sys.platform != "win32":  # There only a start can pass on descriptors, so the worker fetches them.
@@ -103,16 +149,54 @@ class Supplier:
         backend.context.set_spawning_popen(start.popen)
         try:
             with start:
-                data = StockPickle(backend, (state, for_start(taken.shared))).finish()
+                data = StockPickle(
+                    backend, [(state, for_start(shared)) for state, shared, _ in taken]
+                ).finish()
         finally:
             backend.context.set_spawning_popen(outer)
         worker.ends = [*worker.ends, *start.ends]
         queues.hand_ends(start.ends, worker)
-        named = set(taken.named_globals()) - self._sent_names
-        self._sent, self._sent_names = taken.sent, self._sent_names | named
-        for each in differences.changed_since(self._checksums, named, values) if is_old else ():
+        for name in (name for _, _, changed in taken for name in changed):
             _log.tell_once(
-                f"warning: a worker got {each!r} when it first needed it, and the program had changed it "
+                f"warning: a worker got {name!r} when it first needed it, and the program had changed it "
                 f"since that worker's start. {differences.FIX}"
             )
         return data
+
+
+def submit(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
+    """Take the snapshot for a pool's task at once. By the time that a worker asks, the program has run on."""
+
+    def submit(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = stock(self, *args, **kwargs)  # An executor starts its workers here.
+        processes = list((self._processes or {}).values() if stock.__name__ == "submit" else self._pool)
+        first = next(_suppliers(processes[:1]), None)
+        if first and (lacking := first.snapshots.lacking):
+            names = [lacking[each] for each in _ids_in((*args, *kwargs.values()), 2) if each in lacking]
+            shared = {each.share(first.snapshots) for each in _suppliers(processes)} if names else ()
+            for snapshots, name in itertools.product(shared, names):
+                with snapshots.lock:
+                    try:
+                        snapshots.count_for(name)
+                    except Exception as error:  # The worker's request tries again, and raises there.
+                        _log.debug(f"the script's {name!r} cannot be pickled: {error!r}")
+        return result
+
+    return submit if backend.pickler != "dill" else stock  # dill sends such a function itself.
+
+
+def _suppliers(processes: Iterable[Any]) -> Iterator[Supplier]:
+    workers = (getattr(getattr(each, "_popen", None), "_winsafe_worker", None) for each in processes)
+    return (supplier for each in workers if each and (supplier := each.answer_request))
+
+
+def _ids_in(values: Iterable[Any], depth: int) -> Iterator[int]:
+    """Yield those of a task's first parts, and of their types."""
+    for value in itertools.islice(values, _MOST_ITEMS):
+        yield from (id(value), id(kind := type(value)))
+        if kind is functools.partial:
+            yield from _ids_in((value.func, *value.args, *value.keywords.values()), depth)
+        elif kind is MethodType:
+            yield from _ids_in([value.__self__], depth)
+        elif depth and kind in (list, tuple):
+            yield from _ids_in(value, depth - 1)
