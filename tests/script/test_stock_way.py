@@ -84,7 +84,7 @@ def test_a_message_brings_a_definition_of_a_package_that_is_run_by_name(run):
     assert succeeded(run.protected("-m", "package")) == "2 0.417022004702574 raise 1\n"
 
 
-def test_a_late_definition_is_sent_and_a_large_global_that_changed_is_named(run):
+def test_a_large_global_that_changed_is_named_and_a_late_definition_is_refused(run):
     source = """
         import multiprocessing as mp, sys
         def finds(name): return hasattr(sys.modules["__main__"], name)
@@ -93,12 +93,40 @@ def test_a_late_definition_is_sent_and_a_large_global_that_changed_is_named(run)
             def first(): return table
             with mp.get_context("spawn").Pool(1) as pool:
                 table.append([2])
-                def late(): return "late"
-                print(pool.apply(finds, ["first"]), pool.apply(first), pool.apply(late))
+                def late(): pass
+                print(pool.apply(finds, ["first"]), pool.apply(first))
+                pool.apply(late)
     """
     result = run.protected(run.write("main.py", source))
-    assert result.stdout == "False [[1], [2]] late\n"
-    assert len(result.stderr.splitlines()) == 1 and "'table'" in result.stderr
+    assert result.stdout == "False [[1], [2]]\n"
+    assert "'table'" in result.stderr.splitlines()[0] and "Define it before the pool" in result.stderr
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_pipe_that_a_task_names_ends_with_the_pool_and_a_callback_keeps_none_open(run, method):
+    source = f"""
+        import multiprocessing as mp
+        if __name__ == "__main__":
+            context = mp.get_context({method!r})
+            near, far = context.Pipe(False)
+            def play(index): far.send(index)
+            with context.Pool(2) as pool:
+                result, _ = pool.map_async(play, range(4)), far.close()
+                result.get()
+                here, there = context.Pipe(False)
+            print(sorted(near.recv() for _ in range(4)))
+            try: near.recv()
+            except EOFError: print("the end")
+            def note(_): there.send("called")
+            with mp.get_context("spawn").Pool(1) as pool:
+                pool.apply_async(int, (), {{}}, note, error_callback=note).get()
+                del there
+                print(here.recv())
+                try: here.recv()
+                except EOFError: print("the end")
+    """
+    how = run if method == "fork" else run.protected
+    assert succeeded(how(run.write("main.py", source))) == "[0, 1, 2, 3]\nthe end\ncalled\nthe end\n"
 
 
 @needs_dill
@@ -156,6 +184,7 @@ def test_a_caller_that_handles_the_lack_of_fork_gets_the_stock_error(run):
         try: print(fork())
         except ValueError: raise SystemExit("needs Linux")
         try: print(fork())
+        except KeyboardInterrupt: pass
         except Exception as error: print("It crashed:", error)
         try: print(fork())
         except ValueError as error: print("like_fork" in error.__notes__[0])

@@ -3,41 +3,46 @@
 from __future__ import annotations
 
 import os
-import threading
+import sys
 import time
+import traceback
 from typing import NamedTuple
 
-__all__ = ["note_wait", "refuse_if_written", "waits"]
+__all__ = ["clean_ups", "note_wait", "refuse_if_written"]
 
 _GOES_ON_FOR = 1.0  # Seconds. A deletion that comes later is no part of the same clean-up.
 
 
-class _Wait(NamedTuple):
-    began: float
-    ended: float
+class _CleanUp(NamedTuple):
+    waits: list[tuple[float, float]]  # When each began and ended.
     refused: set[str]  # Each file is refused only once, so that a caller who tries again gets it.
 
 
-waits: dict[int, _Wait] = {}  # By thread: the time that its deletions have waited in vain.
+# By the lines of the callers. Those that get here again have shown that they handle the error.
+clean_ups: dict[object, _CleanUp] = {}
 
 
 def note_wait(began: float, path: str) -> None:
-    last = waits.get(threading.get_ident(), _Wait(began, began, set()))
-    waits[threading.get_ident()] = _Wait(last.began, time.time(), {*last.refused, path})
+    """The deletion of `path` has waited in vain."""
+    clean_up = clean_ups.setdefault(_callers(), _CleanUp([(began, began)], set()))
+    clean_up.waits.append((began, time.time()))
+    clean_up.refused.add(path)
 
 
 def refuse_if_written(path: str) -> None:
-    """Raise what the stock deletion would have, if `path` was written to while this thread waited."""
-    if wait := waits.get(threading.get_ident()):
-        if time.time() > wait.ended + _GOES_ON_FOR:
-            del waits[threading.get_ident()]
-        elif path not in wait.refused and wait.began < _written_at(path) <= wait.ended:
-            wait.refused.add(path)
+    """Raise what the stock deletion would have, if `path` was written to while this clean-up waited."""
+    for callers, each in list(clean_ups.items()):
+        if time.time() > each.waits[-1][1] + _GOES_ON_FOR:
+            clean_ups.pop(callers, None)
+    if (clean_up := clean_ups.get(_callers())) and path not in clean_up.refused:
+        try:
+            written = os.lstat(path).st_mtime
+        except (OSError, ValueError):  # The deletion will say what is wrong.
+            return
+        if any(began < written <= ended for began, ended in clean_up.waits):
+            clean_up.refused.add(path)
             raise PermissionError(0, "The file was in use by another process", path, 32)
 
 
-def _written_at(path: str) -> float:
-    try:
-        return os.lstat(path).st_mtime
-    except (OSError, ValueError):  # The deletion will say what is wrong.
-        return 0
+def _callers() -> object:
+    return frozenset((frame.f_code, line) for frame, line in traceback.walk_stack(sys._getframe(3)))

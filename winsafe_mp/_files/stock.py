@@ -229,7 +229,7 @@ class _Retrying:
         self._creates = self._meaning in (_open, _os_open)
         # A `__del__` may call this after the globals of this module have been wiped.
         self._still_held, self._finalizing = retry.still_held, sys.is_finalizing
-        self._clean_ups = clean_up.waits if self._meaning is _remove else {}
+        self._clean_ups = clean_up.clean_ups if self._meaning is _remove else {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._clean_ups and args and not (self._finalizing() or retry.bypassed()):

@@ -20,8 +20,8 @@ _THE_SAME = re.compile(
     r"len|int|float|str|bool|min|max|any|all|sum|abs|range|isinstance|__file__|os\.name|platform\.system"
     r"|sys\.(platform|version_info)|(\w+\.)*cpu_count|torch\.cuda\.(is_available|device_count)"
 )
-# A comparison by size is one of scores, times or counts, unless a value comes from one of these.
-_ABOUT_PROCESS = re.compile(r"(os|sys|inspect|traceback|psutil)\b")
+# What is compared by size, or unpacked as in `obs, done = step()`, is data, unless one of these gives it.
+_ABOUT_PROCESS = re.compile(r"(os|sys|inspect|traceback|psutil|pathlib|Path|glob)\b")
 _BY_SIZE = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _READERS = ("get", "lower", "startswith", "endswith")  # Methods of settings.
 _VARIABLE = re.compile(
@@ -37,6 +37,7 @@ _NO_GUARD = {
     "Empty",
     "WorkerDied",
 }
+_REPORT = re.compile(r"return$|([\w.()]+\.)?(print\w*|exception|critical|error|warning|info|debug)\(")
 _LOOPS: Any = (ast.For, ast.While)
 _ANY_ERROR = {"Exception", "BaseException"}
 
@@ -73,10 +74,13 @@ def handles_value_error() -> bool:
 
 def _only_reports(node: ast.AST) -> bool:
     """Do its handlers only print or log the error, as one around `main()` does?"""
-    lines = [ast.unparse(each) for handler in getattr(node, "handlers", ()) for each in handler.body]
-    return bool(lines) and all(
-        re.match(r"(\w+\.)?(print\w*|exception|error|critical)\(", each) for each in lines
+    handlers = (
+        each
+        for each in getattr(node, "handlers", ())
+        if not each.type or "Exception" in ast.unparse(each.type)
     )
+    lines = [ast.unparse(each) for handler in handlers for each in handler.body]
+    return bool(lines) and all(map(_REPORT.match, lines))
 
 
 class _Doubts:
@@ -108,7 +112,7 @@ class _Doubts:
                     return True
         return False
 
-    def _about_value(self, node: ast.AST, line: int, is_size: bool = False) -> bool:
+    def _about_value(self, node: ast.AST, line: int, is_data: bool = False) -> bool:
         if self._script.asks(node):
             return True
         if found := _VARIABLE.fullmatch(text := ast.unparse(node)):
@@ -118,10 +122,10 @@ class _Doubts:
         if _THE_SAME.fullmatch(text):
             return False
         if isinstance(node, ast.Name):
-            return self._about_name(node.id, line, is_size)
+            return self._about_name(node.id, line, is_data)
         if isinstance(node, ast.Compare):
-            is_size = all(isinstance(each, _BY_SIZE) for each in node.ops)
-        if isinstance(node, ast.Call) and not is_size:
+            is_data = all(isinstance(each, _BY_SIZE) for each in node.ops)
+        if isinstance(node, ast.Call) and not is_data:
             called = ast.unparse(node.func)
             if not (_THE_SAME.fullmatch(called) or called.rpartition(".")[2] in _READERS):
                 return True
@@ -130,14 +134,14 @@ class _Doubts:
             owner = self._scope.get(node.value.id)
             if not isinstance(owner, (ModuleType, type(os.environ))):
                 return False
-            return _about_import(getattr(owner, "__name__", "os"), getattr(node, "attr", ""), is_size)
-        return any(self._about_value(each, line, is_size) for each in ast.iter_child_nodes(node))
+            return _about_import(getattr(owner, "__name__", "os"), getattr(node, "attr", ""), is_data)
+        return any(self._about_value(each, line, is_data) for each in ast.iter_child_nodes(node))
 
-    def _about_name(self, name: str, line: int, is_size: bool) -> bool:
+    def _about_name(self, name: str, line: int, is_data: bool) -> bool:
         """Follow the statements that bind it before `line`: in that function, or else at the top level."""
-        if (name, line, is_size) in self._seen:
+        if (name, line, is_data) in self._seen:
             return False
-        self._seen.add((name, line, is_size))
+        self._seen.add((name, line, is_data))
         for nodes, last in (
             (_scope_at(self._script, line), line),
             (_own_nodes(self._script.tree), sys.maxsize),
@@ -145,19 +149,22 @@ class _Doubts:
             if found := [each for each in nodes if _binds(each, name) and each.lineno <= last]:
                 return any(
                     self.about_line(each.lineno)
-                    or any(self._about_value(value, each.lineno, is_size) for value in _fields(each, "value"))
+                    or any(
+                        self._about_value(value, each.lineno, is_data or _unpacks(each))
+                        for value in _fields(each, "value")
+                    )
                     for each in found
                 )
         for node in (each for each in self._script.nodes if isinstance(each, ast.ImportFrom)):
             if found := [each.name for each in node.names if (each.asname or each.name) == name]:
-                return _about_import(node.module or "", found[0], is_size)
+                return _about_import(node.module or "", found[0], is_data)
         used = getattr(getattr(self._scope.get(name), "__code__", None), "co_names", ())
-        return not is_size or any(map(_ABOUT_PROCESS.match, used))
+        return not is_data or any(map(_ABOUT_PROCESS.match, used))
 
 
-def _about_import(module: str, name: str, is_size: bool) -> bool:
+def _about_import(module: str, name: str, is_data: bool) -> bool:
     """A library's value may be anything. Of an own module, a literal that is assigned once is certain."""
-    if is_size:
+    if is_data:
         return bool(_ABOUT_PROCESS.match(module))
     path = getattr(sys.modules.get(module), "__file__", None)
     script = source_of(None, path) if path and is_own(module, path) else None
@@ -169,6 +176,10 @@ def _about_import(module: str, name: str, is_size: bool) -> bool:
 
 def _fields(node: ast.AST, *names: str) -> list[ast.AST]:
     return [each for name in names if (each := getattr(node, name, None))]
+
+
+def _unpacks(node: ast.AST) -> bool:
+    return isinstance(node, ast.Assign) and (type(node.targets[0]), type(node.value)) == (ast.Tuple, ast.Call)
 
 
 def _binds(node: Any, name: str) -> bool:

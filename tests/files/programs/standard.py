@@ -91,20 +91,26 @@ def a_deletion_spares_what_is_written_meanwhile():
                 delete(path)
         assert type(caught.value) is PermissionError
         assert Path("old/run.log").read_text() == "score"
+    skipped = []
     with subprocess.Popen([sys.executable, "-c", source], stdin=-1, stdout=-1) as writer:
         writer.stdout.readline()
 
         def finish_two(record):
-            return writer.returncode is None and not (writer.communicate(b"\n"), Path("old/next").touch())
+            if writer.returncode is None:
+                writer.communicate(b"\n")
+                Path("old/next").touch()
+                Path("old/other").touch()
 
         Path("old/before").touch()
         os.utime("old/before", (0, 0))
         with mock.patch.object(logger, "filter", finish_two):
-            for name in "run.log", "next":
-                with raises(PermissionError):
+            for name in "run.log", "before", "next", "next":  # A second try gets it.
+                try:
                     os.remove(f"old/{name}")
-    os.remove("old/before")
-    os.remove("old/next")  # A second try gets it.
+                except PermissionError:
+                    skipped.append(name)
+    assert (skipped, sorted(os.listdir("old"))) == (["run.log", "next"], ["other", "run.log"])
+    os.remove("old/other")  # This line has not shown that it handles an error.
     logger.setLevel(logging.NOTSET)
 
 

@@ -93,7 +93,7 @@ def _plain_manager(backend: Backend, process: Any) -> Payload | None:
     if any(is_own_module(each.__module__) for each in stock.definitions):
         stock.take_back()
         return None
-    return Payload(stock.finish(), False, {})
+    return Payload(stock.finish(), False, {"": {name: {} for name in rebuild.script_globals()}})
 
 
 def _like_fork(backend: Backend, process: Any, why: str) -> Payload:

@@ -17,6 +17,7 @@ from typing import Any
 from ... import _log
 from ..._pickling.parts import is_flat, is_scripts_definition
 from ..._pickling.rebuild import script_globals
+from ..._pickling.substitutes import Call, StandIn
 from ..._script import differences
 from ..._script.guard import worker_lacks
 from ..crash import printing
@@ -36,8 +37,8 @@ _MOST_ITEMS = 8  # Of each container among a task's arguments, so many are looke
 class _Snapshots:
     """What has been pickled for a worker, or for all of one pool. Each snapshot refers to the earlier ones.
 
-    A fork would have the values from the worker's start. Small ones are kept for that. Keeping any other
-    could cost memory or keep a pipe open, so it is taken when first named, with a warning if it has changed.
+    A fork would have the values from the worker's start. Definitions and small ones are kept for that. Any
+    other could cost memory or keep a pipe open, so it is taken when first named, with a warning if changed.
 
     Attributes:
         taken: For each snapshot: its pickles, its shared objects, and the globals that have changed.
@@ -45,7 +46,8 @@ class _Snapshots:
 
     def __init__(self, backend: Backend, checksums: dict[str, Any], *, has_script: bool) -> None:
         self._backend, self.checksums, self._has_script = backend, checksums, has_script
-        self._first = {name: each for name, each in list(script_globals().items()) if is_flat(each)}
+        values = list(script_globals().items())
+        self._first = {name: each for name, each in values if is_flat(each) or is_scripts_definition(each)}
         # Each thread has its own of these two, and another thread may be the one that pickles.
         self._context = contextvars.copy_context()
         self._with_grad = getattr(sys.modules.get("torch"), "is_grad_enabled", lambda: True)()
@@ -58,14 +60,17 @@ class _Snapshots:
         """Name, by their ids, the script's functions and classes that the workers are sure to lack."""
         return {
             id(each): name
-            for name, each in list(script_globals().items())
+            for name, each in self._first.items()
             if is_scripts_definition(each) and each.__qualname__ == name
             if not self._has_script or worker_lacks(each, even_if_defined_twice=False)
         }
 
     def count_for(self, name: str) -> int:
         """Take a snapshot of `name` unless there is one. Return how many a worker must load to have it."""
-        if ("__main__", name) not in self._counts and (name in script_globals() or not name):
+        if name and name not in self.checksums.get("", ()):
+            if name in script_globals():  # It may be defined once more, and the worker would keep the first.
+                raise LookupError("It was defined after the worker's start. Define it before the pool.")
+        elif ("__main__", name) not in self._counts:
             for _ in range(_MOST_TRIES - 1):
                 with contextlib.suppress(RuntimeError):
                     return self._context.run(self._take, name)
@@ -75,9 +80,9 @@ class _Snapshots:
     def _take(self, name: str) -> int:
         from ..._script.snapshot import Request, take
 
-        values = dict(script_globals())
-        if is_old := name in self.checksums.get("", ()):  # Else it was defined after the worker's start.
-            values = {key: each for key, each in (values | self._first).items() if key in self.checksums[""]}
+        values = {
+            key: each for key, each in (script_globals() | self._first).items() if key in self.checksums[""]
+        }
         values = {key: each for key, each in values.items() if ("__main__", key) not in self._counts}
         with (
             as_if_starting(),
@@ -91,10 +96,17 @@ class _Snapshots:
             )
         named = {*snapshot.named_globals(), ("__main__", name)} - self._counts.keys()
         named = {key for key in named if key[0] != "__main__" or key[1] in values}
-        changed = differences.changed_since(self.checksums, named, values) if is_old else []
-        self.taken.append((state, snapshot.shared, changed))
+        changed = differences.changed_since(self.checksums, named, values)
+        self.taken.append((state, list(map(self._kept_open, snapshot.shared)), changed))
         self._memo, self._counts = snapshot.sent, self._counts | dict.fromkeys(named, len(self.taken))
         return len(self.taken)
+
+    def _kept_open(self, shared: Any) -> object:
+        """The program may close its end of a pipe before a worker asks. Forks would keep theirs."""
+        if not isinstance(shared, self._backend.module("connection")._ConnectionBase):
+            return shared
+        pickler = self._backend.reduction.ForkingPickler
+        return pickler.loads(pickler.dumps(shared))
 
 
 class Supplier:
@@ -118,11 +130,11 @@ class Supplier:
             finally:
                 snapshots.lock.release()
 
-    def share(self, theirs: _Snapshots) -> _Snapshots:
+    def share(self, theirs: _Snapshots, *, in_any_case: bool) -> _Snapshots:
         """Use the snapshots of another worker of the pool, if that has started from the same globals."""
         if (mine := self.snapshots) is not theirs:
             with mine.lock:
-                if not mine.taken and mine.checksums == theirs.checksums:
+                if not mine.taken and (in_any_case or mine.checksums == theirs.checksums):
                     self.snapshots = theirs
         return self.snapshots
 
@@ -131,7 +143,7 @@ class Supplier:
             count = self.snapshots.count_for(name)
             data = self._pickle(self.snapshots.taken[loaded:count])
         except Exception as error:
-            data = pickle.dumps(f"The parent cannot send the script's {name!r} to this worker: {error!r}")
+            data = pickle.dumps(f"The parent cannot send the script's {name!r} to this worker: {error}")
         try:
             with open(open_once(path), "wb") as file:
                 file.write(data)
@@ -150,7 +162,8 @@ class Supplier:
         try:
             with start:
                 data = StockPickle(
-                    backend, [(state, for_start(shared)) for state, shared, _ in taken]
+                    backend,
+                    [(state, for_start(map(self._unless_closed, shared))) for state, shared, _ in taken],
                 ).finish()
         finally:
             backend.context.set_spawning_popen(outer)
@@ -163,17 +176,33 @@ class Supplier:
             )
         return data
 
+    def _unless_closed(self, shared: object) -> object:
+        try:
+            sharing_of(self._backend).check(shared)
+        except ValueError:
+            kind = type(shared).__name__
+            return Call(StandIn, f"A worker used a {kind} that its parent had closed. {differences.FIX}")
+        return shared
+
 
 def submit(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
     """Take the snapshot for a pool's task at once. By the time that a worker asks, the program has run on."""
+    is_executor = stock.__name__ == "submit"  # Spawn starts its workers one by one, but a fork all at once.
 
     def submit(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = stock(self, *args, **kwargs)  # An executor starts its workers here.
-        processes = list((self._processes or {}).values() if stock.__name__ == "submit" else self._pool)
+        processes = list((self._processes or {}).values() if is_executor else self._pool)
         first = next(_suppliers(processes[:1]), None)
         if first and (lacking := first.snapshots.lacking):
-            names = [lacking[each] for each in _ids_in((*args, *kwargs.values()), 2) if each in lacking]
-            shared = {each.share(first.snapshots) for each in _suppliers(processes)} if names else ()
+            parts = [*args, *kwargs.values()]
+            if not is_executor:  # Callbacks stay here, and so does any other kind of iterable.
+                parts = [
+                    kwargs.get("func") or parts[0],
+                    *(each for each in parts if type(each) in (list, tuple)),
+                ]
+            names = [lacking[each] for each in _ids_in(parts, 2) if each in lacking]
+            workers = _suppliers(processes if names else [])
+            shared = {each.share(first.snapshots, in_any_case=is_executor) for each in workers}
             for snapshots, name in itertools.product(shared, names):
                 with snapshots.lock:
                     try:
