@@ -35,6 +35,7 @@ IN_DOUBT = [
     "from inspect import stack\ndepth = len(stack())\nif depth > 1: start()",
     "import os\ndef depth(): return int(os.getenv('DEPTH', 0))\nif depth() < 1: start()",
     "from pathlib import Path\nif len(list(Path().glob('*.lock'))) < 1: start()",
+    "from settings import role\nis_first, number = role()\nif is_first: start()",
     "from settings import IS_FIRST\nif IS_FIRST: start()",
     "import settings\nsettings.DONE = True\nif settings.DONE: start()",
     "from os import sep as is_first\nif is_first: start()",
@@ -89,7 +90,7 @@ def as_main(tmp_path, monkeypatch):
 @pytest.mark.parametrize("text", GUARDED + IN_DOUBT + UNGUARDED)
 def test_only_a_start_that_a_worker_is_sure_to_reach_is_unguarded(as_main, monkeypatch, tmp_path, text):
     verdicts, settings = [], types.ModuleType("settings")
-    source = "PARALLEL = True\nDONE = False\nIS_FIRST = id(0)"
+    source = "PARALLEL = True\nDONE = False\nIS_FIRST = id(0)\nimport os\ndef role(): return os.sep, 1"
     settings.__file__ = str(tmp_path / "settings.py")
     Path(settings.__file__).write_text(source)
     exec(source, vars(settings))

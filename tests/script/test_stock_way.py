@@ -117,6 +117,12 @@ def test_a_pipe_that_a_task_names_ends_with_the_pool_and_a_callback_keeps_none_o
             print(sorted(near.recv() for _ in range(4)))
             try: near.recv()
             except EOFError: print("the end")
+            near, far = context.Pipe(False)
+            def finish(): far.close()
+            with context.Pool(1) as pool:
+                pool.apply(finish), far.close()
+                try: near.recv()
+                except EOFError: print("the end")
             def note(_): there.send("called")
             with mp.get_context("spawn").Pool(1) as pool:
                 pool.apply_async(int, (), {{}}, note, error_callback=note).get()
@@ -126,7 +132,7 @@ def test_a_pipe_that_a_task_names_ends_with_the_pool_and_a_callback_keeps_none_o
                 except EOFError: print("the end")
     """
     how = run if method == "fork" else run.protected
-    assert succeeded(how(run.write("main.py", source))) == "[0, 1, 2, 3]\nthe end\ncalled\nthe end\n"
+    assert succeeded(how(run.write("main.py", source))) == "[0, 1, 2, 3]\nthe end\nthe end\ncalled\nthe end\n"
 
 
 @needs_dill
@@ -179,6 +185,10 @@ def test_a_caller_that_handles_the_lack_of_fork_gets_the_stock_error(run):
         try: print(fork())
         except (OSError, ValueError): print("its own way")
         with contextlib.suppress(Exception): print(fork())
+        def maybe():
+            try: print(fork())
+            except Exception: return
+        maybe()
         try: print(fork())
         except RuntimeError: pass
         try: print(fork())
@@ -191,7 +201,7 @@ def test_a_caller_that_handles_the_lack_of_fork_gets_the_stock_error(run):
     """
     script = run.write("main.py", source)
     assert succeeded(run.protected(script)).splitlines() == ["its own way", *["ForkContext"] * 3, "True"]
-    assert succeeded(run.protected("--like-fork", script)).splitlines() == ["ForkContext"] * 6
+    assert succeeded(run.protected("--like-fork", script)).splitlines() == ["ForkContext"] * 7
 
 
 @pytest.mark.parametrize("library", ["numpy", pytest.param("torch", marks=needs("torch"))])

@@ -18,7 +18,7 @@ class _CleanUp(NamedTuple):
     refused: set[str]  # Each file is refused only once, so that a caller who tries again gets it.
 
 
-# By the lines of the callers. Those that get here again have shown that they handle the error.
+# By the functions on the stack. Those that get here again have gone on after such an error.
 clean_ups: dict[object, _CleanUp] = {}
 
 
@@ -45,4 +45,4 @@ def refuse_if_written(path: str) -> None:
 
 
 def _callers() -> object:
-    return frozenset((frame.f_code, line) for frame, line in traceback.walk_stack(sys._getframe(3)))
+    return frozenset(frame.f_code for frame, _ in traceback.walk_stack(sys._getframe(2)))

@@ -7,10 +7,10 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from types import FrameType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
-from .own_code import PLUMBING, is_own
+from .own_code import PLUMBING, is_own, is_own_module
 from .source import FUNCTIONS, Script, dotted, lines_of, source_of
 
 __all__ = ["handles_value_error", "is_sure_to_fail"]
@@ -37,7 +37,7 @@ _NO_GUARD = {
     "Empty",
     "WorkerDied",
 }
-_REPORT = re.compile(r"return$|([\w.()]+\.)?(print\w*|exception|critical|error|warning|info|debug)\(")
+_REPORT = re.compile(r"([\w.()]+\.)?(print\w*|exception|critical|error|warning|info|debug)\(")
 _LOOPS: Any = (ast.For, ast.While)
 _ANY_ERROR = {"Exception", "BaseException"}
 
@@ -80,7 +80,7 @@ def _only_reports(node: ast.AST) -> bool:
         if not each.type or "Exception" in ast.unparse(each.type)
     )
     lines = [ast.unparse(each) for handler in handlers for each in handler.body]
-    return bool(lines) and all(map(_REPORT.match, lines))
+    return any(map(_REPORT.match, lines)) and all(each == "return" or _REPORT.match(each) for each in lines)
 
 
 class _Doubts:
@@ -158,14 +158,20 @@ class _Doubts:
         for node in (each for each in self._script.nodes if isinstance(each, ast.ImportFrom)):
             if found := [each.name for each in node.names if (each.asname or each.name) == name]:
                 return _about_import(node.module or "", found[0], is_data)
-        used = getattr(getattr(self._scope.get(name), "__code__", None), "co_names", ())
-        return not is_data or any(map(_ABOUT_PROCESS.match, used))
+        return not is_data or _may_tell_process(self._scope.get(name))
+
+
+def _may_tell_process(function: object) -> bool:
+    if type(function) is not FunctionType or not is_own_module(function.__module__):
+        return False
+    return any(map(_ABOUT_PROCESS.match, function.__code__.co_names))
 
 
 def _about_import(module: str, name: str, is_data: bool) -> bool:
     """A library's value may be anything. Of an own module, a literal that is assigned once is certain."""
     if is_data:
-        return bool(_ABOUT_PROCESS.match(module))
+        value = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+        return bool(_ABOUT_PROCESS.match(module)) or _may_tell_process(value)
     path = getattr(sys.modules.get(module), "__file__", None)
     script = source_of(None, path) if path and is_own(module, path) else None
     found = [each for each in script.nodes if _binds(each, name)] if script else []

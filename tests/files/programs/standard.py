@@ -1,6 +1,7 @@
 """The standard library under `install()`, on Windows: deadlines, drops, and the fixes added to errors."""
 
 import _winapi
+import atexit
 import ctypes
 import errno
 import logging.handlers
@@ -110,7 +111,8 @@ def a_deletion_spares_what_is_written_meanwhile():
                 except PermissionError:
                     skipped.append(name)
     assert (skipped, sorted(os.listdir("old"))) == (["run.log", "next"], ["other", "run.log"])
-    os.remove("old/other")  # This line has not shown that it handles an error.
+    Path("old/other").unlink()  # This caller has not shown that it goes on after an error.
+    atexit.register(os.remove, "old/run.log")  # It is called with no frame above it.
     logger.setLevel(logging.NOTSET)
 
 

@@ -69,7 +69,9 @@ class _Snapshots:
         """Take a snapshot of `name` unless there is one. Return how many a worker must load to have it."""
         if name and name not in self.checksums.get("", ()):
             if name in script_globals():  # It may be defined once more, and the worker would keep the first.
-                raise LookupError("It was defined after the worker's start. Define it before the pool.")
+                raise LookupError(
+                    "It was defined after the worker's start. Define it before the pool or Manager."
+                )
         elif ("__main__", name) not in self._counts:
             for _ in range(_MOST_TRIES - 1):
                 with contextlib.suppress(RuntimeError):
@@ -97,16 +99,9 @@ class _Snapshots:
         named = {*snapshot.named_globals(), ("__main__", name)} - self._counts.keys()
         named = {key for key in named if key[0] != "__main__" or key[1] in values}
         changed = differences.changed_since(self.checksums, named, values)
-        self.taken.append((state, list(map(self._kept_open, snapshot.shared)), changed))
+        self.taken.append((state, snapshot.shared, changed))
         self._memo, self._counts = snapshot.sent, self._counts | dict.fromkeys(named, len(self.taken))
         return len(self.taken)
-
-    def _kept_open(self, shared: Any) -> object:
-        """The program may close its end of a pipe before a worker asks. Forks would keep theirs."""
-        if not isinstance(shared, self._backend.module("connection")._ConnectionBase):
-            return shared
-        pickler = self._backend.reduction.ForkingPickler
-        return pickler.loads(pickler.dumps(shared))
 
 
 class Supplier:
@@ -115,6 +110,9 @@ class Supplier:
     def __init__(self, start: Start, checksums: dict[str, Any], *, has_script: bool) -> None:
         self._backend, self._worker, self._popen = start.backend, start.worker, start.popen
         self.snapshots, self._count = _Snapshots(start.backend, checksums, has_script=has_script), 1
+        self._pipe_type = start.backend.module("connection")._ConnectionBase
+        # By the id of a pipe end in a snapshot: a duplicate, or None once the worker has been sent it.
+        self._duplicates: dict[int, object] = {}
         printing.expect_requests()
 
     def __call__(self) -> None:
@@ -137,6 +135,13 @@ class Supplier:
                 if not mine.taken and (in_any_case or mine.checksums == theirs.checksums):
                     self.snapshots = theirs
         return self.snapshots
+
+    def keep_pipes_open(self) -> None:
+        """The program may close its end before the worker asks. A fork would have kept its own."""
+        pickler = self._backend.reduction.ForkingPickler
+        for each in (each for _, shared, _ in self.snapshots.taken for each in shared):
+            if id(each) not in self._duplicates and isinstance(each, self._pipe_type) and not each.closed:
+                self._duplicates[id(each)] = pickler.loads(pickler.dumps(each))
 
     def _answer(self, name: str, loaded: int, path: str) -> None:
         try:
@@ -176,10 +181,13 @@ class Supplier:
             )
         return data
 
-    def _unless_closed(self, shared: object) -> object:
+    def _unless_closed(self, shared: Any) -> object:
+        duplicate, self._duplicates[id(shared)] = self._duplicates.get(id(shared)), None
         try:
-            sharing_of(self._backend).check(shared)
-        except ValueError:
+            sharing_of(self._backend).check(shared := duplicate or shared)
+            if isinstance(shared, self._pipe_type):
+                shared.fileno()
+        except (ValueError, OSError):
             kind = type(shared).__name__
             return Call(StandIn, f"A worker used a {kind} that its parent had closed. {differences.FIX}")
         return shared
@@ -201,14 +209,15 @@ def submit(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
                     *(each for each in parts if type(each) in (list, tuple)),
                 ]
             names = [lacking[each] for each in _ids_in(parts, 2) if each in lacking]
-            workers = _suppliers(processes if names else [])
-            shared = {each.share(first.snapshots, in_any_case=is_executor) for each in workers}
-            for snapshots, name in itertools.product(shared, names):
-                with snapshots.lock:
+            for supplier in _suppliers(processes if names else []):
+                with (snapshots := supplier.share(first.snapshots, in_any_case=is_executor)).lock:
                     try:
-                        snapshots.count_for(name)
+                        for name in names:
+                            snapshots.count_for(name)
+                        supplier.keep_pipes_open()
                     except Exception as error:  # The worker's request tries again, and raises there.
-                        _log.debug(f"the script's {name!r} cannot be pickled: {error!r}")
+                        _log.debug(f"the script's {names} cannot be pickled: {error!r}")
+                        break
         return result
 
     return submit if backend.pickler != "dill" else stock  # dill sends such a function itself.
