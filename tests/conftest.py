@@ -36,6 +36,8 @@ SLOW_UNDER_WINE = (
     "test_run.py::test_a_copy_that_is_not_installed",
     "test_run.py::test_run_is_like_python",
     "test_stock_libraries.py",
+    "script/test_stock_way.py::test_arguments_with_tensors",
+    "reads_no_memory_that_is_gone[torch]",
     "check/test_command.py",
     "files/test_atomic.py::test_tables_and_archives",
     "files/test_atomic.py::test_torch_and_sb3",

@@ -299,3 +299,15 @@ def test_an_unknown_layout_is_left_alone_with_a_warning(run):
     """)
     assert result.stdout == "works\n"
     assert "leaves pipes unprotected" in result.stderr
+
+
+@posix_only
+def test_a_pool_replaces_a_worker_whose_own_child_lives_on(run):
+    source = """
+        import multiprocessing as mp, os
+        if __name__ == "__main__":
+            os.mkfifo("go")
+            with mp.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+                print(pool.map(os.system, ["cat go &", "echo done > go"], chunksize=1))
+    """
+    assert sorted(succeeded(run.protected(run.write("main.py", source))).splitlines()) == ["[0, 0]", "done"]

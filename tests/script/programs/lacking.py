@@ -65,6 +65,8 @@ if __name__ == "__main__":
         print(done.value, steps.value, Counted.pickled <= 1)
         print(pool.apply(train), pool.apply(evaluate, [pickle.dumps(Move())]))
         print(pool.apply(lambda: results.put("from a lambda")), results.get())
+        pool.close()
+        pool.join()  # A worker that is terminated may keep the queue's lock.
 
     with ProcessPoolExecutor(1, context) as executor:
         print(type(executor.submit(Move).result()) is Move)

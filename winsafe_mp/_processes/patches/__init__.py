@@ -178,6 +178,7 @@ TABLE = (
                 "pool.repopulate",
                 (
                     "pool.Pool._setup_queues:_quick_get",
+                    "pool.Pool._get_sentinels:_change_notifier",
                     "pool.MapResult._set:_number_left",
                     "pool.IMapIterator._set_length",
                 ),

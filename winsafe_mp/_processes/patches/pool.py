@@ -62,6 +62,10 @@ class _Watch:
             self._get_result,
             self._put_last,
         )
+        # The stock thread that replaces workers also wakes for an unread result, and then competes for the
+        # GIL with the thread that is to read it. It needs only this notifier, and the workers' sentinels.
+        self._notifier = pool._change_notifier
+        pool._get_sentinels = [self._notifier._reader].copy
         for connection in (pool._inqueue._writer, self._reader, self._writer):
             connection._winsafe_ticker = weakref.proxy(self)  # A cycle would keep the pipes open.
 
@@ -82,6 +86,8 @@ class _Watch:
                 worker_of(process).refresh()
                 if worker_of(process).exitcode is not None:
                     self._after_end(worker_of(process), self.notes.pop(process))
+                    if not (self.terminating or self._finished):
+                        self._notifier.put(None)  # A program that the worker started may keep its sentinel.
             if not self._errors:
                 self._answered &= {each.task() for each in list(self.notes.values())}
 
