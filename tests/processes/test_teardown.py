@@ -60,10 +60,10 @@ def test_daemon_workers_die_with_a_killed_parent(run, method, flags):
 @needs("gymnasium")
 @pytest.mark.parametrize("method", METHODS)
 def test_daemon_workers_get_time_to_finish_a_write_and_end_quietly(run, method):
-    parent = run.start(*RUN, PROGRAMS / "orphans.py", method)
+    quiet = {"PYTHONWARNINGS": "ignore:resource_tracker"}  # It names the locks of a killed program.
+    parent = run.start(*RUN, PROGRAMS / "orphans.py", method, env=quiet)
     psutil.Process(int(parent.stdout.readline())).kill()
-    # The stock resource tracker names the locks that a killed program has left.
-    assert [line for line in run.finish(parent).stderr.splitlines() if "resource_tracker" not in line] == []
+    assert run.finish(parent).stderr == ""
     written = {each.name: each.read_text() for each in run.folder.glob("*.txt")}
     assert written == dict.fromkeys(["process.txt", "pool.txt", "env.txt"], "begun, finished")
 

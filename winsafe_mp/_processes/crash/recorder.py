@@ -80,7 +80,6 @@ class Recorder:
         kind, text = _kind(error), format_error(error)
         if kind is Ending.NO_GUARD:  # The stock text is long, and names `freeze_support`, which misleads.
             text = text.rpartition("RuntimeError")[0] + "RuntimeError: this line starts a process on import\n"
-            _log.tell_parent("", key="guard")  # The error was not caught after all.
         fix = (_advice.for_error(error) or differences.advice(text)) if kind is Ending.ERROR else ""
         if fix:
             self.say(News.ADVICE, fix)

@@ -17,6 +17,7 @@ from ..._pickling import rebuild
 from ..._script import differences
 from ..._settings import settings
 from ..crash import recorder
+from ..crash.exit_codes import GUARD_ADVICE
 from ..crash.report import News
 from ..watch import parent_death
 from ..watch.answers import answer_parent
@@ -42,6 +43,7 @@ _starting: list[starting.Plan] = []  # Holds this process's plan while it starts
 
 
 _began_at = 0.0
+started_on_import = False  # The script has tried to start a worker while this one imported it.
 
 
 def spawned(plan: starting.Plan, place: int | str | None) -> None:
@@ -166,6 +168,8 @@ def _run(backend: Backend, process: Any, run: Callable[[], object], own: object)
         process.run = own
     recorder.current.has_begun = True
     tell_imports()
+    if started_on_import:
+        _log.tell_parent(f"your script hides the error of a worker's import. {GUARD_ADVICE}")
     recorder.current.say(News.RUNNING, time.monotonic() - _began_at)
     try:
         with rebuild.noting_given_globals():

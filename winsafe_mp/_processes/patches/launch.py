@@ -25,7 +25,6 @@ from ..._script.guard import main_stack
 from ..._script.own_code import is_own_module
 from ..._settings import settings
 from ..crash import printing
-from ..crash.exit_codes import GUARD_ADVICE
 from ..crash.record import Worker
 from ..crash.report import News
 from ..watch import exit, peers
@@ -248,7 +247,7 @@ def start(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], Non
         is_importing = protected and hasattr(backend.process.current_process(), "_inheriting")
         # The stock start is about to raise. A script that expects that error uses it as its guard.
         if is_importing and not any("RuntimeError" in each.f_code.co_names for each in main_stack()):
-            _log.tell_parent(f"your script hides the error of a worker's import. {GUARD_ADVICE}", key="guard")
+            child.started_on_import = True
         if protected and self._popen is None and not self._closed:
             vars(sys.modules["__main__"]).setdefault("__spec__", None)  # pdb removes it, and spawn needs it.
             Launch(backend, self, method).run(stock)
