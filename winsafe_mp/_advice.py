@@ -21,11 +21,6 @@ from . import _log
 from ._script.own_code import PACKAGE_FOLDER, is_own
 from ._settings import settings
 
-__all__ = [
-    *("ENV_FROM_PARENT", "LIKE_LINUX_NAMES", "MEMORY", "TABLE"),
-    *("for_error", "keep_for_parent", "say_last", "watch_uncaught_errors"),
-]
-
 MEMORY = (
     "The machine ran out of memory. Use fewer workers, keep large imports such as torch out of them "
     "(import those inside main(), or use winsafe_mp's vector envs), or enlarge the paging file. "

@@ -8,22 +8,6 @@ from collections.abc import Sequence
 from types import TracebackType
 from typing import Any, NamedTuple, NoReturn
 
-__all__ = [
-    "PIPE_ERRORS",
-    "FactoryError",
-    "Fault",
-    "FileBusyError",
-    "FileBusyWarning",
-    "LockTimeout",
-    "UnsafeNameError",
-    "WorkerDied",
-    "WorkerTimeout",
-    "WorkerTraceback",
-    "died_class",
-    "raise_in_place",
-    "without_our_frames",
-]
-
 PIPE_ERRORS = (BrokenPipeError, ConnectionResetError)
 
 

@@ -10,8 +10,6 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 
-__all__ = ["ForkStage", "at_fork"]
-
 Hook = Callable[[], object]
 
 

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable
 
 from ._settings import DEFAULT_FILE_TIMEOUT, DEFAULT_STALL_REPORT, check_seconds, disabled, settings
 
-__all__ = ["activate", "install", "is_module_name"]
-
 
 class _Default(float):
     """Tells a second `install()` without arguments from one that asks for the default value."""
@@ -73,7 +71,7 @@ def install(
     )
     if disabled():
         return
-    from ._processes import importing_main
+    from ._processes.patches.child import importing_main
 
     # A worker that imports the script again must not undo what its parent set later on.
     if not (settings.installed and importing_main()):
@@ -86,7 +84,7 @@ def install(
 def activate() -> None:
     """Apply the patches that the settings ask for. Each worker calls this before it imports the script."""
     from . import _advice, _libraries
-    from ._processes import attach
+    from ._processes.patches import attach
 
     settings.installed, settings.activate = True, activate
     attach("multiprocessing")

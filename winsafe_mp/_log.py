@@ -11,19 +11,6 @@ from collections.abc import Callable
 
 from ._settings import settings
 
-__all__ = [
-    "debug",
-    "info",
-    "open_log",
-    "printable",
-    "tell",
-    "tell_once",
-    "tell_parent",
-    "to_stderr",
-    "warn",
-    "warning",
-]
-
 logger = logging.getLogger("winsafe_mp")
 # What a user must see is raised or warned. Without this, `logging` would print it a second time.
 logger.addHandler(logging.NullHandler())

@@ -7,8 +7,6 @@ import os
 import sys
 from pathlib import Path
 
-__all__ = ["free_memory", "is_running", "own_memory", "temp_folder", "usable_cores"]
-
 
 def temp_folder() -> str:
     """`tempfile.gettempdir` would keep its answer, and so ignore a `TMP` that the program sets later."""

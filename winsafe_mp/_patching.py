@@ -15,18 +15,6 @@ from importlib.machinery import ModuleSpec
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-__all__ = [
-    "OtherShape",
-    "can_redirect",
-    "find",
-    "load_change",
-    "observe_imports",
-    "redirect",
-    "replace",
-    "require",
-    "when_imported",
-]
-
 Listener = Callable[[ModuleType], object]
 
 # Is given a module that has been found. It may return a context, in which that module then runs.

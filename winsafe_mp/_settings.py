@@ -6,16 +6,6 @@ import numbers
 import os
 from collections.abc import Callable
 
-__all__ = [
-    "DEFAULT_FILE_TIMEOUT",
-    "DEFAULT_STALL_REPORT",
-    "Settings",
-    "check_count",
-    "check_seconds",
-    "disabled",
-    "settings",
-]
-
 DEFAULT_FILE_TIMEOUT = 30.0
 DEFAULT_STALL_REPORT = 60.0
 

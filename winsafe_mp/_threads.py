@@ -17,18 +17,6 @@ from typing import Any, TypeVar
 
 from ._script.own_code import is_own_module
 
-__all__ = [
-    "HANDLER",
-    "active_threads",
-    "more_handlers",
-    "more_timers",
-    "own_handlers",
-    "own_threads",
-    "pending_timers",
-    "top_frames",
-    "without_collection",
-]
-
 T = TypeVar("T")
 
 own_threads: set[int] = set()  # The ids of this package's threads that `threading` does not know.

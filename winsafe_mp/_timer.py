@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import time
 
-__all__ = ["Timer"]
-
 
 class Timer:
     """Counts the time between calls of `expired()`, which the caller makes often.

@@ -14,26 +14,18 @@ from typing import Any, overload
 
 from .._errors import FactoryError, Fault, WorkerDied
 from .._pickling.locate import name_of, require_factories
-from .._processes import (
-    Options,
-    SpawnableLocks,
-    advise,
-    backend_for,
-    fork_only_locks,
-    get_backend,
-    get_context,
-    leave_to_caller,
-    make_process,
-    settle,
-    stop,
-    worker_of,
-)
+from .._processes.context import get_context, make_process
+from .._processes.crash.exit_codes import advise
+from .._processes.crash.printing import leave_to_caller, settle
+from .._processes.patches.backend import get_backend
+from .._processes.patches.popen import worker_of
+from .._processes.patches.starting import Options
+from .._processes.sharing import SpawnableLocks, backend_for, fork_only_locks
+from .._processes.teardown import stop
 from .._script.guard import NO_FILE, why_not_importable
 from .._settings import check_seconds, settings
 from .report import NO_GUARD, FactoryReport, human_size
 from .trial import PICKLERS, Message, examine, pack, run_trial
-
-__all__ = ["check_factory", "check_made", "check_named", "diagnose"]
 
 STAGES = ("pickle", "start", "unpickle", "build", "reset", "step", "send", "close")
 _LARGE_PAYLOAD = 1_000_000

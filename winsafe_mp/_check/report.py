@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-__all__ = ["NO_GUARD", "FactoryReport", "human_size"]
-
 NO_GUARD = "the script has no main guard"
 
 

@@ -16,8 +16,6 @@ from typing import NamedTuple
 
 from .._script.source import Script
 
-__all__ = ["Selection", "select"]
-
 _LEARNS = r".*\.learn"
 _TRAINS = r"(.*\.)?(learn|fit|main|step|train\w*|make_vec\w*|\w*Vec(tor)?Env|Pool|Process\w*|DataLoader)"
 _REGISTERS = r"(?!atexit\.)(.*\.)?register(_\w*env\w*)?|_?register\w*"

@@ -16,11 +16,9 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from .._errors import FactoryError, Fault
-from .._processes import format_error
+from .._processes.crash.recorder import format_error
 from .._script.own_code import is_own
 from .statements import Selection, select
-
-__all__ = ["CheckTarget", "module_name"]
 
 _FUNCTION = r"(?P<place>.+?):(?P<name>[^\W\d][\w.]*)\s*(?P<call>\(.*)?"
 _ENV_ID = r"((?P<place>.+):)?(?P<id>[\w.-]+(/[\w.-]+)?)(?<!\.py)"

@@ -23,10 +23,10 @@ from .._machine import own_memory
 from .._pickling.locate import Findings, locate
 from .._pickling.messages import dumps
 from .._pickling.parts import ATOMS, is_shared
-from .._processes import Backend, allow_children, format_error, get_backend
+from .._processes.crash.recorder import format_error
+from .._processes.patches.backend import Backend, get_backend
+from .._processes.patches.child import allow_children
 from .._settings import settings
-
-__all__ = ["PICKLERS", "Message", "examine", "misfits", "pack", "run_trial"]
 
 _HEAVY = (
     *("torch", "tensorflow", "jax", "stable_baselines3", "ray", "transformers", "numba", "scipy", "sklearn"),

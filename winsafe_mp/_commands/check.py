@@ -18,8 +18,6 @@ from .._errors import FactoryError, Fault
 from .._install import install
 from .._settings import settings
 
-__all__ = ["check_target"]
-
 _MOST_FAULTS, _MOST_TRACEBACK_LINES = 3, 12
 
 

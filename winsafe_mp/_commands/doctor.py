@@ -21,9 +21,7 @@ from .._files.atomic import atomic_write
 from .._files.holders import sync_service
 from .._files.names import resolved
 from .._machine import free_memory, own_memory
-from .._processes import cap_threads
-
-__all__ = ["examine"]
+from .._processes.patches.child import cap_threads
 
 _PROBE_WRITES = 30
 _SPAWN_SECONDS = 60

@@ -13,8 +13,6 @@ from collections.abc import Iterator
 
 from .._script.source import Script
 
-__all__ = ["EditableFile", "Patcher"]
-
 # A Python file that can be edited by position, with every other byte kept as it is.
 
 

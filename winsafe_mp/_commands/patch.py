@@ -13,8 +13,6 @@ from .. import _log
 from .._files.atomic import atomic_write
 from .edits import EditableFile, Patcher
 
-__all__ = ["patch_folder"]
-
 _NOT_THEIRS = {"__pycache__", "node_modules", "site-packages", "winsafe_mp"}
 _NO_SCRIPT = """
 No script with a main guard was found, so nothing here calls install() yet. Put this line first in the

@@ -14,8 +14,6 @@ from types import ModuleType, TracebackType
 
 from .._errors import without_our_frames
 
-__all__ = ["run_module", "run_script"]
-
 _replaced: list[ModuleType] = []  # The launcher's own `__main__` is still running.
 
 

@@ -14,8 +14,6 @@ from .._install import install, is_module_name
 from .._settings import disabled, settings
 from .program import run_module, run_script
 
-__all__ = ["add_arguments", "count", "existing_path", "folder", "seconds"]
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-m", dest="module", action="store_true", help="run a module, as `python -m` does")

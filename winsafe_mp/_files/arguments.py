@@ -10,8 +10,6 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-__all__ = ["WriterCall"]
-
 Place = int | str  # An argument's position or keyword.
 
 

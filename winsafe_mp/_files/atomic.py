@@ -18,8 +18,6 @@ from .names import AnyPath, checked
 from .staging import staged
 from .target import keep, prepare, refusal, sync
 
-__all__ = ["atomic", "atomic_path", "atomic_write"]
-
 _MODES = frozenset({"w", "wt", "wb", "w+", "w+t", "wt+", "w+b", "wb+"})
 
 

@@ -13,23 +13,6 @@ from typing import NamedTuple
 if sys.platform == "win32":
     from .. import _win32
 
-__all__ = [
-    "ACCESS_DENIED",
-    "CLOUD",
-    "LOCKED",
-    "MAPPED",
-    "NETWORK",
-    "NO_RESOURCES",
-    "SHARING",
-    "Cause",
-    "Diagnosis",
-    "Evidence",
-    "Judge",
-    "diagnose",
-    "diagnose_deletion",
-    "judge",
-]
-
 NOT_FOUND, ACCESS_DENIED, SHARING, LOCKED, NOT_EMPTY = 2, 5, 32, 33, 145
 DELETE_PENDING, MAPPED, NO_RESOURCES = 303, 1224, 1450
 CLOUD = frozenset({362, 377, 386, 387, 388, 389, 391, 393, 395, 397, 398, 404, 426, 475})

@@ -8,8 +8,6 @@ import time
 import traceback
 from typing import NamedTuple
 
-__all__ = ["clean_ups", "note_wait", "refuse_if_written"]
-
 _GOES_ON_FOR = 1.0  # Seconds. A deletion that comes later is no part of the same clean-up.
 
 

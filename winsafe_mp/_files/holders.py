@@ -16,8 +16,6 @@ from .names import plain, resolved
 if sys.platform == "win32":
     from .. import _win32
 
-__all__ = ["busy_error", "find_holders", "is_open_here", "sync_service", "waiting_line"]
-
 _SYNCED_FOLDERS = {
     "OneDrive": r"onedrive( ?- ?.+)?",
     "Dropbox": r"dropbox( \(.+\))?",

@@ -20,8 +20,6 @@ from .atomic import atomic_write
 from .names import AnyPath, checked, plain, reachable, resolved, tagged
 from .target import Target, refusal, unsaved_path
 
-__all__ = ["Claim", "append", "claim_dir", "locked"]
-
 _POLL_SECONDS = 0.005
 _held: set[tuple[int, int, str]] = set()  # (process, thread, lock file)
 

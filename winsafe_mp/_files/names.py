@@ -12,19 +12,6 @@ from pathlib import Path
 from .._errors import UnsafeNameError
 from .._settings import settings
 
-__all__ = [
-    "BAD_CHARACTER",
-    "AnyPath",
-    "checked",
-    "plain",
-    "reachable",
-    "resolved",
-    "safe_name",
-    "split_name",
-    "tagged",
-    "worker_path",
-]
-
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 _LONGEST_NAME = 255

@@ -15,8 +15,6 @@ from .names import AnyPath, checked, reachable
 from .target import refusal
 from .temps import remove_tree
 
-__all__ = ["remove", "replace", "retry_io", "rmtree"]
-
 P = ParamSpec("P")
 T = TypeVar("T")
 

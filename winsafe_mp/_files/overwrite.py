@@ -22,8 +22,6 @@ from .names import plain, reachable, resolved
 from .target import Target, keep, refusal, sync, unsaved_path
 from .waiting import is_file, ready_to_write
 
-__all__ = ["overwriting"]
-
 _PREFER_REPLACING_FOR = 0.25  # Seconds, in which a brief reader may finish.
 _LONGEST_PATH = 259
 _ONLY_IN_PLACE = (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EXDEV, errno.ENOSYS, errno.ENOTSUP)

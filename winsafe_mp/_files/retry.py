@@ -25,19 +25,6 @@ from .names import plain
 if sys.platform == "win32":
     from .. import _win32
 
-__all__ = [
-    "StillHeld",
-    "bypass",
-    "bypassed",
-    "enclosing_timeout",
-    "is_droppable",
-    "keep_trying",
-    "mark_free",
-    "resolve",
-    "try_or_drop",
-    "with_retries",
-]
-
 T = TypeVar("T")
 
 DROP_AFTER = 0.5  # Seconds that droppable data waits, the first time.

@@ -16,8 +16,6 @@ from . import retry, temps
 from .names import AnyPath, checked, plain, reachable, split_name
 from .target import Target, keep, prepare, refusal
 
-__all__ = ["staged"]
-
 _CLOCK_STEP = 4.0  # More than the coarsest file times, which are FAT's.
 
 

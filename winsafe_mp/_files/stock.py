@@ -28,8 +28,6 @@ from .waiting import wait_or_drop
 if sys.platform == "win32":
     from .. import _win32
 
-__all__ = ["TARGETS", "default_to_utf8", "protect"]
-
 # Add the fix to errors that only Windows gives. Their type and their codes stay as they are.
 
 _ALREADY_EXISTS, _BAD_FOLDER_NAME = 183, 267

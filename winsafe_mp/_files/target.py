@@ -19,8 +19,6 @@ from .names import plain, reachable, resolved, tagged
 if sys.platform == "win32":
     from .. import _win32
 
-__all__ = ["Target", "keep", "prepare", "refusal", "sync", "unsaved_path"]
-
 
 def refusal(code: int, path: str, reason: str | None = None) -> OSError:
     return OSError(code, reason or os.strerror(code), plain(path))

@@ -23,17 +23,6 @@ from .._machine import is_running, temp_folder
 from .names import tagged
 from .retry import bypass
 
-__all__ = [
-    "discard",
-    "make_folder",
-    "new_name",
-    "remove_tree",
-    "scratch_path",
-    "spare",
-    "sweep",
-    "unsynced_name",
-]
-
 _OURS = re.compile(r"\.wsmp-([0-9a-f]{8})-(\d{1,9})-[0-9a-f]+(\..*)?")
 _SPARED = ".keep"  # Added to a temporary name, it marks that file or folder as finished data.
 _SWEEP_SHARE = 0.01  # Of the time, so that a folder of a million frames does not slow each write.

@@ -17,8 +17,6 @@ from .._settings import settings
 from . import retry, temps
 from .classify import Judge, diagnose
 
-__all__ = ["is_file", "protected", "ready_to_write", "wait_or_drop"]
-
 T = TypeVar("T")
 
 _FORGET_AFTER = 60.0

@@ -16,8 +16,6 @@ from .. import _log
 from .._patching import OtherShape, find, load_change, replace, require, when_imported
 from .._settings import settings
 
-__all__ = ["TABLE", "Row", "protect"]
-
 
 class Row(NamedTuple):
     """One change to another library.

@@ -18,8 +18,6 @@ from .._errors import FactoryError
 from .._script.own_code import PACKAGE_FOLDER
 from .._settings import settings
 
-__all__ = ["gymnasium", "sb3"]
-
 _PIPES = {"remotes", "parent_pipes"}
 
 

@@ -15,8 +15,6 @@ from .._files.classify import LOCKED, Cause, Diagnosis, diagnose
 from .._files.waiting import is_file, protected, ready_to_write
 from .._patching import OtherShape
 
-__all__ = ["imageio_frames", "imread", "imwrite", "moviepy_writer", "open_file", "open_video", "share_open"]
-
 # OpenCV opens files in C++, garbles names that are not ASCII, and reports a failure only by its result.
 
 

@@ -20,8 +20,6 @@ from .._long_runs.signals import before_being_ended
 from .._patching import OtherShape
 from .._settings import settings
 
-__all__ = ["watch_learn"]
-
 _learning: set[int] = set()  # The ids of the models that are inside `learn()`.
 
 

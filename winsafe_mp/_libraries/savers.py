@@ -11,8 +11,6 @@ from typing import Any
 
 from .._files.overwrite import overwriting
 
-__all__ = ["jit_save", "save", "save_model", "save_normalizer", "save_replay_buffer", "serialize_file"]
-
 # PyTorch writes its files in C++, where `open()` is not involved.
 
 

@@ -12,10 +12,10 @@ from typing import Any
 
 from .. import _log
 from .._errors import WorkerDied
-from .._processes import Ending, raised, stop
+from .._processes.crash.printing import raised
+from .._processes.crash.report import Ending
+from .._processes.teardown import stop
 from .workers import records_of
-
-__all__ = ["close_gymnasium", "close_sb3", "name_failed_envs", "name_workers"]
 
 _CLOSE_SECONDS = 10.0
 _PIPE_ERRORS = (EOFError, ConnectionError)

@@ -10,21 +10,14 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from .. import _processes
 from .._patching import OtherShape
-from .._processes import Worker, add_cause, call_in_new_interpreter, worker_of
+from .._processes import patches
+from .._processes.crash.printing import add_cause
+from .._processes.crash.record import Worker
+from .._processes.patches.popen import worker_of
+from .._processes.patches.starting import call_in_new_interpreter
 from .._script import differences
 from .._settings import settings
-
-__all__ = [
-    "accept_fork",
-    "add_cause_of_death",
-    "advise_like_fork",
-    "attach",
-    "preparation_data",
-    "records_of",
-    "remember",
-]
 
 # Find our records of the processes that another library has started.
 
@@ -42,7 +35,7 @@ def records_of(processes: Iterable[Any]) -> dict[int, Worker]:
 
 
 def attach(module: ModuleType) -> None:
-    _processes.attach("multiprocess")
+    patches.attach("multiprocess")
 
 
 # joblib's workers are started by loky, which has a launcher of its own and does not import the script.

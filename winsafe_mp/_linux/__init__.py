@@ -27,8 +27,6 @@ from .._patching import replace, when_imported
 from .._script.own_code import is_called_by_own_code
 from . import groups, signals, system
 
-__all__ = ["NEW_MODULES", "NEW_NAMES", "provide"]
-
 
 def _named(home: object, names: str) -> dict[str, object]:
     return {name: getattr(home, name) for name in names.split()}

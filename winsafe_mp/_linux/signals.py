@@ -24,7 +24,7 @@ from typing import Any
 
 from .. import _log, _threads, _win32
 from .._machine import is_running
-from .._processes import is_starting
+from .._processes.crash.record import is_starting
 from .._script.own_code import is_called_by_own_code
 
 ITIMER_REAL = 0

@@ -22,8 +22,6 @@ from .._errors import without_our_frames
 from .._settings import settings
 from .signals import before_being_ended
 
-__all__ = ["logged"]
-
 _PACKAGES = ("numpy", "torch", "gymnasium", "gym", "stable_baselines3")
 
 

@@ -14,8 +14,6 @@ from types import FrameType
 
 from .. import _forks
 
-__all__ = ["before_being_ended"]
-
 Action = Callable[[str], None]
 
 _actions: list[Action] = []

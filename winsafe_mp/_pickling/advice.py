@@ -8,8 +8,6 @@ import types
 
 from .parts import is_shared
 
-__all__ = ["ENV", "GENERAL", "advise", "is_env"]
-
 GENERAL = "Create it in the worker (inside the factory or the target function), and send only plain values."
 ENV = 'Build the env inside the factory, so that each worker makes its own: lambda: gym.make("CartPole-v1").'
 

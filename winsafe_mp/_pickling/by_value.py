@@ -25,9 +25,6 @@ from .parts import assigned_globals, global_names, has_name, is_definition, is_s
 from .recipes import AT_CREATION, RECIPES, Recipe, annotations_of, class_attributes, find_singleton
 from .substitutes import Call, StandIn, reason_of
 
-__all__ = ["ValuePickler", "details_of"]
-
-
 _FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 
 

@@ -17,8 +17,6 @@ from . import advice
 from .parts import ATOMS, Part, controls_processes, is_shared, parts_of
 from .views import shared_owner
 
-__all__ = ["Findings", "add_faults_to", "locate", "name_of", "require_factories"]
-
 _DEEPEST = 200_000  # A `__reduce__` can invent new objects without end.
 _LONGEST_PATH = 200
 

@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-__all__ = ["REFUSALS", "by_value", "dumps", "may_go_by_value", "pickled_by", "take_back"]
-
 Names = Iterable[tuple[str, object]]
 
 # How pickle refuses a lambda, a local class, and the things that only those hold, such as a module.

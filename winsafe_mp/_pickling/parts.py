@@ -15,23 +15,6 @@ from typing import Any
 
 from .._script.own_code import MAIN
 
-__all__ = [
-    "ATOMS",
-    "Part",
-    "assigned_globals",
-    "codes_in",
-    "controls_processes",
-    "global_names",
-    "has_name",
-    "is_definition",
-    "is_flat",
-    "is_scripts",
-    "is_scripts_definition",
-    "is_shared",
-    "mentioned_names",
-    "parts_of",
-]
-
 # Which functions and classes can be found by name, and which names their code uses.
 
 _CACHED = type(functools.cache(len))

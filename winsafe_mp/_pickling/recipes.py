@@ -17,8 +17,6 @@ import cloudpickle
 
 from . import rebuild
 
-__all__ = ["AT_CREATION", "RECIPES", "Recipe", "annotations_of", "class_attributes", "find_singleton"]
-
 Recipe = tuple[Any, ...]
 
 AT_CREATION = ("__module__", "__slots__", "__orig_bases__", "_type_", "_length_")

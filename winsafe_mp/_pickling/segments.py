@@ -12,8 +12,6 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-__all__ = ["LARGE", "Segment", "store"]
-
 LARGE = 1 << 20  # Bytes. A smaller buffer is cheaper to copy.
 
 _CHUNK = 1 << 18

@@ -6,8 +6,6 @@ import pickle
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-__all__ = ["Call", "StandIn", "reason_of"]
-
 # Have the receiver of a pickle call a function.
 
 

@@ -11,16 +11,6 @@ from typing import Any
 
 from .segments import LARGE
 
-__all__ = [
-    "is_storage",
-    "owners",
-    "reduce_shared_view",
-    "reduce_storage",
-    "reduce_view",
-    "shared_owner",
-    "size_of_copy",
-]
-
 _SMALL = 100_000  # An array of this many bytes is sent whole for the sake of a part of it.
 _attached: list[object] = []  # A `SharedMemory` unmaps itself when it is collected, under any array.
 

@@ -14,11 +14,8 @@ from .patches.starting import Options
 
 if TYPE_CHECKING:
     from multiprocessing.context import SpawnContext
-    from multiprocessing.context import SpawnProcess as Process
 
     Pipe, Queue = SpawnContext().Pipe, SpawnContext().Queue
-
-__all__ = ["Pipe", "Process", "Queue", "get_context", "make_process"]
 
 
 @functools.cache

@@ -25,17 +25,6 @@ if sys.platform == "win32":
 
     from .. import _win32
 
-__all__ = [
-    "each_tick",
-    "is_asked",
-    "is_running",
-    "ring",
-    "sleep_until_rung",
-    "stay_awake",
-    "stop_calling",
-    "when_awake",
-]
-
 PERIOD = 0.2
 
 _AWAKE_SECONDS = 10.0

@@ -27,8 +27,6 @@ from .watch.peers import TICK, Channel, End
 from .watch.threads import FEEDER
 from .watch.wait import Wait, join_feeder, warn_undelivered
 
-__all__ = ["SafeJoinableQueue", "SafeQueue"]
-
 _READER, _WRITER = 0, 1
 
 

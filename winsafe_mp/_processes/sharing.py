@@ -19,8 +19,6 @@ from .patches.starting import Inherited, current
 if TYPE_CHECKING:
     from .._script.snapshot import Sharing
 
-__all__ = ["SpawnableLocks", "as_if_starting", "backend_for", "for_start", "fork_only_locks", "sharing_of"]
-
 
 def _packages(value: object) -> set[str]:
     return {str(kind.__module__).partition(".")[0] for kind in type(value).__mro__}

@@ -17,9 +17,6 @@ from .patches.wire import Ticker, Wire
 from .queue import SafeQueue
 from .watch.peers import TICK
 
-__all__ = ["shutdown", "stop"]
-
-
 _TERMINATE_SECONDS = 2.0
 _KILL_SECONDS = 5.0
 _QUIET_SECONDS = 0.1

@@ -20,8 +20,6 @@ from .._pickling.parts import mentioned_names
 from .own_code import MAIN, is_own_module, own_modules
 from .source import FUNCTIONS, Script, dotted, is_usual_guard, look_up
 
-__all__ = ["first_line_with_effects", "imports_with_effects", "with_effects"]
-
 # Importing one of these changes nothing that an env sees. Nor does a top module of the standard library.
 _WITHOUT_EFFECTS = {
     *("torch", "torchvision", "stable_baselines3", "sb3_contrib", "tensorboard", "tensorboardX", "wandb"),

@@ -13,8 +13,6 @@ from typing import Any
 from .own_code import PLUMBING, is_own, is_own_module
 from .source import FUNCTIONS, Script, dotted, lines_of, source_of
 
-__all__ = ["handles_value_error", "is_sure_to_fail"]
-
 # These give a worker what they gave its parent.
 _THE_SAME = re.compile(
     r"len|int|float|str|bool|min|max|any|all|sum|abs|range|isinstance|__file__|os\.name|platform\.system"

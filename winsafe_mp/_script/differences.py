@@ -22,20 +22,6 @@ from .._pickling import rebuild
 from .._pickling.parts import ATOMS, assigned_globals, global_names, is_flat, is_shared, mentioned_names
 from .own_code import MAIN, is_own_module, namespace_of, own_modules
 
-__all__ = [
-    "FIX",
-    "add_advice",
-    "advice",
-    "changed_since",
-    "checksums",
-    "expect",
-    "is_new_task",
-    "look_again",
-    "look_at",
-    "parents_names",
-    "replaceable",
-]
-
 Parts = dict[str, int]  # A checksum for each key or attribute of a value, or under "" one for all of it.
 Checksums = dict[str, Parts]  # By "name" or "Class.name".
 

@@ -11,8 +11,6 @@ from typing import Any
 from .own_code import PLUMBING
 from .source import Script, compares_names, source_of
 
-__all__ = ["NO_FILE", "has_known_guard", "main_stack", "running_script", "why_not_importable", "worker_lacks"]
-
 NO_FILE = "it has no file that a worker imports"
 
 _unguarded: dict[str, str | None] = {}  # By the script's text. A start outside a guard settles it for good.

@@ -23,8 +23,6 @@ from .._threads import own_handlers
 from . import copies
 from .own_code import PLUMBING, is_own_module, loaded_modules, namespace_of
 
-__all__ = ["Libraries", "env_ids", "keeping_seeds"]
-
 # Their state describes one process, or is ours.
 _PER_PROCESS = (*PLUMBING, "concurrent", "threading", "os", "sys", "site")
 _CONTAINERS = (dict, list, set)

@@ -13,18 +13,6 @@ from typing import Any
 
 from .._settings import settings
 
-__all__ = [
-    "MAIN",
-    "PACKAGE_FOLDER",
-    "PLUMBING",
-    "is_called_by_own_code",
-    "is_own",
-    "is_own_module",
-    "loaded_modules",
-    "namespace_of",
-    "own_modules",
-]
-
 MAIN = ("__main__", "__mp_main__")  # The script's name in the parent, and in a spawned worker.
 PLUMBING = ("winsafe_mp", "multiprocessing", "multiprocess")
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep  # Of winsafe_mp.

@@ -29,8 +29,6 @@ from .._pickling.substitutes import Call, StandIn, reason_of
 from . import copies, restore
 from .own_code import MAIN, is_own_module, namespace_of
 
-__all__ = ["Destination", "StartAgain", "StatePickler"]
-
 # These can hold the program's own functions and classes, and pickling them hands nothing over.
 _HOLDERS = {"BaseProxy", "Token", "Barrier", "SynchronizedBase", "_CData"}
 # One of these that the import has made anew is never the parent's: it would silently start from nothing.

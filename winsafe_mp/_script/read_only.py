@@ -25,8 +25,6 @@ from .._machine import temp_folder
 from .._patching import can_redirect, redirect, when_imported
 from .own_code import is_own
 
-__all__ = ["ReadOnly"]
-
 _MOST_COPIED = 1 << 26  # A larger file that is opened for an update reads as zeros.
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 

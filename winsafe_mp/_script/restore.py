@@ -31,8 +31,6 @@ from .libraries import keeping_seeds
 from .own_code import is_own_module, namespace_of
 from .read_only import ReadOnly
 
-__all__ = ["MODULE_ATTRIBUTES", "State", "current", "restore", "restore_more"]
-
 # These belong to the module object of each process.
 MODULE_ATTRIBUTES = frozenset(
     ("__builtins__", "__spec__", "__loader__", "__cached__", "__warningregistry__", "__annotate__")

@@ -21,8 +21,6 @@ from .libraries import Libraries, env_ids
 from .own_code import is_own_module, own_modules
 from .pickler import StartAgain, StatePickler
 
-__all__ = ["Request", "Sharing", "Snapshot", "take"]
-
 T = TypeVar("T")
 
 _LARGE = 50_000_000  # A copy of this many bytes earns a warning.

@@ -13,17 +13,6 @@ from typing import Any, TypeGuard
 
 from .._pickling.parts import codes_in
 
-__all__ = [
-    "FUNCTIONS",
-    "Script",
-    "compares_names",
-    "dotted",
-    "is_usual_guard",
-    "lines_of",
-    "look_up",
-    "source_of",
-]
-
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 # What code mentions when it asks which process it is in.

@@ -14,29 +14,6 @@ import numpy as np
 
 from .control import Region
 
-__all__ = [
-    "CODES",
-    "FINAL",
-    "FIRST",
-    "FLAGS",
-    "INFO",
-    "REWARD_TYPES",
-    "SECOND",
-    "Buffers",
-    "Field",
-    "Layout",
-    "Leaf",
-    "Tree",
-    "assemble",
-    "form_of",
-    "info_dicts",
-    "info_writer",
-    "leaves_of",
-    "signature",
-    "size_of",
-    "tree_of",
-]
-
 # None for an array, else the container's type and its parts by key.
 Tree = tuple[type, tuple[tuple[Any, "Tree"], ...]] | None
 

@@ -24,28 +24,8 @@ from threading import RLock
 from typing import Any, NamedTuple
 
 from .._machine import temp_folder
-from .._processes import Inherited
+from .._processes.patches.starting import Inherited
 from .wakeup import WAKEUP_BYTES
-
-__all__ = [
-    "AWAKE_SECONDS",
-    "CALL",
-    "CLOSE",
-    "COMMAND",
-    "CTRL_C_IS_HANDLED",
-    "MAILBOX_BYTES",
-    "MORE",
-    "NO_ENV",
-    "PART",
-    "STEP",
-    "WAITING",
-    "Control",
-    "Memory",
-    "Permits",
-    "Region",
-    "order",
-    "slot_of",
-]
 
 STEP = 1  # Step every env, with the actions in shared memory.
 CALL = 2  # The mailbox holds a message, or its last part.

@@ -16,8 +16,6 @@ from typing import Any
 
 from .. import _log
 
-__all__ = ["defer_sb3"]
-
 _TOP = "stable_baselines3"
 # Each placeholder, with the names that it can give by itself. These two stand only in annotations.
 _PLACEHOLDERS = {

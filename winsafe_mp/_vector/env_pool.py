@@ -17,8 +17,6 @@ from .messenger import CallKind, Failure, Messenger, PendingCall, Replies, Reque
 from .restarts import Restarts
 from .worker_spec import WorkerSpec
 
-__all__ = ["START_TIMEOUT", "EnvPool"]
-
 START_TIMEOUT = 600.0
 
 

@@ -11,8 +11,6 @@ import numpy as np
 from .._pickling.messages import dumps
 from .buffers import CODES, FINAL, FIRST, INFO, SECOND, Buffers, info_writer
 
-__all__ = ["EnvRunner", "GymnasiumRunner", "Result", "SB3Runner", "Store", "qualified", "result_store"]
-
 # Observation, reward, two flags, and whatever else there is to send, or None.
 Result = tuple[Any, Any, Any, Any, Any]
 

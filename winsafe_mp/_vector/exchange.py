@@ -29,8 +29,6 @@ from .buffers import (
 )
 from .control import Memory
 
-__all__ = ["NOTHING", "Exchange", "PickledResults"]
-
 _LEND_FROM = 1 << 16  # Bytes in a batch. Below this, a copy is cheaper than the bookkeeping.
 _LENDABLE_SLOTS = 3
 _MOST_LAYOUTS = 16  # Each takes new memory, so types that keep changing end up being pickled.

@@ -24,9 +24,9 @@ from typing import Any
 from .. import _log
 from .._errors import WorkerDied
 from .._patching import OtherShape, require
-from .._processes import CLEANUP_SECONDS, Backend, follow_parent, get_backend, program_with_package
-
-__all__ = ["ForkServer"]
+from .._processes.patches.backend import Backend, get_backend
+from .._processes.patches.starting import program_with_package
+from .._processes.watch.parent_death import CLEANUP_SECONDS, follow_parent
 
 _BATCH = 200  # Descriptors in one message. The kernel allows 253.
 _LAST, _MORE = b".", b"+"

@@ -17,7 +17,13 @@ import numpy as np
 from .. import _log
 from .._errors import WorkerDied, WorkerTimeout
 from .._machine import usable_cores
-from .._processes import TICK, Ending, Stall, Worker, leave_to_caller, raised, settle, stop, worker_of
+from .._processes.crash.printing import leave_to_caller, raised, settle
+from .._processes.crash.record import Worker
+from .._processes.crash.report import Ending
+from .._processes.patches.popen import worker_of
+from .._processes.teardown import stop
+from .._processes.watch.peers import TICK
+from .._processes.watch.stall import Stall
 from .._timer import Timer
 from .control import (
     AWAKE_SECONDS,
@@ -41,8 +47,6 @@ from .signals import ctrl_c_bit, handled_signals, interrupt
 from .wakeup import Wakeup, Wakeups, give_way
 from .worker import Reply, WorkerArguments, serve
 from .worker_spec import WorkerSpec
-
-__all__ = ["EnvWorker", "NotYet", "WorkerGroup", "name_envs"]
 
 _BUSY_AT_CLOSE = 5.0  # Seconds for an interrupted call to end, before `close()` gives up on its worker.
 _CLOSE_SECONDS = 20.0  # For each `env.close()`.

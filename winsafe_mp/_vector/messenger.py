@@ -15,8 +15,6 @@ from .remote_errors import RemoteError
 from .worker import EnvHost
 from .worker_spec import WorkerSpec
 
-__all__ = ["CallKind", "Failure", "Messenger", "PendingCall", "Replies", "Request"]
-
 Request = tuple[int, str, tuple[Any, ...]]  # An env's index, a method of its runner, and the arguments.
 Replies = list[tuple[int, bytes]]
 

@@ -11,9 +11,8 @@ from .. import _log
 from .._errors import WorkerDied, WorkerTraceback
 from .._pickling.messages import dumps
 from .._pickling.substitutes import Call
-from .._processes import advise, format_error, last_line
-
-__all__ = ["RemoteError", "capture"]
+from .._processes.crash.exit_codes import advise, last_line
+from .._processes.crash.recorder import format_error
 
 
 class RemoteError(NamedTuple):

@@ -8,12 +8,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from .. import _log
-from .._processes import settle
+from .._processes.crash.printing import settle
 from .exchange import Exchange, PickledResults
 from .group import EnvWorker, name_envs
 from .messenger import CallKind, Failure, Messenger, PendingCall, Replies, Request
-
-__all__ = ["Restarts"]
 
 _SEED_STRIDE = 1_000_003  # A rebuilt env must not replay its predecessor's episodes, or a neighbour's.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0  # Seconds for a port, a licence or memory to become free again.

@@ -9,10 +9,10 @@ import sys
 from _signal import default_int_handler, getsignal  # type: ignore[import-not-found, unused-ignore]
 from collections.abc import Iterable
 
-from .._processes import Question, Worker, when_awake
+from .._processes.crash.record import Worker
+from .._processes.crash.report import Question
+from .._processes.monitor import when_awake
 from .control import CTRL_C_IS_HANDLED, Control
-
-__all__ = ["Abandoned", "Interrupts", "ctrl_c_bit", "handled_signals", "interrupt"]
 
 # What terminals and job schedulers send to every process of a job.
 _FOR_ALL = ("SIGHUP", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGBREAK")

@@ -16,14 +16,10 @@ from typing import Any, NamedTuple
 from .. import _log
 from .._machine import usable_cores
 from .._pickling.messages import dumps
-from .._processes import (
-    allow_children,
-    list_more_imports,
-    look_for_differences,
-    own_children,
-    shutdown,
-    tell_imports,
-)
+from .._processes.patches.child import allow_children, own_children
+from .._processes.patches.comparing import look_for_differences
+from .._processes.patches.imports import list_more_imports, tell_imports
+from .._processes.teardown import shutdown
 from .._script import differences
 from .._script.restore import restore
 from .._settings import settings
@@ -48,8 +44,6 @@ from .env_runners import EnvRunner, result_store
 from .remote_errors import RemoteError, capture
 from .signals import Abandoned, Interrupts
 from .wakeup import Wakeup, give_way
-
-__all__ = ["EnvHost", "Inheritance", "Reply", "WorkerArguments", "serve"]
 
 Reply = list[tuple[int, bytes | RemoteError]]  # By env index. With NO_ENV, the whole call failed.
 

@@ -12,17 +12,10 @@ from .._pickling.locate import locate, require_factories
 from .._pickling.messages import dumps
 from .._pickling.parts import global_names, is_scripts_definition
 from .._pickling.rebuild import script_globals
-from .._processes import (
-    THREAD_VARIABLES,
-    Options,
-    as_if_starting,
-    backend_for,
-    for_start,
-    fork_only_locks,
-    get_context,
-    make_process,
-    sharing_of,
-)
+from .._processes.context import get_context, make_process
+from .._processes.patches.child import THREAD_VARIABLES
+from .._processes.patches.starting import Options
+from .._processes.sharing import as_if_starting, backend_for, for_start, fork_only_locks, sharing_of
 from .._script import differences
 from .._script.guard import NO_FILE, why_not_importable
 from .._script.snapshot import Snapshot, take
@@ -30,8 +23,6 @@ from .._settings import settings
 from .control import NO_ENV
 from .forkserver import ForkServer
 from .worker import Inheritance
-
-__all__ = ["WorkerSpec"]
 
 
 class WorkerSpec:

@@ -7,8 +7,6 @@ import signal
 
 from ..._advice import ENV_FROM_PARENT, MEMORY
 
-__all__ = ["GUARD_ADVICE", "advise", "describe", "fatal_dump", "last_line"]
-
 GUARD_ADVICE = """\
 Each worker imports your script again, and the script started workers while being imported.
 Put the code that starts the work under a guard:

@@ -22,30 +22,6 @@ from .. import monitor
 from .record import Event, Printing, Worker, living, remembered
 from .report import Ending, News
 
-__all__ = [
-    "NOTE_DELAY",
-    "add_cause",
-    "as_kind",
-    "ended",
-    "expect",
-    "expect_requests",
-    "flush",
-    "follow_workers",
-    "harmless",
-    "interrupted_here",
-    "leave_to_caller",
-    "mark_shown",
-    "note_interrupt",
-    "noting_interrupt",
-    "raised",
-    "screen",
-    "settle",
-    "show_now",
-    "show_while_waiting",
-    "source",
-    "take_failures",
-]
-
 E = TypeVar("E", bound=BaseException)
 
 _SAME_FAULT_WITHIN = 10.0  # Seconds. Sixteen workers with one bug make one message.

@@ -16,8 +16,6 @@ from ..monitor import ring
 from . import exit_codes
 from .report import STACK_SIGNAL, Ending, Kind, News, Question, Report
 
-__all__ = ["Event", "Printing", "Worker", "is_starting", "living", "remembered"]
-
 _ENDINGS = tuple(Ending)
 _MOST_REMEMBERED = 64
 

@@ -17,8 +17,6 @@ from .. import monitor
 from . import exit_codes, printing
 from .report import STACK_SIGNAL, Ending, Kind, News, Question, Report
 
-__all__ = ["Recorder", "current", "format_error"]
-
 _HOLD_SECONDS = 1.5  # The parent looks about once a second.
 
 current: Recorder | None = None

@@ -27,19 +27,6 @@ else:
 
     _SHARED = os.O_RDWR
 
-__all__ = [
-    "STACK_SIGNAL",
-    "Ending",
-    "Kind",
-    "News",
-    "Question",
-    "Report",
-    "identity",
-    "move_high",
-    "new_file",
-    "open_once",
-]
-
 
 class Question(enum.Enum):
     """What the parent asks of a child, by counting up. An answer is a record of the same kind."""

@@ -14,8 +14,6 @@ from ... import _log
 from ..._patching import OtherShape, load_change, replace, require, when_imported
 from .backend import Backend, get_backend
 
-__all__ = ["TABLE", "attach"]
-
 _WINDOWS = sys.platform == "win32"
 _lock = threading.RLock()
 

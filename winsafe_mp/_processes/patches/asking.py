@@ -27,8 +27,6 @@ from ..crash import recorder
 from ..crash.report import News, Question, new_file, open_once
 from .backend import Backend
 
-__all__ = ["ask_at_first_own_object", "asker"]
-
 _UNPICKLING = {"load", "loads", "find_class"}
 
 

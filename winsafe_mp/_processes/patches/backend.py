@@ -9,8 +9,6 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-__all__ = ["BACKENDS", "Backend", "get_backend", "loaded_backends"]
-
 BACKENDS = ("multiprocessing", "multiprocess")
 
 

@@ -27,16 +27,6 @@ from .backend import Backend, loaded_backends
 from .comparing import look_for_differences
 from .imports import begin_listing, tell_imports
 
-__all__ = [
-    "THREAD_VARIABLES",
-    "allow_children",
-    "bootstrap",
-    "cap_threads",
-    "importing_main",
-    "own_children",
-    "spawned",
-]
-
 # Before 3.13 a child closes its queues under the threads and exit hooks that still use them.
 _CLOSES_QUEUES_FIRST = sys.version_info < (3, 13)
 _starting: list[starting.Plan] = []  # Holds this process's plan while it starts, and is empty afterwards.

@@ -9,8 +9,6 @@ from .. import monitor
 from ..crash.printing import NOTE_DELAY
 from .asking import asker
 
-__all__ = ["Tasks", "look_for_differences"]
-
 
 def look_for_differences(work: object) -> None:
     """Have the parent told of the globals that differ, unless `work` sets them in its first seconds."""

@@ -18,8 +18,6 @@ from . import starting
 from .backend import Backend, loaded_backends
 from .wire import Ticker, Wire, wire_state
 
-__all__ = ["borrow", "pipe", "reducers", "retire_all", "wait", "watch"]
-
 
 def stock_class(backend: Backend) -> type:
     kind: type = getattr(backend.connection, "PipeConnection" if sys.platform == "win32" else "Connection")

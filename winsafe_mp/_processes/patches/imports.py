@@ -25,8 +25,6 @@ from ..._script.own_code import is_own, is_own_module, namespace_of
 from ..crash import recorder
 from ..crash.report import News
 
-__all__ = ["Imports", "begin_listing", "list_more_imports", "tell_imports"]
-
 _WORTH_A_WARNING = 1.0  # Seconds of imports that a spare cannot do.
 
 

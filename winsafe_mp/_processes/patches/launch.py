@@ -37,8 +37,6 @@ from .supplier import Supplier
 if TYPE_CHECKING:
     from .warm_start import WarmStart
 
-__all__ = ["dump", "spawnv_passfds", "start", "winapi"]
-
 _MOST_FOLLOWED = 20_000  # A replay buffer among the arguments must not slow the start.
 
 _exit_hooked: set[tuple[int, str]] = set()

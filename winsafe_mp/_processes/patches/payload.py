@@ -24,8 +24,6 @@ from .backend import Backend
 from .start_methods import asks_for_fork
 from .starting import Options
 
-__all__ = ["Payload", "StockPickle", "build_payload", "dumps"]
-
 
 class Payload(NamedTuple):
     data: bytes

@@ -27,8 +27,6 @@ from .backend import Backend
 from .pool_worker import Note, Stage, task_of, work
 from .popen import worker_of
 
-__all__ = ["get", "help_stuff_finish", "next", "ready", "repopulate", "repopulate_static", "wait"]
-
 _IDLE_LOOK = 2.0  # Seconds between looks at the workers of a pool that has no task.
 
 

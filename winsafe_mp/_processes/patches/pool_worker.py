@@ -12,8 +12,6 @@ from typing import Any
 from .backend import Backend
 from .comparing import Tasks
 
-__all__ = ["Note", "Stage", "task_of", "work"]
-
 _HEAD = 32  # Enough of a message to read its job and its index from.
 _ATOMIC = getattr(select, "PIPE_BUF", 4096) - 4  # A message up to this size is sent whole or not at all.
 

@@ -18,8 +18,6 @@ from ..watch.wait import Join
 from . import queues
 from .backend import Backend
 
-__all__ = ["is_stock", "retire_all", "watch", "worker_of"]
-
 
 def is_stock(backend: Backend, popen: object) -> bool:
     """A subclass counts, such as PyInstaller's."""

@@ -18,22 +18,6 @@ from ..watch.wait import Wait, join_feeder
 from . import connection, starting
 from .backend import Backend
 
-__all__ = [
-    "WriteLock",
-    "enter",
-    "feed",
-    "finalize_join",
-    "finish",
-    "getstate",
-    "hand_ends",
-    "init",
-    "make_methods",
-    "queues",
-    "setstate",
-    "take",
-    "watched",
-]
-
 # Watch stock locks and semaphores. Events, conditions, barriers and queues are made of them.
 
 _MARK = "winsafe_mp"

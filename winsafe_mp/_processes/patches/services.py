@@ -18,8 +18,6 @@ from .backend import Backend
 from .comparing import Tasks
 from .popen import worker_of
 
-__all__ = ["call_method", "init", "reduce", "worker"]
-
 # Keep a Manager alive for the workers that use it, and report a call on it that does not return.
 
 

@@ -31,8 +31,6 @@ if sys.platform == "win32":
 
     from ... import _win32
 
-__all__ = ["Preparation", "Spare", "wait_as_spare"]
-
 _IDLE_PRIORITY_CLASS = 0x40
 
 

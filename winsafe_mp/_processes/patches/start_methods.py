@@ -11,8 +11,6 @@ from ... import _log
 from ..._settings import settings
 from .backend import BACKENDS, Backend, get_backend, loaded_backends
 
-__all__ = ["asks_for_fork", "get_context", "set_start_method", "stock_context"]
-
 _SUBSTITUTES = {
     "fork": "workers are spawned, and get the parent's globals as they would from a fork",
     "forkserver": "workers are spawned",

@@ -16,20 +16,6 @@ from ..crash.record import Worker
 from ..watch.peers import End
 from .backend import Backend
 
-__all__ = [
-    "Create",
-    "Inherited",
-    "Options",
-    "Plan",
-    "Start",
-    "call_in_new_interpreter",
-    "current",
-    "hand_over",
-    "program_with_package",
-    "share_reducers",
-    "take_over_fork",
-]
-
 # How to start a process.
 
 

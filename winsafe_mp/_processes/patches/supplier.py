@@ -28,8 +28,6 @@ from .backend import Backend
 from .payload import StockPickle
 from .starting import Start
 
-__all__ = ["Supplier", "submit"]
-
 _MOST_TRIES = 5  # Another thread may change a dictionary while it is pickled.
 _MOST_ITEMS = 8  # Of each container among a task's arguments, so many are looked at.
 

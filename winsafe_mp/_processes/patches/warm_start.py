@@ -25,8 +25,6 @@ from .imports import Imports
 from .spare import Preparation, Spare
 from .starting import Create, Plan
 
-__all__ = ["WarmStart"]
-
 _TOGETHER = 2.0  # Starts with fewer seconds than this between them belong together.
 _SETTLED = 0.3  # No spare is created sooner than this after a start, since another may follow.
 _KEPT_AT_LEAST, _KEPT_AT_MOST = 60.0, 900.0

@@ -19,8 +19,6 @@ from typing import Any, Protocol
 
 from ..._errors import raise_in_place
 
-__all__ = ["Ticker", "Wire", "wire_state"]
-
 _PIPE_ERRORS = (EOFError, ConnectionError)
 
 

@@ -23,8 +23,6 @@ from ..crash.report import Ending, News, Question
 from . import threads
 from .peers import by_token
 
-__all__ = ["answer_parent"]
-
 _PLUMBING = ("multiprocessing", "multiprocess")
 _NOT_FOR_THIS_THREAD = (Question.SILENCE, Question.DELIVERY)
 _CALLERS = ("run", "worker", "mapstar", "starmapstar")

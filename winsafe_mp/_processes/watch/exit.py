@@ -17,9 +17,6 @@ from .parent_death import CLEANUP_SECONDS
 from .peers import End
 from .stall import Stall, stuck_among
 
-__all__ = ["before_exit", "begun", "is_explained_elsewhere", "uncaught"]
-
-
 _SIGNAL_SECONDS = 0.15
 _START_SECONDS = 60.0
 

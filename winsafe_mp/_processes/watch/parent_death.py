@@ -12,8 +12,6 @@ from ... import _log
 from ..._machine import is_running
 from .. import monitor
 
-__all__ = ["CLEANUP_SECONDS", "follow_parent"]
-
 CLEANUP_SECONDS = 5  # For a daemon worker to finish a write, after Ctrl-C or its parent's death.
 
 _PR_SET_PDEATHSIG = 1

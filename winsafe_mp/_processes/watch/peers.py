@@ -15,8 +15,6 @@ from ..crash import exit_codes, recorder
 from ..crash.record import Worker, living, remembered
 from ..crash.report import Ending, News
 
-__all__ = ["CHILD_TICK", "TICK", "Channel", "End", "by_token", "followed_fork", "open_ends"]
-
 TICK = 0.1  # Seconds between looks at the workers. A pipe that closes properly ends a wait at once.
 CHILD_TICK = 0.2
 _MOST_FAILED = 4  # Of the failed holders of one end. Only one is ever named.

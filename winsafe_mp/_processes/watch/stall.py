@@ -16,8 +16,6 @@ from ..crash.report import Question
 from . import survey
 from .survey import Steps
 
-__all__ = ["Stall", "stuck_among"]
-
 _BACK_OFF = 4
 _IDLE_CPU = 0.05  # Seconds of processor time in a second. Answering us takes some.
 _MOST_STACKS = 4

@@ -16,8 +16,6 @@ from . import threads
 from .peers import by_token
 from .verdict import Activity, can_wake, usable_ends
 
-__all__ = ["Steps", "Survey", "activities", "answers", "failures", "pause", "proof"]
-
 T = TypeVar("T")
 Steps = Generator[None, None, T]
 

@@ -14,8 +14,6 @@ from ..._threads import HANDLER, active_threads, own_handlers, pending_timers
 from .peers import End
 from .verdict import Activity
 
-__all__ = ["FEEDER", "Blocked", "Retries", "blocked", "joining_feeder", "look"]
-
 B = TypeVar("B", bound="Blocked")
 
 FEEDER = "QueueFeederThread"

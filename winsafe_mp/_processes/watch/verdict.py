@@ -9,8 +9,6 @@ import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
-__all__ = ["Activity", "Situation", "Verdict", "can_wake", "judge", "judge_join", "usable_ends"]
-
 
 class Verdict(enum.Enum):
     WAIT = enum.auto()

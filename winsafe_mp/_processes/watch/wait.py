@@ -22,8 +22,6 @@ from .stall import Stall
 from .survey import Steps, Survey
 from .verdict import Activity, Situation, Verdict, judge, judge_join
 
-__all__ = ["Join", "Wait", "explain_break", "join_feeder", "warn_undelivered"]
-
 _EXIT_WAIT = 3.0
 _SIBLING_SECONDS = 4.0
 _LONGEST_PAUSE = 30.0
