@@ -35,8 +35,8 @@ __all__ = [
 
 TYPE_CHECKING = False  # Importing it from `typing` would double the cost of this import.
 if TYPE_CHECKING:
+    from ._base.errors import FactoryError, FileBusyError, FileBusyWarning, WorkerDied
     from ._check.probe import check_factory
-    from ._errors import FactoryError, FileBusyError, FileBusyWarning, WorkerDied
     from ._files.atomic import atomic, atomic_path, atomic_write
     from ._files.locks import append, claim_dir, locked
     from ._files.names import safe_name, worker_path

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 
-from ._settings import DEFAULT_FILE_TIMEOUT, DEFAULT_STALL_REPORT, check_seconds, disabled, settings
+from ._base.settings import DEFAULT_FILE_TIMEOUT, DEFAULT_STALL_REPORT, check_seconds, disabled, settings
 
 
 class _Default(float):
@@ -71,7 +71,7 @@ def install(
     )
     if disabled():
         return
-    from ._processes.patches.child import importing_main
+    from ._start.child import importing_main
 
     # A worker that imports the script again must not undo what its parent set later on.
     if not (settings.installed and importing_main()):
@@ -83,23 +83,23 @@ def install(
 
 def activate() -> None:
     """Apply the patches that the settings ask for. Each worker calls this before it imports the script."""
-    from . import _advice, _libraries
-    from ._processes.patches import attach
+    from ._base import advice
+    from ._patches import attach, libraries
 
     settings.installed, settings.activate = True, activate
     attach("multiprocessing")
     if sys.platform == "win32":
-        from ._files import stock
+        from ._patches import files
 
-        stock.protect()
+        files.protect()
         # Or Intel's Fortran runtime (in MKL) aborts on Ctrl-C, before any `finally` block can run.
         os.environ.setdefault("FOR_DISABLE_CONSOLE_CTRL_HANDLER", "1")
         if settings.like_linux:
-            from . import _linux
+            from . import _unix
 
-            _linux.provide()
-    _advice.watch_uncaught_errors()
-    _libraries.protect()
+            _unix.provide()
+    advice.watch_uncaught_errors()
+    libraries.protect()
 
 
 def _check_switch(value: object, name: str) -> bool:

@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ._settings import check_seconds
+from ._base.settings import check_seconds
 
 __all__ = ["held"]
 

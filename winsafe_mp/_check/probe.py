@@ -12,18 +12,18 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
-from .._errors import FactoryError, Fault, WorkerDied
+from .._base.backend import get_backend
+from .._base.errors import FactoryError, Fault, WorkerDied
+from .._base.settings import check_seconds, settings
+from .._crash.exit_codes import advise
+from .._crash.printing import leave_to_caller, settle
 from .._pickling.locate import name_of, require_factories
 from .._processes.context import get_context, make_process
-from .._processes.crash.exit_codes import advise
-from .._processes.crash.printing import leave_to_caller, settle
-from .._processes.patches.backend import get_backend
-from .._processes.patches.popen import worker_of
-from .._processes.patches.starting import Options
-from .._processes.sharing import SpawnableLocks, backend_for, fork_only_locks
 from .._processes.teardown import stop
-from .._script.guard import NO_FILE, why_not_importable
-from .._settings import check_seconds, settings
+from .._start.handover import Options
+from .._start.sharing import SpawnableLocks, backend_for, fork_only_locks
+from .._state.guard import NO_FILE, why_not_importable
+from .._watch.popen import worker_of
 from .report import NO_GUARD, FactoryReport, human_size
 from .trial import PICKLERS, Message, examine, pack, run_trial
 

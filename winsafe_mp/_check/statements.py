@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import NamedTuple
 
-from .._script.source import Script
+from .._state.source import Script
 
 _LEARNS = r".*\.learn"
 _TRAINS = r"(.*\.)?(learn|fit|main|step|train\w*|make_vec\w*|\w*Vec(tor)?Env|Pool|Process\w*|DataLoader)"

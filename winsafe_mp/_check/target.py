@@ -15,9 +15,9 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from .._errors import FactoryError, Fault
-from .._processes.crash.recorder import format_error
-from .._script.own_code import is_own
+from .._base.errors import FactoryError, Fault
+from .._base.own_code import is_own
+from .._crash.recorder import format_error
 from .statements import Selection, select
 
 _FUNCTION = r"(?P<place>.+?):(?P<name>[^\W\d][\w.]*)\s*(?P<call>\(.*)?"

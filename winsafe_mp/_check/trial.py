@@ -17,16 +17,16 @@ from functools import partial
 from types import CodeType
 from typing import Any, NamedTuple
 
-from .. import _log
-from .._errors import Fault
-from .._machine import own_memory
+from .._base import log
+from .._base.backend import Backend, get_backend
+from .._base.errors import Fault
+from .._base.machine import own_memory
+from .._base.settings import settings
+from .._crash.recorder import format_error
 from .._pickling.locate import Findings, locate
 from .._pickling.messages import dumps
 from .._pickling.parts import ATOMS, is_shared
-from .._processes.crash.recorder import format_error
-from .._processes.patches.backend import Backend, get_backend
-from .._processes.patches.child import allow_children
-from .._settings import settings
+from .._start.child import allow_children
 
 _HEAVY = (
     *("torch", "tensorflow", "jax", "stable_baselines3", "ray", "transformers", "numba", "scipy", "sklearn"),
@@ -74,7 +74,7 @@ def run_trial(
         try:
             _close(env)
         except Exception as error:
-            _log.warning(f"after the fault, close() failed too: {error!r}")
+            log.warning(f"after the fault, close() failed too: {error!r}")
 
 
 def _live(link: Any, factory: Callable[[], Any], pickler: str, built: list[object]) -> dict[str, object]:

@@ -10,13 +10,13 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from .. import _log
+from .._base import log
+from .._base.errors import FactoryError, Fault
+from .._base.settings import settings
 from .._check.probe import check_made, check_named
 from .._check.report import NO_GUARD, FactoryReport
 from .._check.target import CheckTarget
-from .._errors import FactoryError, Fault
 from .._install import install
-from .._settings import settings
 
 _MOST_FAULTS, _MOST_TRACEBACK_LINES = 3, 12
 
@@ -43,7 +43,7 @@ def check_target(text: str, arguments: Sequence[str], pickler: str, timeout: flo
     if skipped:
         lines = ", ".join(map(str, skipped[:8])) + ", ..." * (len(skipped) > 8)
         verdict = f"So that no training starts, lines with no main guard were left out: {lines}.\n\n{verdict}"
-    print(json.dumps(outcome, indent=2) if as_json else _log.printable(verdict, sys.stdout))
+    print(json.dumps(outcome, indent=2) if as_json else log.printable(verdict, sys.stdout))
     return 0 if outcome["ok"] else 1
 
 

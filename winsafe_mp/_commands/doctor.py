@@ -14,14 +14,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import Pipe, Process, __version__, _log, shutdown
+from .. import Pipe, Process, __version__, shutdown
+from .._base import log
+from .._base.machine import free_memory, own_memory
 from .._check.report import human_size
 from .._files import operations, temps
 from .._files.atomic import atomic_write
 from .._files.holders import sync_service
 from .._files.names import resolved
-from .._machine import free_memory, own_memory
-from .._processes.patches.child import cap_threads
+from .._start.child import cap_threads
 
 _PROBE_WRITES = 30
 _SPAWN_SECONDS = 60
@@ -85,7 +86,7 @@ def examine(folder: str, workers: int | None, *, as_json: bool) -> int:
         for name, (status, detail, fix) in findings.items():
             lines.append(_wrapped(f"{status.upper():5} {name:11}", detail))
             lines += [_wrapped("", f"Fix: {fix}")] if fix else []
-        print(_log.printable("\n".join(lines), sys.stdout))
+        print(log.printable("\n".join(lines), sys.stdout))
     return 0 if ok else 1
 
 

@@ -11,7 +11,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from .._script.source import Script
+from .._state.source import Script
 
 # A Python file that can be edited by position, with every other byte kept as it is.
 

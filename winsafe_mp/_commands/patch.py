@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from .. import _log
+from .._base import log
 from .._files.atomic import atomic_write
 from .edits import EditableFile, Patcher
 
@@ -81,7 +81,7 @@ def _check_kind(path: Path) -> None:
 
 
 def _say(text: str) -> None:
-    print(_log.printable(text, sys.stdout))
+    print(log.printable(text, sys.stdout))
 
 
 def _python_files(folder: str, notes: list[str]) -> Iterator[Path]:

@@ -9,9 +9,9 @@ from argparse import ArgumentTypeError
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
-from .. import _log
+from .._base import log
+from .._base.settings import disabled, settings
 from .._install import install, is_module_name
-from .._settings import disabled, settings
 from .program import run_module, run_script
 
 
@@ -103,7 +103,7 @@ def _start_log(options: argparse.Namespace) -> AbstractContextManager[None]:
     from .._long_runs.run_log import logged
 
     try:
-        _log.open_log(os.path.abspath(options.log))
+        log.open_log(os.path.abspath(options.log))
     except OSError as error:
         options.parser.error(f"cannot open the log {options.log!r}: {error.strerror}")
     settings.log_file = os.path.abspath(options.log)
@@ -115,7 +115,7 @@ def _keep_awake() -> None:
         from .. import _win32
 
         if not _win32.keep_awake():
-            _log.warning("Windows refused to stay awake, so it may sleep during this run")
+            log.warning("Windows refused to stay awake, so it may sleep during this run")
 
 
 def _install(options: argparse.Namespace) -> None:

@@ -7,9 +7,9 @@ import re
 import sys
 import tempfile
 
-from .. import _log
-from .._errors import FileBusyError
-from .._threads import active_threads
+from .._base import log
+from .._base.errors import FileBusyError
+from .._base.threads import active_threads
 from .classify import CLOUD, MAPPED, NETWORK, NO_RESOURCES, SHARING, Diagnosis
 from .names import plain, resolved
 
@@ -63,7 +63,7 @@ def find_holders(path: str, open_here: bool) -> list[str]:
         try:
             holders = dict(_win32.programs_using(os.path.abspath(plain(path))))
         except OSError as error:
-            _log.debug(f"the Restart Manager cannot list the holders of {path}: {error}")
+            log.debug(f"the Restart Manager cannot list the holders of {path}: {error}")
     if os.getpid() in holders or open_here:
         holders[os.getpid()] = _THIS_PROCESS
     return [f"{name} (pid {pid})" for pid, name in holders.items()]
@@ -92,7 +92,7 @@ def busy_error(path: str | None, diagnosis: Diagnosis, waited: float) -> FileBus
         lines = [f"{shown or 'A file'} {state}, and still was after {waited:.1f} s (Windows error {code})."]
         lines += _about_others(shown, code, holders)
     error = FileBusyError("\n".join(lines), shown, holders, None, code)
-    _log.info(f"gave up: {error}")
+    log.info(f"gave up: {error}")
     return error
 
 

@@ -13,8 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from .. import _forks
-from .._errors import FileBusyError, LockTimeout
+from .._base import forks
+from .._base.errors import FileBusyError, LockTimeout
 from . import retry
 from .atomic import atomic_write
 from .names import AnyPath, checked, plain, reachable, resolved, tagged
@@ -188,4 +188,4 @@ def _close_after_fork() -> None:
         claim._lock_file.close()
 
 
-_forks.at_fork(_forks.ForkStage.TABLES, in_child=_close_after_fork)
+forks.at_fork(forks.ForkStage.TABLES, in_child=_close_after_fork)

@@ -9,8 +9,8 @@ import sys
 import zlib
 from pathlib import Path
 
-from .._errors import UnsafeNameError
-from .._settings import settings
+from .._base.errors import UnsafeNameError
+from .._base.settings import settings
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 

@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from .. import _log
+from .._base import log
 from . import retry, temps
 from .classify import ACCESS_DENIED
 from .names import plain, reachable, resolved
@@ -77,7 +77,7 @@ def _make_stage(path: str) -> str | None:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):  # A direct write would destroy the old file and fail.
             raise refusal(error.errno, path) from None
-        _log.info(f"{path} is written directly, because its folder allows nothing new: {error}")
+        log.info(f"{path} is written directly, because its folder allows nothing new: {error}")
         return None
     return stage
 
@@ -118,7 +118,7 @@ class _Rewritable(Target):
                 sync(file.fileno())
         finally:
             temps.discard(spare)
-        _log.debug(f"{plain(self.path)} was rewritten in place")
+        log.debug(f"{plain(self.path)} was rewritten in place")
 
 
 def _must_stay_the_same_file(path: str) -> bool:

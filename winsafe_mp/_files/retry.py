@@ -13,10 +13,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn, TypeVar
 
-from .. import _log
-from .._errors import FileBusyError, FileBusyWarning, raise_in_place
-from .._settings import check_seconds, settings
-from .._threads import active_threads
+from .._base import log
+from .._base.errors import FileBusyError, FileBusyWarning, raise_in_place
+from .._base.settings import check_seconds, settings
+from .._base.threads import active_threads
 from . import holders
 from .classify import SHARING, Cause, Diagnosis, Judge, diagnose
 from .holders import busy_error, find_holders, waiting_line
@@ -126,17 +126,17 @@ def keep_trying(action: Callable[[], T], error: OSError, timeout: float, judge: 
                 may_be_ours = False
             if waited > _TELL_AFTER and not told:
                 told = True
-                _log.tell(waiting_line(diagnosis, timeout - waited))
+                log.tell(waiting_line(diagnosis, timeout - waited))
         elif waited >= timeout or now - last_held > _UNSURE_FOR:
             raise error
         note = f"{name} is busy (Windows error {diagnosis.code}); retrying after try {tries}"
-        (_log.info if tries == 1 else _log.debug)(note)
+        (log.info if tries == 1 else log.debug)(note)
         time.sleep(min(pause * _jitter.uniform(0.5, 1.5), timeout - waited))
         pause, tries = min(pause * 2, _LONGEST_PAUSE), tries + 1
         if to_delete:
             is_held = _is_held(to_delete)  # First, or a writer could finish just after the next line.
             if _version(to_delete) not in (versions[to_delete], None):
-                _log.info(f"{name} is not deleted, because it was written to during the wait")
+                log.info(f"{name} is not deleted, because it was written to during the wait")
                 raise error
             if is_held:
                 continue
@@ -145,7 +145,7 @@ def keep_trying(action: Callable[[], T], error: OSError, timeout: float, judge: 
         except OSError as again:
             error, diagnosis = again, judge(again)
         else:
-            _log.info(f"{name} was free after {tries} tries, {time.perf_counter() - started:.3f} s")
+            log.info(f"{name} was free after {tries} tries, {time.perf_counter() - started:.3f} s")
             return result
 
 
@@ -196,11 +196,11 @@ def try_or_drop(
         still_held.discard(key)
         return result
     still_held.add(key)
-    (_log.debug if known else _log.info)(f"dropped a write to {plain(key)}, which is busy")
+    (log.debug if known else log.info)(f"dropped a write to {plain(key)}, which is busy")
     if key not in _warned:
         _warned.add(key)
         who = ", ".join(find_holders(key, holders.is_open_here(diagnosis))) or "another program"
-        _log.warn(
+        log.warn(
             f"{plain(key)} is held by {who}, so writes to it are dropped until it is free. "
             "The run goes on. Close that program to see the file change again.",
             FileBusyWarning,

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from .._errors import FileBusyError
+from .._base.errors import FileBusyError
 from . import retry, temps
 from .names import AnyPath, checked, plain, reachable, split_name
 from .target import Target, keep, prepare, refusal

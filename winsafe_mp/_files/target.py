@@ -10,9 +10,9 @@ import sys
 import time
 from functools import partial
 
-from .. import _log
-from .._errors import FileBusyError
-from .._settings import settings
+from .._base import log
+from .._base.errors import FileBusyError
+from .._base.settings import settings
 from . import retry, temps
 from .names import plain, reachable, resolved, tagged
 
@@ -40,7 +40,7 @@ def sync(descriptor: int) -> None:
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
             raise
-        _log.debug(f"this file system cannot flush to disk: {error}")
+        log.debug(f"this file system cannot flush to disk: {error}")
 
 
 def _flush(temp: str) -> None:
@@ -89,7 +89,7 @@ class Target:
                 raise refusal(errno.ENOENT, self.path, "Its folder does not exist; create it first") from None
             return
         except PermissionError as error:
-            _log.debug(f"cannot look at {self.path}: {error}")  # Held, or forbidden: the write will tell.
+            log.debug(f"cannot look at {self.path}: {error}")  # Held, or forbidden: the write will tell.
             return
         if stat.S_ISDIR(old.st_mode):
             if may_be_folder:
@@ -123,7 +123,7 @@ class Target:
                     for name in os.listxattr(self.path):  # An access list is one of these.
                         os.setxattr(temp, name, os.getxattr(self.path, name))
         except OSError as error:  # FAT has no permissions, and only root may give a file away.
-            _log.info(f"{plain(self.path)} does not keep all its permissions: {error}")
+            log.info(f"{plain(self.path)} does not keep all its permissions: {error}")
 
     def commit(self, temp: str, timeout: float | None, best_effort: bool, *, flushed: bool = False) -> None:
         """Put the finished file `temp` in the target's place. After an error the caller keeps it."""
@@ -180,7 +180,7 @@ class Target:
                 finally:
                     os.close(descriptor)
             except OSError as error:  # Some network file systems refuse; the data itself is flushed.
-                _log.debug(f"cannot flush the folder {self.folder}: {error}")
+                log.debug(f"cannot flush the folder {self.folder}: {error}")
 
 
 # Keep finished data that could not take its place, and tell the user where it is.
@@ -199,7 +199,7 @@ def keep(temp: str, path: str, error: BaseException) -> None:
         return  # It did take its place, or a scanner has removed it.
     saved = plain(_set_aside(temp, path))
     if not isinstance(error, OSError):
-        _log.to_stderr(f"winsafe_mp: {plain(path)} was not replaced. The new content is in {saved}")
+        log.to_stderr(f"winsafe_mp: {plain(path)} was not replaced. The new content is in {saved}")
         return
     reason = error.strerror or str(error)
     if isinstance(error, FileBusyError):
@@ -220,7 +220,7 @@ def _set_aside(temp: str, path: str) -> str:
             with retry.bypass():
                 retry.with_retries(partial(place, temp, saved), timeout)
         except OSError as error:
-            _log.info(f"{place.__name__} cannot take {plain(temp)} to {plain(saved)}: {error}")
+            log.info(f"{place.__name__} cannot take {plain(temp)} to {plain(saved)}: {error}")
             if os.path.lexists(temp):
                 temps.discard(saved)  # Part of a copy.
             elif os.path.lexists(saved):  # A network drive moved it, and its answer was lost.

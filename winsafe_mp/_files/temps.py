@@ -18,8 +18,8 @@ import time
 import zlib
 from collections.abc import Callable
 
-from .. import _log
-from .._machine import is_running, temp_folder
+from .._base import log
+from .._base.machine import is_running, temp_folder
 from .names import tagged
 from .retry import bypass
 
@@ -82,7 +82,7 @@ def spare(path: str) -> None:
         with bypass():
             open(path + _SPARED, "w").close()
     except OSError as error:
-        _log.to_stderr(
+        log.to_stderr(
             f"winsafe_mp: move {path} elsewhere before the next run, which would remove it ({error})"
         )
 
@@ -101,7 +101,7 @@ def discard(path: str) -> None:
         _undeleted.discard(path)
     except OSError as error:
         _undeleted.add(path)
-        _log.debug(f"left {path} for later: {error}")
+        log.debug(f"left {path} for later: {error}")
     else:
         _undeleted.discard(path)
 
@@ -136,7 +136,7 @@ def sweep(folder: str) -> None:
     try:
         names = {name for name in os.listdir(folder) if name.startswith(".wsmp-")}
     except OSError as error:
-        _log.debug(f"cannot look for leftovers in {folder}: {error}")  # The write reports what matters.
+        log.debug(f"cannot look for leftovers in {folder}: {error}")  # The write reports what matters.
         return
     for name in names:
         owner = _OURS.fullmatch(name)
@@ -144,7 +144,7 @@ def sweep(folder: str) -> None:
         if data in names and data + _SPARED in names:
             continue
         if owner and owner[1] == _MACHINE and not is_running(int(owner[2])):
-            _log.info(f"removing {name} from {folder}: its writer is dead")
+            log.info(f"removing {name} from {folder}: its writer is dead")
             discard(os.path.join(folder, name))
     if len(_next_sweep) > 1000:
         _next_sweep.clear()

@@ -11,9 +11,9 @@ from collections.abc import Callable, MutableMapping
 from functools import partial
 from typing import Any, TypeVar
 
-from .. import _log
-from .._errors import FileBusyError
-from .._settings import settings
+from .._base import log
+from .._base.errors import FileBusyError
+from .._base.settings import settings
 from . import retry, temps
 from .classify import Judge, diagnose
 
@@ -89,7 +89,7 @@ def ready_to_write(path: T) -> T | str:
         except FileBusyError:
             raise
         except OSError as error:
-            _log.debug(f"cannot open {name}, which its writer will report in its own way: {error}")
+            log.debug(f"cannot open {name}, which its writer will report in its own way: {error}")
     return path
 
 

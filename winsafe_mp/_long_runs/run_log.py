@@ -17,9 +17,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from importlib import metadata
 
-from .. import __version__, _log
-from .._errors import without_our_frames
-from .._settings import settings
+from .. import __version__
+from .._base import log
+from .._base.errors import without_our_frames
+from .._base.settings import settings
 from .signals import before_being_ended
 
 _PACKAGES = ("numpy", "torch", "gymnasium", "gym", "stable_baselines3")
@@ -33,13 +34,13 @@ def logged(command: Sequence[str]) -> Iterator[None]:
 
     def ended(how: str) -> None:
         if os.getpid() == pid:  # A child of `os.fork()` leaves through this block too.
-            _log.info(f"run ended after {timedelta(seconds=round(time.time() - started))} {how}")
+            log.info(f"run ended after {timedelta(seconds=round(time.time() - started))} {how}")
 
     line = subprocess.list2cmdline(command) if sys.platform == "win32" else shlex.join(command)
-    _log.info(f"run started: {line}\n  in {os.getcwd()}\n  with {', '.join(_versions())}")
+    log.info(f"run started: {line}\n  in {os.getcwd()}\n  with {', '.join(_versions())}")
     _log_thread_errors()
     if not faulthandler.is_enabled():
-        faulthandler.enable(_log.open_log(settings.log_file))
+        faulthandler.enable(log.open_log(settings.log_file))
     # Threads and workers may go on for hours after the script's last line, so these wait for the exit.
     at_exit = ExitStack()
     atexit.register(at_exit.close)
@@ -79,7 +80,7 @@ def _log_thread_errors() -> None:
     def hook(failure: threading.ExceptHookArgs) -> None:
         if failure.exc_value is not None and not isinstance(failure.exc_value, SystemExit):
             name = getattr(failure.thread, "name", "?")
-            _log.info(f"uncaught error in the thread {name!r}:\n{_format(failure.exc_value)}")
+            log.info(f"uncaught error in the thread {name!r}:\n{_format(failure.exc_value)}")
         theirs(failure)
 
     threading.excepthook = hook

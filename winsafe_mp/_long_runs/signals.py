@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable
 from types import FrameType
 
-from .. import _forks
+from .._base import forks
 
 Action = Callable[[str], None]
 
@@ -100,4 +100,4 @@ else:
         _listen(False)
         _after_fork()
 
-    _forks.at_fork(_forks.ForkStage.SIGNALS, before=_before_fork, in_parent=_after_fork, in_child=_in_child)
+    forks.at_fork(forks.ForkStage.SIGNALS, before=_before_fork, in_parent=_after_fork, in_child=_in_child)

@@ -17,8 +17,8 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._errors import Fault
-from .._script.own_code import is_own_module
+from .._base.errors import Fault
+from .._base.own_code import is_own_module
 from . import rebuild
 from .locate import locate
 from .parts import assigned_globals, global_names, has_name, is_definition, is_scripts, mentioned_names

@@ -11,9 +11,9 @@ from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from .. import _advice, _log
-from .._errors import FactoryError, Fault
-from . import advice
+from .._base import advice, log
+from .._base.errors import FactoryError, Fault
+from . import kinds_of_fault
 from .parts import ATOMS, Part, controls_processes, is_shared, parts_of
 from .views import shared_owner
 
@@ -70,7 +70,9 @@ class Findings:
             fix = "Flatten the structure into a list, or build it inside the worker."
             return [Fault(self.deepest.path(20), problem, fix, _captured_by(self.deepest))]
         root = self.deepest.trail()[-1]
-        return [Fault(root.path(), f"cannot be pickled: {type(error).__name__}: {error}", advice.GENERAL)]
+        return [
+            Fault(root.path(), f"cannot be pickled: {type(error).__name__}: {error}", kinds_of_fault.GENERAL)
+        ]
 
 
 def name_of(value: object) -> str:
@@ -156,15 +158,19 @@ def _note_risks(node: _Node, findings: Findings) -> None:
             findings.warnings.append(_fault(node, "of which the worker gets its own copy."))
     elif kind.__module__ == "_thread":
         findings.warnings.append(_fault(node, "of which each worker gets its own copy: it locks nothing."))
-    elif node.parent and advice.is_env(value) and not any(advice.is_env(n.value) for n in node.trail()[1:]):
+    elif (
+        node.parent
+        and kinds_of_fault.is_env(value)
+        and not any(kinds_of_fault.is_env(n.value) for n in node.trail()[1:])
+    ):
         findings.warnings.append(_fault(node, "of which each worker gets a copy, seed and state included."))
 
 
 def _fault(node: _Node, problem: str) -> Fault:
-    what, fix = advice.advise(node.value)
-    owners = [each for each in node.trail()[1:] if advice.is_env(each.value)]
+    what, fix = kinds_of_fault.advise(node.value)
+    owners = [each for each in node.trail()[1:] if kinds_of_fault.is_env(each.value)]
     if owners:
-        fix = f"{owners[-1].path()} is an env that was built in the parent. {advice.ENV}"
+        fix = f"{owners[-1].path()} is an env that was built in the parent. {kinds_of_fault.ENV}"
     return Fault(node.path(), f"is {what}, {problem}", fix, _captured_by(node))
 
 
@@ -192,12 +198,12 @@ def add_faults_to(
 ) -> None:
     if isinstance(error, MemoryError) or hasattr(error, "_winsafe_explained"):
         return
-    if fix := _advice.for_error(error):  # No object is at fault, but the memory or the platform.
+    if fix := advice.for_error(error):  # No object is at fault, but the memory or the platform.
         return _add_text(error, fix)
     try:
         faults = locate(roots, pickler, at_start=at_start, carried=carried).or_else(error)
     except Exception as trouble:  # The user's error matters more than our account of it.
-        _log.warning(f"could not locate the cause of {error!r}: {trouble!r}")
+        log.warning(f"could not locate the cause of {error!r}: {trouble!r}")
         return
     lines = [f"  {fault}" for fault in faults[:_MOST]]
     if len(faults) > _MOST:
@@ -212,7 +218,7 @@ def _add_text(error: Exception, text: str) -> None:
     elif sys.version_info >= (3, 11):
         error.add_note(text)
     else:
-        _log.warning(text)
+        log.warning(text)
 
 
 # Checks on env factories that need no process, shared by `check_factory` and the vector envs.
@@ -226,11 +232,11 @@ def require_factories(named: Sequence[tuple[str, object]]) -> None:
 
 
 def _objection(name: str, value: object) -> Fault | None:
-    if advice.is_env(value):
+    if kinds_of_fault.is_env(value):
         problem = (
             f"is an env ({type(value).__name__}), where a factory is needed: a function that builds one."
         )
-        return Fault(name, problem, advice.ENV)
+        return Fault(name, problem, kinds_of_fault.ENV)
     if not callable(value):
         example = f"lambda: gym.make({value!r})" if isinstance(value, str) else "lambda: MyEnv()"
         return Fault(

@@ -13,7 +13,7 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .._script.own_code import MAIN
+from .._base.own_code import MAIN
 
 # Which functions and classes can be found by name, and which names their code uses.
 

@@ -18,7 +18,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from typing import Any, Generic
 
-from .._script.own_code import is_own_module
+from .._base.own_code import is_own_module
 from .substitutes import StandIn
 
 # In a worker: the id, the length and the value of each global of the script, as the worker first had it.

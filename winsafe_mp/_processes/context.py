@@ -6,16 +6,19 @@ import functools
 import multiprocessing
 from typing import TYPE_CHECKING, Any
 
-from .._settings import disabled
-from .patches import attach
-from .patches.backend import BACKENDS, Backend, get_backend
-from .patches.start_methods import stock_context
-from .patches.starting import Options
+from .._base.backend import BACKENDS, Backend, get_backend
+from .._base.settings import disabled
+from .._patches import attach
+from .._patches.start_methods import stock_context
+from .._start.handover import Options
 
 if TYPE_CHECKING:
     from multiprocessing.context import SpawnContext
+    from multiprocessing.context import SpawnProcess as Process
 
     Pipe, Queue = SpawnContext().Pipe, SpawnContext().Queue
+
+__all__ = ["Pipe", "Process", "Queue", "get_context", "make_process"]
 
 
 @functools.cache

@@ -16,16 +16,17 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from .._errors import WorkerDied
-from .._machine import is_running
-from .crash import printing
-from .crash.record import remembered
-from .patches import attach, connection
-from .patches.backend import Backend
-from .patches.queues import WriteLock
-from .watch.peers import TICK, Channel, End
-from .watch.threads import FEEDER
-from .watch.wait import Wait, join_feeder, warn_undelivered
+from .._base.backend import Backend
+from .._base.errors import WorkerDied
+from .._base.machine import is_running
+from .._crash import printing
+from .._crash.record import remembered
+from .._patches import attach
+from .._patches.queues import WriteLock
+from .._watch import connection
+from .._watch.blocking import FEEDER
+from .._watch.ends import TICK, Channel, End
+from .._watch.wait import Wait, join_feeder, warn_undelivered
 
 _READER, _WRITER = 0, 1
 

@@ -10,12 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from .._settings import check_seconds
-from .patches import connection
-from .patches.backend import BACKENDS, get_backend
-from .patches.wire import Ticker, Wire
+from .._base.backend import BACKENDS, get_backend
+from .._base.settings import check_seconds
+from .._watch import connection
+from .._watch.ends import TICK
+from .._watch.wire import Ticker, Wire
 from .queue import SafeQueue
-from .watch.peers import TICK
 
 _TERMINATE_SECONDS = 2.0
 _KILL_SECONDS = 5.0

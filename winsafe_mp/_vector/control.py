@@ -23,8 +23,8 @@ from contextlib import contextmanager
 from threading import RLock
 from typing import Any, NamedTuple
 
-from .._machine import temp_folder
-from .._processes.patches.starting import Inherited
+from .._base.machine import temp_folder
+from .._start.handover import Inherited
 from .wakeup import WAKEUP_BYTES
 
 STEP = 1  # Step every env, with the actions in shared memory.

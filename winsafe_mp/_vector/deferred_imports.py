@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from .. import _log
+from .._base import log
 
 _TOP = "stable_baselines3"
 # Each placeholder, with the names that it can give by itself. These two stand only in annotations.
@@ -36,7 +36,7 @@ def defer_sb3() -> None:
 def _import_for_real(name: str) -> ModuleType:
     """Drop the placeholders, so that SB3 is imported in its usual order, and then import `name`."""
     if _finder in sys.meta_path:
-        _log.info(f"this worker imports all of {_TOP}, because it uses {name}")
+        log.info(f"this worker imports all of {_TOP}, because it uses {name}")
         sys.meta_path.remove(_finder)
         for each in _PLACEHOLDERS:
             sys.modules.pop(each, None)

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .._machine import usable_cores
-from .._settings import check_count, check_seconds
+from .._base.machine import usable_cores
+from .._base.settings import check_count, check_seconds
 from .buffers import tree_of
 from .exchange import NOTHING, Exchange, PickledResults
 from .group import EnvWorker, NotYet, WorkerGroup

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _forks
+from .._base import forks
 from .buffers import (
     FIRST,
     FLAGS,
@@ -217,4 +217,4 @@ def _keep_loans_before_fork() -> None:
         exchange._kept += [root for loan in exchange._loans.values() if loan and (root := loan()) is not None]
 
 
-_forks.at_fork(_forks.ForkStage.TABLES, before=_keep_loans_before_fork)
+forks.at_fork(forks.ForkStage.TABLES, before=_keep_loans_before_fork)

@@ -21,12 +21,12 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from .. import _log
-from .._errors import WorkerDied
-from .._patching import OtherShape, require
-from .._processes.patches.backend import Backend, get_backend
-from .._processes.patches.starting import program_with_package
-from .._processes.watch.parent_death import CLEANUP_SECONDS, follow_parent
+from .._base import log
+from .._base.backend import Backend, get_backend
+from .._base.errors import WorkerDied
+from .._base.patching import OtherShape, require
+from .._start.handover import program_with_package
+from .._watch.parent_death import CLEANUP_SECONDS, follow_parent
 
 _BATCH = 200  # Descriptors in one message. The kernel allows 253.
 _LAST, _MORE = b".", b"+"
@@ -72,7 +72,7 @@ class ForkServer:
         with contextlib.suppress(TimeoutError, ConnectionError):
             if self._link.recv(1):
                 return True
-        _log.info("the workers' fork server did not start, so they are spawned")
+        log.info("the workers' fork server did not start, so they are spawned")
         self.close()
         return False
 

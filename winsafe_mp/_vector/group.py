@@ -14,17 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from .. import _log
-from .._errors import WorkerDied, WorkerTimeout
-from .._machine import usable_cores
-from .._processes.crash.printing import leave_to_caller, raised, settle
-from .._processes.crash.record import Worker
-from .._processes.crash.report import Ending
-from .._processes.patches.popen import worker_of
+from .._base import log
+from .._base.errors import WorkerDied, WorkerTimeout
+from .._base.machine import usable_cores
+from .._base.timer import Timer
+from .._crash.printing import leave_to_caller, raised, settle
+from .._crash.record import Worker
+from .._crash.report import Ending
 from .._processes.teardown import stop
-from .._processes.watch.peers import TICK
-from .._processes.watch.stall import Stall
-from .._timer import Timer
+from .._watch.ends import TICK
+from .._watch.popen import worker_of
+from .._watch.stall import Stall
 from .control import (
     AWAKE_SECONDS,
     CALL,
@@ -284,7 +284,7 @@ class WorkerGroup:
     def retire(self, worker: EnvWorker, why: str) -> None:
         """Close the envs of a worker that is of no more use, and end its process."""
         for trouble in self._end([worker], None):
-            _log.info(trouble)
+            log.info(trouble)
         self._lose(worker, worker.lost or partial(WorkerDied, why))
 
     def close(self, timeout: float | None = None, *, quietly: bool = False) -> None:
@@ -302,9 +302,9 @@ class WorkerGroup:
                 if worker.process is not None:
                     release_process(worker.process)
         for trouble in troubles:
-            _log.info(trouble)
+            log.info(trouble)
             if not quietly:
-                _log.warn(trouble, RuntimeWarning)
+                log.warn(trouble, RuntimeWarning)
 
     def _end(self, workers: list[EnvWorker], timeout: float | None) -> list[str]:
         started = [worker for worker in workers if worker.process is not None]
@@ -402,9 +402,9 @@ def make_room_for(workers: int) -> None:
             if 0 <= soft < needed + _PER_WORKER * 4:
                 wanted = needed + _SPARE
                 resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard >= 0 else wanted, hard))
-                _log.info(f"raised the limit on open files from {soft} to make room for {workers} workers")
+                log.info(f"raised the limit on open files from {soft} to make room for {workers} workers")
         except (OSError, ValueError) as error:  # If they do not fit, their start will say so.
-            _log.info(f"cannot make room for the open files of {workers} workers: {error}")
+            log.info(f"cannot make room for the open files of {workers} workers: {error}")
 
 
 def release_process(process: Any) -> None:

@@ -7,12 +7,12 @@ import sys
 import time
 from typing import NamedTuple
 
-from .. import _log
-from .._errors import WorkerDied, WorkerTraceback
+from .._base import log
+from .._base.errors import WorkerDied, WorkerTraceback
+from .._crash.exit_codes import advise, last_line
+from .._crash.recorder import format_error
 from .._pickling.messages import dumps
 from .._pickling.substitutes import Call
-from .._processes.crash.exit_codes import advise, last_line
-from .._processes.crash.recorder import format_error
 
 
 class RemoteError(NamedTuple):
@@ -27,7 +27,7 @@ class RemoteError(NamedTuple):
                 error = pickle.loads(data)
                 break
             except Exception as trouble:
-                _log.debug(f"an env's exception does not unpickle here: {trouble!r}")
+                log.debug(f"an env's exception does not unpickle here: {trouble!r}")
         if sys.platform == "win32" and isinstance(error, KeyboardInterrupt):
             # Ctrl-C reaches one process after another. Ours must come here, and not in the caller's clean-up.
             time.sleep(1)
@@ -63,5 +63,5 @@ def capture(error: BaseException, *, needs_new_process: bool) -> RemoteError:
             if candidate is not error or str(pickle.loads(data)) == str(error):
                 candidates.append(data)
         except Exception as trouble:
-            _log.debug(f"an env's exception does not survive pickling: {trouble!r}")
+            log.debug(f"an env's exception does not survive pickling: {trouble!r}")
     return RemoteError(candidates, text, needs_new_process)

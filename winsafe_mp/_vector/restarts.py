@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from .. import _log
-from .._processes.crash.printing import settle
+from .._base import log
+from .._crash.printing import settle
 from .exchange import Exchange, PickledResults
 from .group import EnvWorker, name_envs
 from .messenger import CallKind, Failure, Messenger, PendingCall, Replies, Request
@@ -70,8 +70,8 @@ class Restarts:
             f"Restarting {name_envs(failure.envs)} (restart {self._spent()} of {self._budget}); "
             f"the episode counts as truncated. The cause:\n{error.__cause__ or error}"
         )
-        _log.info(note)
-        _log.warn(note, RuntimeWarning)
+        log.info(note)
+        log.warn(note, RuntimeWarning)
 
     def _spent(self) -> int:
         return self._budget - self._messenger.restarts_left

@@ -9,9 +9,9 @@ import sys
 from _signal import default_int_handler, getsignal  # type: ignore[import-not-found, unused-ignore]
 from collections.abc import Iterable
 
-from .._processes.crash.record import Worker
-from .._processes.crash.report import Question
-from .._processes.monitor import when_awake
+from .._base.background import when_awake
+from .._crash.record import Worker
+from .._crash.report import Question
 from .control import CTRL_C_IS_HANDLED, Control
 
 # What terminals and job schedulers send to every process of a job.

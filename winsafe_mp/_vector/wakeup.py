@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
-from .._processes.patches.starting import Inherited
+from .._start.handover import Inherited
 
 WAKEUP_BYTES = 64  # Room for a `sem_t`, on a cache line of its own.
 USE_SEMAPHORES = sys.platform == "linux"

@@ -13,16 +13,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
-from .. import _log
-from .._machine import usable_cores
+from .._base import log
+from .._base.machine import usable_cores
+from .._base.settings import settings
 from .._pickling.messages import dumps
-from .._processes.patches.child import allow_children, own_children
-from .._processes.patches.comparing import look_for_differences
-from .._processes.patches.imports import list_more_imports, tell_imports
 from .._processes.teardown import shutdown
-from .._script import differences
-from .._script.restore import restore
-from .._settings import settings
+from .._start.child import allow_children, own_children
+from .._start.comparing import look_for_differences
+from .._start.import_list import list_more_imports, tell_imports
+from .._state import differences
+from .._state.restore import restore
 from .buffers import Buffers, Layout, assemble
 from .control import (
     AWAKE_SECONDS,
@@ -285,7 +285,7 @@ class EnvHost:
             self.envs.pop(index).env.close()
         except Exception as error:
             if quietly:  # It has failed already, and that error is the one to tell.
-                _log.info(f"env {index} failed to close after its failure: {error!r}")
+                log.info(f"env {index} failed to close after its failure: {error!r}")
             else:
                 self.fail(index, error)
 

@@ -7,19 +7,19 @@ import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._errors import FactoryError
+from .._base.errors import FactoryError
+from .._base.settings import settings
 from .._pickling.locate import locate, require_factories
 from .._pickling.messages import dumps
 from .._pickling.parts import global_names, is_scripts_definition
 from .._pickling.rebuild import script_globals
 from .._processes.context import get_context, make_process
-from .._processes.patches.child import THREAD_VARIABLES
-from .._processes.patches.starting import Options
-from .._processes.sharing import as_if_starting, backend_for, for_start, fork_only_locks, sharing_of
-from .._script import differences
-from .._script.guard import NO_FILE, why_not_importable
-from .._script.snapshot import Snapshot, take
-from .._settings import settings
+from .._start.child import THREAD_VARIABLES
+from .._start.handover import Options
+from .._start.sharing import as_if_starting, backend_for, for_start, fork_only_locks, sharing_of
+from .._state import differences
+from .._state.guard import NO_FILE, why_not_importable
+from .._state.snapshot import Snapshot, take
 from .control import NO_ENV
 from .forkserver import ForkServer
 from .worker import Inheritance

@@ -1,0 +1,245 @@
+"""The one background thread of a process. It runs only while it has something to do.
+
+In a child it sleeps until the parent asks something or ends, so an idle worker costs no processor time.
+
+`threading` does not know it, so nothing lists or joins it. It takes no signal, and it is stopped
+around a fork, so that the child inherits no lock from it and Python has no thread to warn about.
+"""
+
+from __future__ import annotations
+
+import _thread
+import os
+import select
+import signal
+import sys
+import time
+from collections.abc import Callable
+
+from .._crash.report import identity, move_high
+from . import forks, log
+from .threads import own_threads
+
+if sys.platform == "win32":
+    import _winapi
+
+    from .. import _win32
+
+PERIOD = 0.2
+
+_AWAKE_SECONDS = 10.0
+
+_actions: dict[Callable[[], object], bool] = {}  # Each with whether it keeps the thread awake.
+_lock = _thread.RLock()  # type: ignore[attr-defined, unused-ignore]
+_running: _Thread | None = None
+_bell: Bell | None = None
+_due = _awake_until = 0.0
+
+
+def each_tick(action: Callable[[], object]) -> None:
+    """Call `action` five times a second, from the background thread. A forked child starts with none."""
+    _add(action, keeps_awake=True)
+
+
+def when_awake(action: Callable[[], object]) -> None:
+    """Call `action` whenever the thread is awake. Only a child that its parent can wake ever sleeps."""
+    _add(action, keeps_awake=False)
+
+
+def _add(action: Callable[[], object], *, keeps_awake: bool) -> None:
+    _actions[action] = keeps_awake
+    if _thread.get_ident() in own_threads:
+        return  # The thread is awake, and must not wait for `_lock`: a fork holds that until it has stopped.
+    if _running is None:
+        _start()
+    if bell := _bell:
+        ring(bell.address)
+
+
+def stop_calling(action: Callable[[], object]) -> None:
+    _actions.pop(action, None)
+
+
+def sleep_until_rung(parent_pid: int) -> str:
+    """In a child: return the address at which the parent wakes the thread, or "" if it cannot sleep."""
+    global _bell
+    try:
+        _bell = Bell(parent_pid)
+    except OSError as error:
+        log.debug(f"this worker looks for its parent's questions five times a second: {error}")
+    return _bell.address if _bell else ""
+
+
+def stay_awake() -> None:
+    global _awake_until
+    _awake_until = time.monotonic() + _AWAKE_SECONDS
+
+
+def is_asked() -> bool:
+    """Has `stay_awake` been called in the last few seconds?"""
+    return time.monotonic() < _awake_until
+
+
+def is_running() -> bool:
+    return _running is not None
+
+
+def _start() -> None:
+    global _running
+    with _lock:
+        if _running is None and _actions:
+            try:
+                _running = _Thread()
+            except RuntimeError as error:  # The interpreter is exiting, or the system has no thread to spare.
+                log.debug(f"no background thread: {error}")
+
+
+class _Thread:
+    def __init__(self) -> None:
+        self._begun, self._stop, self._done = locks = [_thread.allocate_lock() for _ in range(3)]
+        for lock in locks:
+            lock.acquire()
+        self._native_id = 0
+        if sys.platform == "win32":
+            self.ident = _thread.start_new_thread(self._run, ())
+        else:
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # A thread inherits it.
+            try:
+                self.ident = _thread.start_new_thread(self._run, ())
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        # `faulthandler` can crash on a thread that has not begun to run, and then gives no stack at all.
+        self._begun.acquire(timeout=2)
+
+    def _run(self) -> None:
+        global _due
+        self._native_id = _thread.get_native_id()
+        own_threads.add(_thread.get_ident())
+        self._begun.release()
+        try:
+            while self._sleep():
+                _due = time.monotonic() + PERIOD
+                for action in list(_actions):
+                    try:
+                        action()
+                    except Exception as error:
+                        stop_calling(action)
+                        log.warning(f"{action} failed, and is not called again: {error!r}")
+                if not _actions and self._retire():
+                    return
+        finally:
+            own_threads.discard(_thread.get_ident())
+            self._done.release()
+
+    def _sleep(self) -> bool:
+        """Return False if the thread is to stop."""
+        global _bell
+        if (bell := _bell) and not (is_asked() or any(list(_actions.values()))):
+            if not bell.wait():
+                _bell = None
+            return not self._stop.acquire(blocking=False)
+        return not self._stop.acquire(timeout=max(_due - time.monotonic(), 0.01))
+
+    def _retire(self) -> bool:
+        """Return whether the thread may end, which it may not if an action has just been added."""
+        global _running
+        if not _lock.acquire(blocking=False):
+            return False
+        _running = None  # First, so that an action which is added just now is seen here or starts a thread.
+        _running = self if _actions else None
+        retired = _running is None
+        _lock.release()
+        return retired
+
+    def stop(self) -> None:
+        self._stop.release()
+        if bell := _bell:
+            ring(bell.address)
+        deadline = time.monotonic() + 2
+        self._done.acquire(timeout=2)
+        while os.path.exists(f"/proc/self/task/{self._native_id}") and time.monotonic() < deadline:
+            time.sleep(0.0001)
+
+
+def _before_fork() -> None:
+    global _running
+    _lock.acquire()
+    if _running:
+        _running.stop()
+        _running = None
+
+
+def _after_fork() -> None:
+    _start()
+    _lock.release()
+
+
+def _in_child() -> None:
+    global _lock, _bell
+    if _bell:
+        _bell.close_after_fork()
+    _lock, _bell = type(_lock)(), None
+    _actions.clear()
+
+
+forks.at_fork(
+    forks.ForkStage.BACKGROUND_THREAD, before=_before_fork, in_parent=_after_fork, in_child=_in_child
+)
+
+
+# Lets a parent wake the background thread of a child, which can then sleep while nothing happens.
+#
+# The child makes the bell and tells the parent its address, so the parent keeps no descriptor for it.
+
+
+class Bell:
+    """Raises `OSError` on a system that has no means for one, such as macOS."""
+
+    _identities: list[object]
+
+    def __init__(self, parent_pid: int) -> None:
+        if sys.platform == "win32":
+            self.address = f"winsafe_mp-{os.urandom(8).hex()}"
+            parent = _winapi.OpenProcess(_win32.SYNCHRONIZE, False, parent_pid)
+            self._handles = [_win32.create_event(manual_reset=False, name=self.address), parent]
+        elif sys.platform == "linux" and hasattr(os, "pidfd_open") and os.path.isdir("/proc/self/fd"):
+            self._handles = [move_high(each) for each in (os.pidfd_open(parent_pid), *os.pipe())]
+            self._identities = [identity(each) for each in self._handles]
+            self.address = f"/proc/{os.getpid()}/fd/{self._handles[2]} {os.fstat(self._handles[2]).st_ino}"
+        else:
+            raise OSError("this system cannot wait for another process's end")
+
+    def wait(self) -> bool:
+        """Return True when it is rung, and False once the parent has ended or the program has closed it."""
+        if sys.platform == "win32":
+            return _win32.wait_any(self._handles, _winapi.INFINITE) == 0
+        else:
+            parent, reader, _ = self._handles
+            poller = select.poll()
+            for each in (parent, reader):
+                poller.register(each, select.POLLIN)
+            rung = self._is_open() and poller.poll() == [(reader, select.POLLIN)]
+            return rung and self._is_open() and bool(os.read(reader, 4096))
+
+    def _is_open(self) -> bool:
+        return [identity(each) for each in self._handles] == self._identities
+
+    def close_after_fork(self) -> None:
+        if self._is_open():
+            for each in self._handles:
+                os.close(each)
+
+
+def ring(address: str) -> None:
+    try:
+        if sys.platform == "win32":
+            event = _win32.create_event(manual_reset=False, name=address)
+            _win32.set_event(event)
+            _winapi.CloseHandle(event)
+        else:
+            path, inode = address.split()
+            if os.stat(path).st_ino == int(inode):  # Else the number is that of another file by now.
+                with open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as pipe:
+                    pipe.write(b"\0")
+    except OSError as error:  # The child has ended, or runs as another user.
+        log.debug(f"a worker cannot be woken: {error}")

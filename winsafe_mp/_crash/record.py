@@ -1,0 +1,271 @@
+"""The parent's record of each child: whether it lives, how it ended, and what it left to say."""
+
+from __future__ import annotations
+
+import enum
+import json
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from .._base import forks, log
+from .._base.background import ring
+from .._base.errors import WorkerDied
+from . import exit_codes
+from .report import STACK_SIGNAL, Ending, Kind, News, Question, Report
+
+_ENDINGS = tuple(Ending)
+_MOST_REMEMBERED = 64
+
+_living: dict[Worker, None] = {}
+_remembered: dict[Worker, None] = {}
+
+
+class Printing(enum.Enum):
+    """Who prints a worker's failure."""
+
+    CHILD = "the child, if it has anything to say"
+    CALLER = "the caller that started it, in its own way; else this process, at exit"
+    PARENT = "this process, in a moment, unless Python prints an error that carries it"
+    DONE = "nobody: it is on the screen"
+
+
+class Event(enum.Enum):
+    """What changes who prints a failure. Only `printing` and this file cause one."""
+
+    TAKEN_BY_CALLER = enum.auto()
+    FAILED = enum.auto()
+    RAISED = enum.auto()
+    TIME_TO_PRINT = enum.auto()
+    EXITING = enum.auto()
+    SEEN = enum.auto()
+
+
+# For each event, the states that it changes. What leads to DONE is printed then, unless it has been SEEN.
+_NEXT = {
+    Event.TAKEN_BY_CALLER: {Printing.CHILD: Printing.CALLER},
+    Event.FAILED: {Printing.CHILD: Printing.PARENT},
+    Event.RAISED: {Printing.CHILD: Printing.PARENT, Printing.CALLER: Printing.PARENT},
+    Event.TIME_TO_PRINT: {Printing.PARENT: Printing.DONE},
+    Event.EXITING: {Printing.PARENT: Printing.DONE, Printing.CALLER: Printing.DONE},
+    Event.SEEN: dict.fromkeys(Printing, Printing.DONE),
+}
+
+
+class Handle(Protocol):
+    pid: int
+
+    def collect(self) -> None:
+        """Call `Worker.ended` if the process is gone."""
+
+
+class Worker:
+    def __init__(self, name: str, *, daemon: bool, explicit: bool) -> None:
+        self.name, self.daemon = name, daemon
+        self.explicit = explicit  # Started through our own classes, not merely under `install()`.
+        self.role = ""  # What it does, such as "env 3".
+        self.pid: int | None = None
+        self.exitcode: int | None = None
+        self.forked_at = 0  # If it is a fork: it has a copy of every end whose token is lower.
+        self.ends: list[Any] = []  # Kept while it lives: it may wait on one that this process has dropped.
+        self.kept: list[object] = []  # While it lives: shared data, and locks, which would lose their names.
+        self.proxies: list[object] = []  # Kept while it lives, and so their managers are.
+        self.answer_request: Callable[[], None] | None = None  # Sends what it has asked for, if anything.
+        self.stopped = False  # This process called terminate(), kill() or interrupt() on it.
+        self.stopped_at_exit = False
+        self._stopped_first = False  # It was stopped before it had reported any failure.
+        self.raised = False  # A `WorkerDied` has been made for it.
+        self.notes: dict[int, float] = {}  # When each of its notes for the user was first seen.
+        self.outlived = False  # The user has been told that a wait goes on in spite of its failure.
+        self.printing = Printing.CHILD
+        self._handle: Handle | None = None
+        self._held_ends = False
+        self._lock = threading.RLock()
+        try:
+            self.report = Report.create()
+        except OSError as error:  # No temp folder, or no descriptor to spare: the child prints for itself.
+            log.warning(f"{name} starts without a crash report: {error}")
+            self.report = Report()
+
+    def started(self, handle: Handle) -> None:
+        self.pid, self._handle = handle.pid, handle
+        self.report.close_place()
+        _living[self] = None
+
+    def ended(self, exitcode: int) -> None:
+        with self._lock:
+            if self.exitcode is not None:
+                return
+            self.report.refresh()
+            self.exitcode, self._handle = exitcode, None
+            self._held_ends = bool(self.ends)
+            _remember(self)
+            _living.pop(self, None)
+        self.ends, self.kept, self.proxies, self.answer_request = [], [], [], None
+        if self.failed:
+            log.info(f"crash report: {self.error()}")
+
+    def left_forks(self) -> bool:
+        """Has it ended, while a process that it forked lives on?"""
+        if self.exitcode is None or self.report.in_use():
+            return self.exitcode is not None
+        self.report.close()
+        return False
+
+    def still_matters(self) -> bool:
+        """Of one that has ended: may its record yet explain a wait, or have to be printed?"""
+        return self.left_forks() or (self.failed and (self._held_ends or not self.shown))
+
+    def stopping(self, *, at_exit: bool) -> None:
+        if not self.stopped:
+            self.stopped, self.stopped_at_exit, self._stopped_first = True, at_exit, self.ending is None
+
+    def refresh(self) -> None:
+        if handle := self._handle:
+            handle.collect()
+            self.report.refresh()
+
+    def wait(self, seconds: float, enough: Callable[[], object] = lambda: False) -> None:
+        """Wait for an exit that is due any moment. If the child fails, it leaves the printing to us."""
+        deadline, pause = time.monotonic() + seconds, 0.0005
+        while True:
+            self.refresh()
+            if self.ending in (Ending.ERROR, Ending.PIPE_CLOSED):
+                self.advance(Event.FAILED)
+            if self.exitcode is not None or (enough() and not self.ending) or time.monotonic() > deadline:
+                return
+            time.sleep(pause)
+            pause = min(pause * 2, 0.02)
+
+    # How it ended
+
+    def said(self, kind: Kind, number: int = 0) -> bool:
+        return (kind, number) in self.report.records
+
+    @property
+    def ending(self) -> Ending | None:
+        """The kind of failure that the child has reported, if any."""
+        return next(filter(self.said, _ENDINGS), None)
+
+    @property
+    def failed(self) -> bool:
+        if self.ending in (Ending.EXIT, Ending.INTERRUPT):
+            return not self._stopped_first  # Else it did as it was told.
+        return self.ending is not None or (bool(self.exitcode) and not self.stopped)
+
+    @property
+    def traceback(self) -> str:
+        if ending := self.ending:
+            return self.report.text(ending)
+        return exit_codes.fatal_dump(self.report.dumps, self.exitcode or 0)
+
+    def label(self) -> str:
+        return f"Worker {self.name!r} ({self.role and f'{self.role}, '}pid {self.pid})"
+
+    def error(self, during: str = "") -> WorkerDied:
+        code = self.exitcode
+        if self.ending and (code is None or (self.stopped and code < 0)):
+            code = 1  # What it was about to exit with.
+        summary = f"{self.label()} died{during and f' {during}'} with {exit_codes.describe(code or 0)}"
+        if self.ending is Ending.NO_GUARD:
+            summary += ": the script has no main guard."
+            advice = exit_codes.GUARD_ADVICE
+        else:
+            summary += f": {exit_codes.last_line(self.traceback)}" if self.ending else "."
+            advice = self.report.text(News.ADVICE) or exit_codes.advise(
+                code or 0, self.traceback, native=bool(self.traceback) and not self.ending
+            )
+        return WorkerDied(self.name, self.pid, code, self.traceback, summary, advice)
+
+    # Who prints that
+
+    def advance(self, event: Event) -> bool:
+        """Return whether `event` changed the state."""
+        with self._lock:
+            before = self.printing
+            self.printing = _NEXT[event].get(before, before)
+            has_changed = self.printing is not before
+            if has_changed and before is Printing.CHILD:
+                self.report.count_up(Question.SILENCE)
+            return has_changed
+
+    @property
+    def shown(self) -> bool:
+        return self.printing is Printing.DONE
+
+    # Questions to a living child
+
+    def ask(self, question: Question) -> int:
+        """Return the number under which to look for the answer."""
+        number = self.report.count_up(question)
+        self.report.refresh()
+        if self.exitcode is None and (address := self.report.text(News.LISTENING)):
+            ring(address)
+        return number
+
+    def answer(self, question: Question, number: int) -> Any:
+        self.report.refresh()
+        answered, answer = json.loads(self.report.text(question) or "[0, null]")
+        return answer if answered >= number else None
+
+    def signal_for_stack(self) -> bool:
+        """For a child that holds the GIL, and so cannot answer: have its stack written to `report.dumps`."""
+        self.refresh()
+        if not (STACK_SIGNAL and self.pid and self.exitcode is None and self.said(News.LISTENING)):
+            return False
+        self.report.dumps = ""
+        os.kill(self.pid, STACK_SIGNAL)
+        return True
+
+    def stack(self) -> str:
+        """Ask a hanging child where it is."""
+        number = self.ask(Question.STACK)
+        self.wait(3, lambda: not self.said(News.LISTENING) or self.answer(Question.STACK, number))
+        if answer := self.answer(Question.STACK, number):
+            return str(answer["text"])
+        if self.signal_for_stack():
+            self.wait(1, lambda: bool(self.report.dumps))
+            time.sleep(0.1)  # It is written line by line.
+            self.refresh()
+            return self.report.dumps.strip()
+        return ""
+
+
+def living() -> list[Worker]:
+    return list(_living)
+
+
+def is_starting(pid: int) -> bool:
+    """Is this a child that has not yet begun to run its target?"""
+    found = [each for each in living() if each.pid == pid]
+    for worker in found:
+        worker.report.refresh()
+    return any(not each.said(News.RUNNING) for each in found)
+
+
+def remembered() -> list[Worker]:
+    """Return the ended workers that still matter: those that failed, or left forks behind."""
+    return list(_remembered)
+
+
+def _remember(worker: Worker) -> None:
+    _remembered[worker] = None
+    # One older record is looked at each time, so that this costs the same however many have ended.
+    for each in (worker, remembered()[0]):
+        is_surplus = each is not worker and len(_remembered) > _MOST_REMEMBERED
+        if not each.still_matters() or (is_surplus and not each.left_forks()):
+            _remembered.pop(each, None)
+        elif is_surplus:
+            _remembered[each] = _remembered.pop(each, None)
+
+
+def _forget_after_fork() -> None:
+    for worker in (*_living, *_remembered):
+        worker.report.close_after_fork()
+    _living.clear()
+    _remembered.clear()
+
+
+forks.at_fork(forks.ForkStage.TABLES, in_child=_forget_after_fork)

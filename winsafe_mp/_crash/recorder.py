@@ -1,0 +1,145 @@
+"""In a child: write how it fails into its report, and print that only if the parent does not."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import sys
+import time
+import traceback
+import zlib
+
+from .._base import advice, background, forks, log
+from .._base.errors import without_our_frames
+from .._base.machine import is_running
+from .._state import differences
+from . import exit_codes, printing
+from .report import STACK_SIGNAL, Ending, Kind, News, Question, Report
+
+_HOLD_SECONDS = 1.5  # The parent looks about once a second.
+
+current: Recorder | None = None
+
+
+class Recorder:
+    def __init__(
+        self, name: str, place: int | str | None, parent_pid: int, screen: str, awaited: bool
+    ) -> None:
+        """`screen` is the parent's. A child is `awaited` if its failure is likely to be raised there."""
+        global current
+        current = self
+        self.name, self.parent_pid, self._screen, self._awaited = name, parent_pid, screen, awaited
+        self.report = Report()
+        self.has_begun = False  # Whether it has imported the script, and unpickled its target.
+        self._users_faulthandler = faulthandler.is_enabled()
+        if place is not None:
+            try:
+                self.report = Report.join(place)
+            except OSError as error:  # The parent is gone already, or a scanner holds the file.
+                log.info(f"{name} runs without a crash report: {error}")
+        self._dumps_to = self.report.descriptor
+        log.to_parent = self._note
+        if self._dumps_to is not None:
+            faulthandler.enable(self._dumps_to)
+            if sys.platform != "win32" and STACK_SIGNAL:
+                faulthandler.register(STACK_SIGNAL, self._dumps_to)
+            background.when_awake(self._keep_dumps_readable)
+
+    def _keep_dumps_readable(self) -> None:
+        """Send a crash's stack to stderr once the program has closed the report, or nobody is to read it."""
+        assert self._dumps_to is not None
+        if self.report.usable() is not None:
+            if not self._users_faulthandler or is_running(self.parent_pid):
+                return
+            self.report.close()
+        background.stop_calling(self._keep_dumps_readable)
+        try:
+            os.fstat(self._dumps_to)
+        except OSError:  # The number is free. Take it, before one of the program's files does.
+            os.dup2(2, self._dumps_to, inheritable=False)
+
+    def say(self, kind: Kind, text: object = "", number: int = 0) -> bool:
+        try:
+            return self.report.append(kind, text, number)
+        except OSError as error:
+            log.info(f"{self.name} cannot write its crash report: {error}")
+            return False
+
+    def _note(self, key: str, text: str) -> bool:
+        return self.say(News.NOTE, text, zlib.crc32(ascii(key).encode()))
+
+    def exiting(self, error: SystemExit) -> None:
+        if error.code not in (None, 0):
+            self.say(Ending.EXIT, format_error(error))
+
+    def failing(self, error: BaseException) -> None:
+        """Report the exception that ends this process. The caller must not print it."""
+        kind, text = _kind(error), format_error(error)
+        if kind is Ending.NO_GUARD:  # The stock text is long, and names `freeze_support`, which misleads.
+            text = text.rpartition("RuntimeError")[0] + "RuntimeError: this line starts a process on import\n"
+        fix = (advice.for_error(error) or differences.advice(text)) if kind is Ending.ERROR else ""
+        if fix:
+            self.say(News.ADVICE, fix)
+        recorded, parent_lives = self.say(kind, text), is_running(self.parent_pid)
+        if kind is Ending.RELEASED or (kind is Ending.PIPE_CLOSED and not parent_lives):
+            if summary := getattr(error, "summary", ""):  # The sibling's own traceback has been shown.
+                log.to_stderr(f"Process {self.name} cannot go on: {summary}")
+            return
+        # A child whose stderr goes elsewhere, such as to a log of its own, prints there in any case.
+        if recorded and parent_lives and printing.screen() == self._screen and self._parent_prints(kind):
+            return
+        self.say(News.PRINTED, printing.screen())
+        fix = (
+            exit_codes.GUARD_ADVICE
+            if kind is Ending.NO_GUARD
+            else fix or exit_codes.advise(1, text, native=False)
+        )
+        log.to_stderr(f"Process {self.name}:\n{text}{fix and chr(10) + fix}")
+
+    def _parent_prints(self, kind: Ending) -> bool:
+        if kind in (Ending.NO_GUARD, Ending.INTERRUPT):
+            return True  # Every sibling is likely to end alike, and the parent shows one at most.
+        deadline = time.monotonic() + _HOLD_SECONDS * self._awaited
+        try:
+            while not self.report.counters()[Question.SILENCE]:
+                if time.monotonic() >= deadline:
+                    return False
+                time.sleep(0.01)
+        except KeyboardInterrupt:
+            return False
+        return True
+
+    def after_fork(self) -> None:
+        """Give `faulthandler` back. The report stays open, which tells the parent that a fork lives."""
+        if self._dumps_to is not None:
+            faulthandler.enable(2) if self._users_faulthandler else faulthandler.disable()
+            if sys.platform != "win32" and STACK_SIGNAL:
+                faulthandler.unregister(STACK_SIGNAL)
+
+
+def format_error(error: BaseException) -> str:
+    """Format a traceback, less our own frames at its top."""
+    frames = without_our_frames(error.__traceback__)
+    printing.mark_shown(error)  # A grandchild's failure travels on inside this text.
+    try:
+        return "".join(traceback.format_exception(type(error), error, frames))
+    except MemoryError:
+        return f"{type(error).__name__}\n"
+
+
+def _kind(error: BaseException) -> Ending:
+    if isinstance(error, KeyboardInterrupt):
+        return Ending.INTERRUPT
+    if isinstance(error, RuntimeError) and "bootstrapping phase" in "".join(map(str, error.args[:1])):
+        return Ending.NO_GUARD
+    return Ending(vars(error).get("_winsafe_ending", Ending.ERROR))
+
+
+def _stop_after_fork() -> None:
+    global current
+    if current:
+        current.after_fork()
+    current = log.to_parent = None
+
+
+forks.at_fork(forks.ForkStage.TABLES, in_child=_stop_after_fork)

@@ -1,0 +1,402 @@
+"""Make a stock `Pool` fail the task of a worker that died, where it would wait for ever.
+
+Each worker keeps a note of its stage (`pool_worker`). The pool's own result thread reads the notes of the
+dead, and delivers the errors. A worker that died in mid-message leaves a queue that nobody can read, and
+then every task fails. So it does if no worker can start.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, TypeGuard
+
+from .._base.backend import Backend
+from .._base.errors import PIPE_ERRORS, WorkerDied, raise_in_place
+from .._base.settings import DEFAULT_STALL_REPORT, settings
+from .._base.timer import Timer
+from .._crash import printing
+from .._crash.record import Worker
+from .._crash.report import Ending
+from .._watch import blocking
+from .._watch.ends import TICK
+from .._watch.popen import worker_of
+from .._watch.stall import Stall
+from .pool_worker import Note, Stage, task_of, work
+
+_IDLE_LOOK = 2.0  # Seconds between looks at the workers of a pool that has no task.
+
+
+class _Watch:
+    """Follows the workers of one pool, and stands between the pool and its two queues.
+
+    The pool's threads refer to this object. So it must not refer to the pool, which would never be freed.
+    """
+
+    def __init__(self, backend: Backend, pool: Any) -> None:
+        self.backend = backend
+        # A pool of our own context raises at once. Any other waits where the stock one could recover.
+        self._is_ours = _is_ours(pool)
+        self.broken: WorkerDied | None = None
+        self.started = self.terminating = self.stopped = self._finished = False
+        self.notes: dict[Any, Note] = {}
+        self._cache, self._read_lock, self._write_lock = (
+            pool._cache,
+            pool._inqueue._rlock,
+            pool._outqueue._wlock,
+        )
+        self._reader, self._writer = pool._outqueue._reader, pool._outqueue._writer
+        self._size, self._stock_put = pool._processes, pool._quick_put
+        self._errors: deque[tuple[int, int, BaseException]] = deque()
+        self.unanswered: set[tuple[int, int]] = set()  # The tasks that have been sent, and are not lost.
+        self._answered: set[tuple[int, int]] = set()  # A worker can die just after its result was sent.
+        self._failed_starts, self._failing_since, self._causes = 0, 0.0, set[str]()
+        self._lock, self._next_look = threading.RLock(), Timer(TICK)
+        pool._quick_put, pool._quick_get, pool._outqueue.put = (
+            self._put_task,
+            self._get_result,
+            self._put_last,
+        )
+        # The stock thread that replaces workers also wakes for an unread result, and then competes for the
+        # GIL with the thread that is to read it. It needs only this notifier, and the workers' sentinels.
+        self._notifier = pool._change_notifier
+        pool._get_sentinels = [self._notifier._reader].copy
+        for connection in (pool._inqueue._writer, self._reader, self._writer):
+            connection._winsafe_ticker = weakref.proxy(self)  # A cycle would keep the pipes open.
+
+    def tick(self) -> float:
+        """Called while one of the pool's threads waits in mid-message."""
+        self.look()
+        if self.broken or self.stopped:
+            raise BrokenPipeError("The pool has ended.")
+        return TICK
+
+    def look(self) -> None:
+        """Deal with each worker that has ended since the last look."""
+        with self._lock:
+            printing.take_failures()
+            for process, note in list(self.notes.items()):
+                if note.stage() is not Stage.STARTING:
+                    self._failed_starts = 0
+                worker_of(process).refresh()
+                if worker_of(process).exitcode is not None:
+                    self._after_end(worker_of(process), self.notes.pop(process))
+                    if not (self.terminating or self._finished):
+                        self._notifier.put(None)  # A program that the worker started may keep its sentinel.
+            if not self._errors:
+                self._answered &= {each.task() for each in list(self.notes.values())}
+
+    def _after_end(self, worker: Worker, note: Note) -> None:
+        """Free the locks that the worker held, and fail its task. If that cannot be done, fail them all."""
+        stage = note.stage()
+        if stage is Stage.WAITING:
+            self._read_lock.release()
+        elif stage is Stage.STARTING:
+            self._failing_since = self._failing_since if self._failed_starts else time.monotonic()
+            self._failed_starts += 1
+            none_started = all(each.stage() is Stage.STARTING for each in self.notes.values())
+            if worker.failed:  # Each cause is shown once, however often the pool tries again.
+                printing.settle(worker) if worker.traceback in self._causes else printing.show_now(worker)
+                self._causes.add(worker.traceback)
+            # What the initializer needs, such as a simulator, may still be starting.
+            limit = settings.stall_report or DEFAULT_STALL_REPORT
+            long_enough = time.monotonic() - self._failing_since > limit or worker.ending is Ending.NO_GUARD
+            often_enough = self._failed_starts > max(2 * self._size, 4)
+            if none_started and (self._is_ours or (long_enough and often_enough)):
+                self._break(worker, "while it started, as did every other worker of its pool,")
+        elif stage in (Stage.LOADING, Stage.RUNNING, Stage.ANSWERING) and (task := note.task()):
+            if stage is Stage.ANSWERING and self._write_lock:
+                self._write_lock.release()
+            self.unanswered.discard(task)
+            if task[0] in self._cache and not self.terminating:
+                self._errors.append((*task, printing.raised(worker, "in the middle of a task")))
+        elif stage is not Stage.IDLE:
+            self._break(worker, "in the middle of a message, so that its pool cannot go on,")
+
+    def _break(self, worker: Worker, during: str) -> None:
+        if not self.broken:
+            self.give_up(worker.error(during) if self.terminating else printing.raised(worker, during))
+
+    def give_up(self, error: WorkerDied) -> None:
+        self.broken = error
+        self.unanswered.clear()
+        for process in list(self.notes):
+            process.terminate()
+
+    def acquire(self, lock: Any) -> bool:
+        """Return False if a dead worker has the lock for good."""
+        while not self.broken:
+            if lock.acquire(True, TICK):
+                return True
+            self.look()
+        return False
+
+    def _put_task(self, task: Any) -> None:
+        if not self.broken:
+            self.unanswered.update(sent := [task[:2]] if task else [])
+            try:
+                self._stock_put(task)
+            except BaseException as error:
+                self.unanswered.difference_update(sent)
+                if not (isinstance(error, BrokenPipeError) and (self.broken or self.stopped)):
+                    raise
+
+    def _put_last(self, sentinel: None) -> None:
+        self._finished = True
+        lock = self._write_lock
+        if not self.broken and (lock is None or self.acquire(lock)):
+            try:
+                self._writer.send(sentinel)
+            except BrokenPipeError:
+                pass  # The result thread needs no sentinel once the pool has ended.
+            finally:
+                if lock is not None:
+                    lock.release()
+
+    def _get_result(self) -> Any:
+        """For the pool's result thread: return the next real result, or the error of a lost task."""
+        reader = self._reader
+        while not self.broken:
+            self._next_look.seconds = TICK if self._cache or self._failed_starts else _IDLE_LOOK
+            if self._next_look.expired():
+                self._next_look.reset()
+                self.look()
+            if self._errors and not reader.poll(0):
+                if (error := self._errors.popleft())[:2] not in self._answered:
+                    return self._failure(*error)
+            elif not self.broken and reader.poll(TICK):
+                try:
+                    result = self._load(reader.recv_bytes())
+                except BrokenPipeError:
+                    if not self.broken:
+                        raise
+                else:
+                    if result:
+                        self._answered.add(result[:2])
+                        self.unanswered.discard(result[:2])
+                    return result
+        while True:
+            for job, result in list(self._cache.items()):
+                result._set(*self._failure(job, getattr(result, "_index", 0), self.broken)[1:])
+                if job in self._cache:  # An `imap`, which now has no more to give.
+                    result._set_length(result._index)
+            if self._finished:
+                return None
+            time.sleep(TICK)
+
+    def _load(self, message: bytes) -> Any:
+        try:
+            return self.backend.reduction.ForkingPickler.loads(message)
+        except Exception as error:  # It would end the result thread, and with that the pool.
+            if not (task := task_of(message)):
+                raise
+            return *task, (False, error)
+
+    def _failure(self, job: int, index: int, error: BaseException) -> tuple[Any, ...]:
+        if hasattr(result := self._cache.get(job), "_number_left"):
+            result._number_left = 1  # Raise now, not once the map's other parts are done.
+        if not self._is_ours:
+            vars(error)["_winsafe_unanswered"] = self.unanswered
+        return job, index, (False, error)
+
+
+def _is_ours(pool: Any) -> bool:
+    return hasattr(pool._ctx.Process, "_winsafe_options")
+
+
+def _watch_of(tasks: object) -> _Watch | None:
+    """Look in the queue's own attributes: a mock has every name."""
+    watch: _Watch | None = getattr(tasks, "__dict__", {}).get("_winsafe_watch")
+    return watch
+
+
+def repopulate(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], None]:
+    def _repopulate_pool(self: Any) -> None:
+        kind = backend.module("queues").SimpleQueue
+        queues = self._inqueue, self._outqueue
+        familiar = all(
+            getattr(type(each), name, None) is getattr(kind, name)
+            for each in queues
+            for name in ("get", "put")
+        )
+        if familiar and (settings.installed or _is_ours(self)) and not _watch_of(self._inqueue):
+            self._inqueue._winsafe_watch = _Watch(backend, self)
+        stock(self)
+
+    return _repopulate_pool
+
+
+def repopulate_static(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
+    def _repopulate_pool_static(ctx: Any, Process: Any, size: int, pool: Any, tasks: Any, *rest: Any) -> None:
+        if (watch := _watch_of(tasks)) is None:
+            return stock(ctx, Process, size, pool, tasks, *rest)
+        made: dict[Any, Note] = {}
+
+        def make(ctx: Any, *, target: Any, args: Any) -> Any:
+            note = Note(backend)
+            process = Process(ctx, target=work, args=(target, note, *args))
+            process._winsafe_awaited, made[process] = True, note
+            return process
+
+        try:
+            if not watch.broken:
+                stock(ctx, make, size, pool, tasks, *rest)
+        except WorkerDied as error:  # It died before it had read its arguments.
+            if not watch.started:
+                raise
+            watch.give_up(error)
+        finally:
+            watch.notes.update({each: note for each, note in made.items() if _has_record(each)})
+        watch.started = True
+
+    return _repopulate_pool_static
+
+
+def _has_record(process: Any) -> bool:
+    return hasattr(getattr(process, "_popen", None), "_winsafe_worker")
+
+
+def help_stuff_finish(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
+    def _help_stuff_finish(tasks: Any, task_handler: threading.Thread, size: int) -> None:
+        if (watch := _watch_of(tasks)) is None:
+            return stock(tasks, task_handler, size)
+        # The stock way takes the workers' lock, which a dead one may hold, and reads what blocks the task
+        # thread. Here that thread's write gives up by itself, once no worker can read half a task.
+        watch.terminating = True
+        if printing.interrupted_here():  # Ctrl-C is ending the `with` block.
+            printing.note_interrupt()
+        watch.acquire(tasks._rlock)
+        watch.stopped = True
+
+    return _help_stuff_finish
+
+
+def _ticks(result: Any, timeout: float | None) -> Iterator[float]:
+    """Yield how long to wait next. On Windows, Ctrl-C does not end a wait for a thread's lock."""
+    processes = getattr(result._pool, "_pool", ())
+    stall, deadline = Stall("a Pool's results", for_work=True), time.monotonic() + (timeout or 0)
+    while timeout is None:
+        yield TICK
+        stall.tick({worker_of(each): "" for each in list(processes) if _has_record(each)})
+    while (left := deadline - time.monotonic()) > 0:
+        yield min(left, TICK)
+
+
+def _await(result: Any, timeout: float | None, arrived: Callable[[float], object]) -> None:
+    with printing.noting_interrupt():
+        any(map(arrived, _ticks(result, timeout)))
+
+
+def _is_lost(value: object) -> TypeGuard[WorkerDied]:
+    """Is this the error for a task whose result, without us, would never have come?"""
+    return isinstance(value, WorkerDied) and "_winsafe_unanswered" in vars(value)
+
+
+def _hold_back(error: WorkerDied, deadline: float | None, arrived: Callable[[], bool] = bool) -> None:
+    """Return when the error of a lost task is to be raised, or something else has `arrived`.
+
+    The stock call would wait, so this one does while another thread or a timer may end that wait. A call
+    with a `deadline` also waits for the pool's other tasks, since its caller may end the pool next.
+    """
+    others, worker = vars(error)["_winsafe_unanswered"], printing.source(error)
+    with printing.noting_interrupt(), blocking.Blocked((), forever=deadline is None) as blocked:
+        while True:
+            running = blocking.look({}, busy_helpers=False).running
+            left = TICK if deadline is None else deadline - time.monotonic()
+            if arrived() or left <= 0 or not (running or (deadline and others)):
+                return
+            if worker and running and blocked.ticks == 2 and deadline is None:
+                printing.show_while_waiting([worker], "a Pool's results", running, though_raised=True)
+            time.sleep(min(left, TICK))
+            blocked.ticks += 1
+
+
+def _deadline(timeout: float | None) -> float | None:
+    return None if timeout is None else time.monotonic() + timeout
+
+
+def _timed_out(backend: Backend, error: WorkerDied) -> WorkerDied:
+    """Programs survive a dead worker by a timeout, so their `except TimeoutError` must catch its error."""
+    return printing.as_kind(error, *PIPE_ERRORS, backend.context.TimeoutError)
+
+
+def wait(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
+    def wait(self: Any, timeout: float | None = None) -> None:
+        deadline = _deadline(timeout)
+        if not self._event.is_set():
+            _await(self, timeout, self._event.wait)
+        if self._event.is_set() and _is_lost(self._value):
+            if deadline is None:
+                _hold_back(self._value, None)
+                self._winsafe_given_up = True
+            elif not self.ready():
+                time.sleep(max(deadline - time.monotonic(), 0))
+
+    return wait
+
+
+def ready(backend: Backend, stock: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    """A caller that polls has its own way out, so it finds a lost task late, as it would without us."""
+
+    def ready(self: Any) -> bool:
+        if not (is_ready := stock(self)) or not _is_lost(self._value) or "_winsafe_given_up" in vars(self):
+            return is_ready
+        if worker := printing.source(self._value):
+            printing.show_while_waiting([worker], "a Pool's results", ["the caller"], though_raised=True)
+        return False
+
+    return ready
+
+
+def get(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
+    def get(self: Any, timeout: float | None = None) -> Any:
+        if (deadline := _deadline(timeout)) is None:
+            return stock(self, None)  # It calls `wait`.
+        if not self._event.is_set():
+            _await(self, timeout, self._event.wait)
+        if not (self._event.is_set() and _is_lost(self._value)):
+            return stock(self, 0)
+        _hold_back(self._value, deadline)
+        if vars(self).get("_winsafe_raised"):
+            time.sleep(max(deadline - time.monotonic(), 0))  # Or a loop that keeps asking would take a core.
+        self._winsafe_raised = True
+        raise _timed_out(backend, self._value)
+
+    return get
+
+
+def next(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
+    def next(self: Any, timeout: float | None = None) -> Any:
+        def ready() -> bool:
+            return bool(self._items) or self._index == self._length
+
+        def arrived(seconds: float) -> bool:
+            with self._cond:
+                return bool(self._cond.wait_for(ready, seconds))
+
+        def another_is_first() -> bool:
+            """Let a result of `imap_unordered` pass a lost task, as if that were only late."""
+            with self._cond:
+                can_pass = type(self).__name__ == "IMapUnorderedIterator"
+                if found := can_pass and not all(_is_lost(value) for _, value in self._items):
+                    self._items = deque(sorted(self._items, key=lambda each: _is_lost(each[1])))
+                return found
+
+        deadline = _deadline(timeout)
+        if not ready():
+            _await(self, timeout, arrived)
+        with self._cond:
+            first = self._items[0][1] if self._items else None
+        if _is_lost(first):
+            _hold_back(first, deadline, another_is_first)
+        try:
+            return stock(self, timeout and 0)
+        except WorkerDied as error:
+            if timeout is None or not _is_lost(error):
+                raise
+            raise_in_place(_timed_out(backend, error), error.__context__)
+
+    return next

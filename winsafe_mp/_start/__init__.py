@@ -1,0 +1,1 @@
+"""How a worker starts: `plan` chooses the way, and `parent` and `child` each follow it."""

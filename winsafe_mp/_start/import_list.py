@@ -1,0 +1,125 @@
+"""In a worker that starts cold: list the libraries that a spare process may import ahead of own code.
+
+A library may read a setting as it is imported. So the list ends where own code has changed one, since in a
+spare that change would come too late.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import NamedTuple
+
+from .._base import log
+from .._base.machine import own_memory
+from .._base.own_code import is_own, is_own_module, namespace_of
+from .._base.patching import observe_imports
+from .._crash import recorder
+from .._crash.report import News
+
+_WORTH_A_WARNING = 1.0  # Seconds of imports that a spare cannot do.
+
+
+class Imports(NamedTuple):
+    """The modules that a worker has imported, and the memory and the time which that took."""
+
+    libraries: list[str]
+    own: list[str]
+    memory: int
+    seconds: float
+
+
+class _List:
+    """Follows the outermost imports of libraries. What those import in turn comes along by itself.
+
+    Attributes:
+        obstacle: What own code has changed, and before which import, once it has.
+    """
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self.seconds = self.seconds_left_out = 0.0
+        self.obstacle = ""
+        self._is_importing = False
+        self._settings = self._settings_now()
+
+    def observe(self, spec: ModuleSpec) -> contextlib.AbstractContextManager[None] | None:
+        is_outermost = not self._is_importing and threading.current_thread() is threading.main_thread()
+        return self._importing(spec.name) if is_outermost and not is_own(spec.name, spec.origin) else None
+
+    @contextlib.contextmanager
+    def _importing(self, name: str) -> Iterator[None]:
+        if not self.obstacle:
+            now = self._settings_now()
+            changed = next((what for what, value in self._settings.items() if now.get(what) != value), None)
+            self.obstacle = f"{changed} before it imports {name}" if changed else ""
+        self._is_importing, began = True, time.monotonic()
+        try:
+            yield
+            if self.obstacle:
+                self.seconds_left_out += time.monotonic() - began
+            elif not name.startswith("winsafe_mp"):
+                self.names.append(name)
+                self.seconds += time.monotonic() - began
+        finally:
+            self._is_importing, self._settings = False, self._settings_now()
+
+    def _settings_now(self) -> dict[str, object]:
+        """Return, by how a message names it, each piece of state that a library is likely to read."""
+        generator = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
+        found: dict[str, object] = {
+            "an environment variable": dict(os.environ),
+            "the output": (sys.stdout, sys.stderr),
+            "the set-up of logging": (logging.root.level, logging.root.handlers[:]),
+            "the seed of random": "random" in sys.modules and sys.modules["random"].getstate(),
+            "the seed of NumPy": generator and generator._bit_generator._seed_seq is None,
+        }
+        for name in self.names:
+            if name.partition(".")[0] not in sys.stdlib_module_names and name in sys.modules:
+                scope = list(namespace_of(sys.modules[name]).items())
+                found[f"a setting of {name}"] = {
+                    key: id(value)
+                    for key, value in scope
+                    if not (key.startswith("__") or issubclass(type(value), ModuleType))
+                }
+        return found
+
+
+_list: _List | None = None
+
+
+def begin_listing() -> None:
+    global _list
+    _list = _List()
+    list_more_imports()
+
+
+def list_more_imports() -> None:
+    """Go on with the list, if the parent has asked for one, until the next `tell_imports`."""
+    if _list:
+        observe_imports(_list.observe)
+
+
+def tell_imports() -> None:
+    if _list is None or recorder.current is None:
+        return
+    observe_imports(None)
+    if _list.seconds_left_out > _WORTH_A_WARNING:
+        log.tell_parent(
+            f"warm_start saves less than it could, because a worker's code changes {_list.obstacle}. "
+            "If that import does not need the change, move it up."
+        )
+    # A vector env's worker may have parts of SB3 without the rest, which no plain import can repeat.
+    names = [
+        name for name in _list.names if "torch" in sys.modules or not name.startswith("stable_baselines3")
+    ]
+    own = list(filter(is_own_module, list(sys.modules)))
+    recorder.current.say(News.IMPORTS, json.dumps(Imports(names, own, own_memory(), _list.seconds)))

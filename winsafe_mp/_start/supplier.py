@@ -1,0 +1,238 @@
+"""In the parent: send a running worker a function or class that it asks for, with its globals."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import itertools
+import json
+import pickle
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from types import MethodType, SimpleNamespace
+from typing import Any
+
+from .._base import log
+from .._base.backend import Backend
+from .._crash import printing
+from .._crash.report import News, Question, open_once
+from .._patches import queues
+from .._pickling.parts import is_flat, is_scripts_definition
+from .._pickling.rebuild import script_globals
+from .._pickling.substitutes import Call, StandIn
+from .._state import differences
+from .._state.guard import worker_lacks
+from .handover import Start
+from .payload import StockPickle
+from .sharing import as_if_starting, for_start, sharing_of
+
+_MOST_TRIES = 5  # Another thread may change a dictionary while it is pickled.
+_MOST_ITEMS = 8  # Of each container among a task's arguments, so many are looked at.
+
+
+class _Snapshots:
+    """What has been pickled for a worker, or for all of one pool. Each snapshot refers to the earlier ones.
+
+    A fork would have the values from the worker's start. Definitions and small ones are kept for that. Any
+    other could cost memory or keep a pipe open, so it is taken when first named, with a warning if changed.
+
+    Attributes:
+        taken: For each snapshot: its pickles, its shared objects, and the globals that have changed.
+    """
+
+    def __init__(self, backend: Backend, checksums: dict[str, Any], *, has_script: bool) -> None:
+        self._backend, self.checksums, self._has_script = backend, checksums, has_script
+        values = list(script_globals().items())
+        self._first = {name: each for name, each in values if is_flat(each) or is_scripts_definition(each)}
+        # Each thread has its own of these two, and another thread may be the one that pickles.
+        self._context = contextvars.copy_context()
+        self._with_grad = getattr(sys.modules.get("torch"), "is_grad_enabled", lambda: True)()
+        self.lock, self.taken = threading.Lock(), list[tuple[object, list[object], list[str]]]()
+        self._counts: dict[tuple[str, str], int] = {}  # By module and name: how many snapshots it needs.
+        self._memo: pickle.Pickler | None = None
+
+    @functools.cached_property
+    def lacking(self) -> dict[int, str]:
+        """Name, by their ids, the script's functions and classes that the workers are sure to lack."""
+        return {
+            id(each): name
+            for name, each in self._first.items()
+            if is_scripts_definition(each) and each.__qualname__ == name
+            if not self._has_script or worker_lacks(each, even_if_defined_twice=False)
+        }
+
+    def count_for(self, name: str) -> int:
+        """Take a snapshot of `name` unless there is one. Return how many a worker must load to have it."""
+        if name and name not in self.checksums.get("", ()):
+            if name in script_globals():  # It may be defined once more, and the worker would keep the first.
+                raise LookupError(
+                    "It was defined after the worker's start. Define it before the pool or Manager."
+                )
+        elif ("__main__", name) not in self._counts:
+            for _ in range(_MOST_TRIES - 1):
+                with contextlib.suppress(RuntimeError):
+                    return self._context.run(self._take, name)
+            return self._context.run(self._take, name)
+        return self._counts.get(("__main__", name), 0)
+
+    def _take(self, name: str) -> int:
+        from .._state.snapshot import Request, take
+
+        values = {
+            key: each for key, each in (script_globals() | self._first).items() if key in self.checksums[""]
+        }
+        values = {key: each for key, each in values.items() if ("__main__", key) not in self._counts}
+        with (
+            as_if_starting(),
+            contextlib.nullcontext() if self._with_grad else sys.modules["torch"].no_grad(),
+        ):
+            snapshot, state, _ = take(
+                sharing_of(self._backend),
+                lambda each: each.add_global(name),
+                like_fork=not (self._has_script or self._memo),
+                request=Request(values, self._memo, self._has_script),
+            )
+        named = {*snapshot.named_globals(), ("__main__", name)} - self._counts.keys()
+        named = {key for key in named if key[0] != "__main__" or key[1] in values}
+        changed = differences.changed_since(self.checksums, named, values)
+        self.taken.append((state, snapshot.shared, changed))
+        self._memo, self._counts = snapshot.sent, self._counts | dict.fromkeys(named, len(self.taken))
+        return len(self.taken)
+
+
+class Supplier:
+    """Call it after each look at the worker's report, from any thread."""
+
+    def __init__(self, start: Start, checksums: dict[str, Any], *, has_script: bool) -> None:
+        self._backend, self._worker, self._popen = start.backend, start.worker, start.popen
+        self.snapshots, self._count = _Snapshots(start.backend, checksums, has_script=has_script), 1
+        self._pipe_type = start.backend.module("connection")._ConnectionBase
+        # By the id of a pipe end in a snapshot: a duplicate, or None once the worker has been sent it.
+        self._duplicates: dict[int, object] = {}
+        printing.expect_requests()
+
+    def __call__(self) -> None:
+        report, snapshots = self._worker.report, self.snapshots
+        if (News.REQUEST, self._count) in report.records and snapshots.lock.acquire(blocking=False):
+            try:
+                if snapshots is self.snapshots and (
+                    request := report.records.get((News.REQUEST, self._count))
+                ):
+                    self._answer(*json.loads(request))
+                    self._count = report.count_up(Question.DELIVERY) + 1
+                    printing.expect_requests()
+            finally:
+                snapshots.lock.release()
+
+    def share(self, theirs: _Snapshots, *, in_any_case: bool) -> _Snapshots:
+        """Use the snapshots of another worker of the pool, if that has started from the same globals."""
+        if (mine := self.snapshots) is not theirs:
+            with mine.lock:
+                if not mine.taken and (in_any_case or mine.checksums == theirs.checksums):
+                    self.snapshots = theirs
+        return self.snapshots
+
+    def keep_pipes_open(self) -> None:
+        """The program may close its end before the worker asks. A fork would have kept its own."""
+        pickler = self._backend.reduction.ForkingPickler
+        for each in (each for _, shared, _ in self.snapshots.taken for each in shared):
+            if id(each) not in self._duplicates and isinstance(each, self._pipe_type) and not each.closed:
+                self._duplicates[id(each)] = pickler.loads(pickler.dumps(each))
+
+    def _answer(self, name: str, loaded: int, path: str) -> None:
+        try:
+            count = self.snapshots.count_for(name)
+            data = self._pickle(self.snapshots.taken[loaded:count])
+        except Exception as error:
+            data = pickle.dumps(f"The parent cannot send the script's {name!r} to this worker: {error}")
+        try:
+            with open(open_once(path), "wb") as file:
+                file.write(data)
+        except OSError as error:  # The worker has ended, or will find the file incomplete.
+            log.warning(f"{self._worker.label()} cannot be sent the script's {name!r}: {error}")
+
+    def _pickle(self, taken: list[tuple[object, list[object], list[str]]]) -> bytes:
+        backend, worker = self._backend, self._worker
+        start, outer = Start(backend, worker), backend.context.get_spawning_popen()
+        start.popen = self._popen
+        if sys.platform != "win32":  # There only a start can pass on descriptors, so the worker fetches them.
+            start.popen = SimpleNamespace(
+                duplicate_for_child=int, DupFd=backend.module("resource_sharer").DupFd
+            )
+        backend.context.set_spawning_popen(start.popen)
+        try:
+            with start:
+                data = StockPickle(
+                    backend,
+                    [(state, for_start(map(self._unless_closed, shared))) for state, shared, _ in taken],
+                ).finish()
+        finally:
+            backend.context.set_spawning_popen(outer)
+        worker.ends = [*worker.ends, *start.ends]
+        queues.hand_ends(start.ends, worker)
+        for name in (name for _, _, changed in taken for name in changed):
+            log.tell_once(
+                f"warning: a worker got {name!r} when it first needed it, and the program had changed it "
+                f"since that worker's start. {differences.FIX}"
+            )
+        return data
+
+    def _unless_closed(self, shared: Any) -> object:
+        duplicate, self._duplicates[id(shared)] = self._duplicates.get(id(shared)), None
+        try:
+            sharing_of(self._backend).check(shared := duplicate or shared)
+            if isinstance(shared, self._pipe_type):
+                shared.fileno()
+        except (ValueError, OSError):
+            kind = type(shared).__name__
+            return Call(StandIn, f"A worker used a {kind} that its parent had closed. {differences.FIX}")
+        return shared
+
+
+def submit(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
+    """Take the snapshot for a pool's task at once. By the time that a worker asks, the program has run on."""
+    is_executor = stock.__name__ == "submit"  # Spawn starts its workers one by one, but a fork all at once.
+
+    def submit(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = stock(self, *args, **kwargs)  # An executor starts its workers here.
+        processes = list((self._processes or {}).values() if is_executor else self._pool)
+        first = next(_suppliers(processes[:1]), None)
+        if first and (lacking := first.snapshots.lacking):
+            parts = [*args, *kwargs.values()]
+            if not is_executor:  # Callbacks stay here, and so does any other kind of iterable.
+                parts = [
+                    kwargs.get("func") or parts[0],
+                    *(each for each in parts if type(each) in (list, tuple)),
+                ]
+            names = [lacking[each] for each in _ids_in(parts, 2) if each in lacking]
+            for supplier in _suppliers(processes if names else []):
+                with (snapshots := supplier.share(first.snapshots, in_any_case=is_executor)).lock:
+                    try:
+                        for name in names:
+                            snapshots.count_for(name)
+                        supplier.keep_pipes_open()
+                    except Exception as error:  # The worker's request tries again, and raises there.
+                        log.debug(f"the script's {names} cannot be pickled: {error!r}")
+                        break
+        return result
+
+    return submit if backend.pickler != "dill" else stock  # dill sends such a function itself.
+
+
+def _suppliers(processes: Iterable[Any]) -> Iterator[Supplier]:
+    workers = (getattr(getattr(each, "_popen", None), "_winsafe_worker", None) for each in processes)
+    return (supplier for each in workers if each and (supplier := each.answer_request))
+
+
+def _ids_in(values: Iterable[Any], depth: int) -> Iterator[int]:
+    """Yield those of a task's first parts, and of their types."""
+    for value in itertools.islice(values, _MOST_ITEMS):
+        yield from (id(value), id(kind := type(value)))
+        if kind is functools.partial:
+            yield from _ids_in((value.func, *value.args, *value.keywords.values()), depth)
+        elif kind is MethodType:
+            yield from _ids_in([value.__self__], depth)
+        elif depth and kind in (list, tuple):
+            yield from _ids_in(value, depth - 1)

@@ -1,0 +1,201 @@
+"""`warm_start`: keep spare processes for the kinds of worker that the program starts again and again."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from .._base import background, forks, log
+from .._base.backend import Backend
+from .._base.machine import free_memory
+from .._base.timer import Timer
+from .._crash.record import Worker
+from .._crash.report import News, identity
+from .._watch import exit
+from .handover import Create, Plan
+from .import_list import Imports
+from .spare import Preparation, Spare
+
+_TOGETHER = 2.0  # Starts with fewer seconds than this between them belong together.
+_SETTLED = 0.3  # No spare is created sooner than this after a start, since another may follow.
+_KEPT_AT_LEAST, _KEPT_AT_MOST = 60.0, 900.0
+_MOST_DEATHS = 3
+_MEMORY_LEFT_FREE = 1 << 30
+
+_lock = threading.RLock()
+_kinds: dict[tuple[object, ...], _Kind] = {}
+
+
+class _Kind:
+    """The workers that have one target, and so import the same libraries.
+
+    Attributes:
+        inherited: What a new process inherited at the last start. The spares have all inherited the same.
+        together: The workers of the last start, and those that started with it and were still alive then.
+        keep_for: The seconds after the last start for which spares are kept.
+        deaths: Of spares, since one was last of use.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.inherited: object = None
+        self.create: Create | None = None
+        self.plan: Plan | None = None
+        self.imports: Imports | None = None
+        self.spares: list[Spare] = []
+        self.together: list[Worker] = []
+        self.last_start, self.keep_for, self.deaths = time.monotonic(), _KEPT_AT_LEAST, 0
+
+    def end_spares(self) -> None:
+        while self.spares:
+            self.spares.pop().end()
+
+    def learn_imports(self) -> None:
+        for worker in self.together:
+            worker.report.refresh()
+            if text := worker.report.text(News.IMPORTS):
+                self.imports = Imports(*json.loads(text))
+
+    def tend(self) -> bool:
+        """Look after the spares, and create one if it is due. Return False once none is wanted any more."""
+        idle = time.monotonic() - self.last_start
+        if idle > self.keep_for or exit.begun:
+            self.end_spares()
+            return False
+        for spare in [each for each in self.spares if not each.advance()]:
+            self.spares.remove(spare)
+            self.deaths += 1
+            spare.end()
+        if len(self.spares) < len(self.together) and idle > _SETTLED and self.deaths < _MOST_DEATHS:
+            self.learn_imports()
+            if all(each.said(News.RUNNING) or each.exitcode is not None for each in self.together):
+                self._add_spare()
+        return True
+
+    def _add_spare(self) -> None:
+        if not (self.imports and self.plan and self.create) or _inherited(self.backend) != self.inherited:
+            return
+        growing = 1 + sum(not each.is_ready for each in self.spares)
+        if free_memory() > growing * self.imports.memory + _MEMORY_LEFT_FREE:
+            path = [each or self.backend.process.ORIGINAL_DIR for each in sys.path]
+            try:
+                self.spares.append(
+                    Spare(self.create, Preparation(self.plan, self.imports, path, sys.argv[:]))
+                )
+            except OSError as error:
+                self.deaths += 1
+                log.info(f"a spare process could not be created: {error}")
+
+
+class WarmStart:
+    """One start. It takes a spare at once if there is one, and `finish` must follow."""
+
+    def __init__(self, backend: Backend, process: Any, threads: int | None) -> None:
+        target = vars(process).get("_target")
+        names = (getattr(each, "__qualname__", type(each).__name__) for each in (type(process), target))
+        key = backend.name, threads, getattr(target, "__module__", None), *names
+        self._began, self._inherited = time.monotonic(), _inherited(backend)
+        self._create: Create | None = None
+        with _lock:
+            kind = self._kind = _kinds.setdefault(key, _Kind(backend))
+            if kind.inherited != self._inherited:
+                kind.end_spares()
+                kind.imports, kind.together, kind.inherited = None, [], self._inherited
+            kind.learn_imports()
+            self._pause, kind.last_start = self._began - kind.last_start, self._began
+            kind.spares.sort(key=lambda each: not each.is_ready)
+            self.spare = kind.spares.pop(0) if kind.spares else None
+            for each in (self.spare, *kind.spares) if self.spare else ():
+                each.restore_priority()  # The others are likely to be taken next.
+
+    def create_process(self, create: Create, program: str, descriptors: Sequence[int]) -> Any:
+        """Stand in for `create(program, descriptors)`."""
+        self._create = create
+        if (spare := self.spare) and self._becomes_ready(spare) and spare.run(program, descriptors):
+            self.spare, self._kind.deaths = None, 0
+            return spare.created
+        return create(program, descriptors)
+
+    def _becomes_ready(self, spare: Spare) -> bool:
+        """One that is still importing is further than a new process would be, so it is worth the wait."""
+        timer = Timer(5 + 3 * (self._kind.imports.seconds if self._kind.imports else 0))
+        while not spare.is_ready and not timer.expired() and spare.advance(0.05):
+            pass
+        return spare.is_ready
+
+    def finish(self, worker: Worker, plan: Plan | None) -> None:
+        if self.spare:
+            self.spare.end()
+        with _lock:
+            kind = self._kind
+            if plan and self._create and kind.inherited == self._inherited:
+                if self._pause > _TOGETHER:
+                    kind.together = []
+                    kind.keep_for = min(max(2 * self._pause, _KEPT_AT_LEAST), _KEPT_AT_MOST)
+                kind.together = [*(each for each in kind.together if each.exitcode is None), worker]
+                kind.create, kind.plan = self._create, plan._replace(checksums=None)
+                kind.last_start = time.monotonic()
+                background.each_tick(_tend)
+
+
+def _inherited(backend: Backend) -> object:
+    """Return what a process that is created now gets from this one, and may read as it imports."""
+    if sys.platform == "win32":
+        import _winapi
+
+        from .. import _win32
+
+        me = _winapi.GetCurrentProcess()
+        scheduling: object = _win32.affinity(me), _win32.priority_class(me)
+    else:
+        cores = getattr(os, "sched_getaffinity", int)(0)
+        scheduling = (
+            cores,
+            os.getpriority(os.PRIO_PROCESS, 0),
+            os.geteuid(),
+            os.sysconf("SC_OPEN_MAX"),
+            _umask(),
+        )
+    ignored = [each for each in signal.valid_signals() if signal.getsignal(each) is signal.SIG_IGN]
+    program = backend.module("spawn").get_executable(), backend.util._args_from_interpreter_flags()
+    streams = [identity(each) for each in range(3)]
+    return dict(os.environ), os.getcwd(), sys.path[:], sys.argv[:], program, streams, scheduling, ignored
+
+
+def _umask() -> bytes:
+    """`os.umask` tells it only by setting it, which another thread could meet."""
+    with contextlib.suppress(OSError), open("/proc/self/status", "rb") as file:
+        return next((line for line in file if line.startswith(b"Umask")), b"")
+    return b""
+
+
+def _tend() -> None:
+    with _lock:
+        if not [each for each in _kinds.values() if each.tend()]:
+            background.stop_calling(_tend)
+
+
+@atexit.register
+def _end_all() -> None:
+    with _lock:
+        while _kinds:
+            _kinds.popitem()[1].end_spares()
+
+
+def _forget_after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    while _kinds:
+        for spare in _kinds.popitem()[1].spares:
+            spare.close_link()
+
+
+forks.at_fork(forks.ForkStage.TABLES, in_child=_forget_after_fork)

@@ -1,0 +1,96 @@
+"""Can a worker import the script, or is that certain to fail? In doubt, it can."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from types import FrameType
+from typing import Any
+
+from .._base.own_code import PLUMBING
+from .source import Script, compares_names, source_of
+
+NO_FILE = "it has no file that a worker imports"
+
+_unguarded: dict[str, str | None] = {}  # By the script's text. A start outside a guard settles it for good.
+
+
+def why_not_importable() -> str | None:
+    """Return the reason, where a worker that is started now by the stock spawn cannot get the script."""
+    scope = vars(sys.modules["__main__"])
+    module, path = getattr(scope.get("__spec__"), "name", ""), scope.get("__file__")
+    if getattr(sys, "frozen", False):
+        return None
+    if module.rpartition(".")[2] == "__main__" or not (module or (path and os.path.isfile(path))):
+        return NO_FILE
+    script, frames = running_script(), _running_frames()
+    if script is None or not frames or _unguarded.get(script.text):
+        if not frames and "get_ipython" in scope:  # A notebook that has set `__file__`.
+            return NO_FILE
+        return _unguarded.get(script.text) if script else None
+    if not has_known_guard():
+        from .conditions import is_sure_to_fail
+
+        if all(map(is_sure_to_fail, frames)):
+            _unguarded[script.text] = f"its line {frames[0].f_lineno} starts a worker outside a main guard"
+    return _unguarded.setdefault(script.text, None)
+
+
+def has_known_guard() -> bool:
+    """Is it plain that a worker's import does not get to the line that is running?"""
+    script, frames = running_script(), _running_frames()
+    if script is None or not frames:
+        return True
+    for frame in frames:
+        if frame.f_globals is frames[0].f_globals:
+            if any(frame.f_lineno in lines for lines in script.guards.values()):
+                return True
+        elif compares_names(frame.f_code):  # A library can hold the guard too, as Sacred's `automain` does.
+            return True
+    # The main thread may have moved on from the statement that started another thread. An edit moves lines.
+    if threading.current_thread() is not threading.main_thread():
+        return bool(script.guards) or script.text in _unguarded
+    return bool(script.guards) and not script.has(frames[0].f_code)
+
+
+def worker_lacks(definition: Any, *, even_if_defined_twice: bool) -> bool:
+    """Is it certain that a worker's import does not make this function or class of the script?"""
+    script, frames = running_script(), _running_frames()
+    name = definition.__qualname__.partition(".")[0]
+    if not (script and frames and name in script.bound(under_guard=True) and script.has(frames[0].f_code)):
+        return False
+    return even_if_defined_twice or name not in script.bound(under_guard=False)
+
+
+def running_script() -> Script | None:
+    """Return the source of `__main__`, if it has one."""
+    path = vars(sys.modules["__main__"]).get("__file__")
+    running = next((frame.f_code for frame in _running_frames()), None)
+    return source_of(running, path) if isinstance(path, str) and not path.endswith(".pyc") else None
+
+
+def main_stack() -> list[FrameType]:
+    """Return the main thread's frames, from the inside out, without ours and multiprocessing's."""
+    is_main = threading.current_thread() is threading.main_thread()
+    frame = sys._getframe(1) if is_main else sys._current_frames().get(threading.main_thread().ident or 0)
+    stack = []
+    while frame:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in PLUMBING:
+            stack.append(frame)
+        frame = frame.f_back
+    return stack
+
+
+def _running_frames() -> list[FrameType]:
+    """Return the main thread's stack, from the script's top level inwards.
+
+    Further out there may be frames of a launcher, such as IDLE or pdb, that have the script's globals too.
+    """
+    scope, stack = vars(sys.modules["__main__"]), main_stack()[::-1]
+    name = os.path.basename(str(scope.get("__file__"))).lower()
+    for index, frame in enumerate(stack):
+        is_top = frame.f_code.co_name == "<module>" and frame.f_globals is scope
+        if is_top and os.path.basename(frame.f_code.co_filename).lower() == name:
+            return stack[index:]
+    return []

@@ -1,0 +1,437 @@
+"""In the parent: choose what a worker gets of the program's state, and pickle it in the order of its use."""
+
+from __future__ import annotations
+
+import gc
+import io
+import pickle
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
+
+from .._base import log
+from .._base.own_code import is_own_module, own_modules
+from .._pickling import rebuild, segments, views
+from .._pickling.parts import ATOMS, global_names, has_name, is_definition, is_flat, mentioned_names
+from .._pickling.substitutes import Call, StandIn
+from . import allow_list, copies, restore
+from .guard import has_known_guard, main_stack, running_script, why_not_importable
+from .libraries import Libraries, env_ids
+from .pickler import StartAgain, StatePickler
+
+T = TypeVar("T")
+
+_LARGE = 50_000_000  # A copy of this many bytes earns a warning.
+_SMALL = 1_000_000  # A global that no worker's code names goes along if it is no larger.
+_COMPUTED_NAMES = {"globals", "eval", "exec"}  # Code with one of these may use any global.
+_warned: set[str] = set()
+
+
+class Sharing(NamedTuple):
+    """How the package that starts the worker passes on pipes, locks and shared memory.
+
+    Attributes:
+        reducers: Its ways to pickle them.
+        check: Raises for one that would make the start fail.
+    """
+
+    reducers: Mapping[type, Callable[[Any], Any]]
+    check: Callable[[object], None]
+
+
+class Request(NamedTuple):
+    """From a worker that is running already. Of the script it gets only what the added names lead to.
+
+    Attributes:
+        values: The script's globals that it may get.
+        sent: A pickler whose memo has all that the worker got before, so that no object arrives twice.
+        has_script: Whether it has imported the script.
+    """
+
+    values: dict[str, object]
+    sent: pickle.Pickler | None
+    has_script: bool
+
+
+def take(sharing: Sharing, add: Callable[[Snapshot], T], **options: Any) -> tuple[Snapshot, restore.State, T]:
+    """`add` puts in what the worker is to run. `options` are those of `Snapshot`."""
+    too_deep, whole_arrays = set[tuple[str, str]](), set[int]()
+    while True:
+        with suppress(StartAgain), restore.rare_collections():
+            snapshot = Snapshot(sharing, **options)
+            snapshot.too_deep, snapshot.whole_arrays = too_deep, whole_arrays
+            return snapshot, *snapshot.build(add)
+
+
+class Snapshot:
+    """The pickles for one start, or for one request.
+
+    Args:
+        like_fork: The state of own modules and of libraries is sent too, and not only the script's globals.
+        for_envs: Of the script it gets what the factories name, which may spare it the script's imports.
+        import_main: Such a worker imports the script in any case.
+
+    Attributes:
+        modules: The globals of each module whose state is sent, by its name.
+        sent: For a request, once it is built: what the next one is to be given under that name.
+        shared: The queues, locks, files and segments. They are pickled while a worker starts, all at once.
+        imports_script: Whether the worker imports the script.
+        spawn_imports: Whether that is left to the stock spawn.
+        too_deep: The globals that are nested more deeply than pickle can follow, each with its module.
+        whole_arrays: The ids of the arrays that are sent whole, because parts of them overlap.
+    """
+
+    too_deep: set[tuple[str, str]]
+    whole_arrays: set[int]
+
+    def __init__(
+        self,
+        sharing: Sharing,
+        *,
+        like_fork: bool,
+        for_envs: bool = False,
+        import_main: bool = False,
+        request: Request | None = None,
+    ) -> None:
+        self._check, self._request = sharing.check, request
+        self._like_fork, self._for_envs = like_fork, for_envs
+        if restore.current:
+            restore.current.load_the_rest()
+        self._script = running_script()
+        if request:
+            self._can_import = self.imports_script = self.spawn_imports = request.has_script
+        else:
+            lacks_script = restore.current and restore.current.lacks_script
+            self._can_import = not (why_not_importable() or lacks_script) and (
+                not like_fork or has_known_guard()
+            )
+            self.imports_script = self._can_import and (not for_envs or import_main or self._has_effects())
+            self.spawn_imports = self.imports_script and not (like_fork and self._script)
+        self.modules = own_modules() if self._like_fork else {}
+        self.modules["__main__"] = rebuild.script_globals()
+        self.scopes = {id(scope): name for name, scope in reversed(self.modules.items())}
+        self.reducers, self.shared = sharing.reducers, list[object]()
+        self._libraries = Libraries(self.modules, self.scopes, with_classes=self._like_fork)
+        self.library_objects = self._libraries.objects
+        self._unsent = {name: _globals_of(self.modules[name]) for name in reversed(self.scopes.values())}
+        if request:
+            self._unsent["__main__"] = _globals_of(request.values)
+        self._named: set[str] = set()  # What the script's functions name as globals.
+        self._mentioned: set[str] = set()  # Every name in own code, also those of attributes.
+        self._buffers_apart: list[memoryview] = []  # The large ones of `pickle_apart`.
+        self._library_containers: list[Any] = []
+        self._table: dict[int, int] = {}
+        self._is_unnamed, self._count = False, 0
+        self._file = io.BytesIO()
+        self._pickler = StatePickler(self._file, self)
+
+    def _has_effects(self) -> bool:
+        line = allow_list.first_line_with_effects(self._script) if self._script else 1
+        if line:
+            log.info(
+                f"each env worker imports the script, because its line {line} may change other modules. "
+                "Move that into the factory or initializer=, and the workers start faster."
+            )
+        return bool(line)
+
+    def build(self, add: Callable[[Snapshot], T]) -> tuple[restore.State, T]:
+        """Pickle the imports, the definitions, the globals that code names, the libraries, and the rest."""
+        main, request = self._unsent["__main__"], self._request
+        only_part_of_script = self._for_envs or request
+        whole_modules = [name for name in self._unsent if name != "__main__" or not only_part_of_script]
+        if request and request.sent:
+            self._pickler.memo = request.sent.memo
+        else:
+            self._send_imports()
+        for module in whole_modules:
+            names = set(self._unsent[module])
+            functions = self._pickler.take_plain_functions(module, self._unsent[module])
+            self._dump(Call(restore.begin_module, module, names, functions))
+        for module in whole_modules:
+            self._send_definitions(module, list(self._unsent[module]))
+        if self._like_fork:
+            self._send_definitions("__main__", [name for name in main if name.startswith("__")])
+        if not only_part_of_script:
+            self._note_later_lambdas()
+        self._send_named()
+        added = add(self)
+        self._send_libraries()
+        self._send_named()
+        for module in whole_modules:
+            self._send_unnamed(module)
+        at_once = self._count
+        later_names = frozenset(name for name in main if self._for_envs and name[:2] != "__")
+        if self._for_envs:
+            self._send_unnamed("__main__")
+        if request:
+            self.sent = pickle.Pickler(io.BytesIO())
+            self.sent.memo = self._pickler.memo
+        buffers = self._store([*self._buffers_apart, *self._pickler.large_buffers])
+        state = self._file.getvalue(), at_once, self._count - at_once, later_names, not self.spawn_imports
+        del self._pickler  # It refers back to this object, and that cycle would keep all that it has pickled.
+        return restore.State(*state, buffers, len(self._buffers_apart)), added
+
+    def _store(self, buffers: list[memoryview]) -> list[restore.Stored | bytes]:
+        try:
+            places = segments.store(buffers) if buffers else []
+        except OSError as error:
+            log.info(f"each worker gets a copy of the program's large arrays: {error}")
+            return [each.tobytes() for each in buffers]
+        self.shared += dict.fromkeys(segment for segment, _ in places)
+        indices = {id(each): index for index, each in enumerate(self.shared)}
+        return [
+            restore.Stored(indices[id(segment)], offset, each.nbytes)
+            for (segment, offset), each in zip(places, buffers, strict=True)
+        ]
+
+    def _send_libraries(self) -> None:
+        calls = env_ids(self.pickle_apart) if self._like_fork or self._for_envs else []
+        if self._like_fork:
+            used = [each for scope in self.modules.values() for each in list(scope.values())]
+            calls += self._libraries.state(used, self._mentioned | self._top_level_names())
+        for call in calls:
+            self._dump(call)
+
+    # What a caller adds
+
+    def add_process(self, process: object, *, shares_tensors: bool) -> None:
+        self._pickler.shares_tensors = shares_tensors
+        self._dump(Call(restore.set_result, process))
+        self._pickler.shares_tensors = False
+
+    def add_global(self, name: str) -> None:
+        self._named.add(name)
+
+    def named_globals(self) -> Iterator[tuple[str, str]]:
+        """Once it is built: yield the module and the name of each global that code which is sent names."""
+        for module, scope in self.modules.items():
+            yield from (
+                (module, each)
+                for each in scope.keys() & (self._named if module == "__main__" else self._mentioned)
+            )
+
+    def pickle_apart(self, value: object) -> bytes:
+        """Return a pickle that has only functions, classes and shared objects in common with the others."""
+        pickler = _ApartPickler(file := io.BytesIO(), self)
+        pickler.dump(value)
+        if not pickler.large_buffers:
+            return file.getvalue()
+        first = len(self._buffers_apart)
+        self._buffers_apart += pickler.large_buffers
+        return pickle.dumps(Call(restore.load_apart, file.getvalue(), first, len(self._buffers_apart)))
+
+    def place_in_table(self, definition: object) -> int:
+        if id(definition) not in self._table:
+            self._table[id(definition)] = len(self._table)
+            self._dump(Call(restore.add_to_table, definition))
+        return self._table[id(definition)]
+
+    # What the pickler asks
+
+    def set_aside(self, value: object) -> int:
+        index = next((index for index, each in enumerate(self.shared) if each is value), None)
+        if index is None:
+            if self._is_unnamed:  # One more holder of a pipe or a file can keep others from seeing its end.
+                raise ValueError("no code that workers run names it, so it stays in the parent")
+            self._check(value)
+            self.shared.append(value)
+        return len(self.shared) - 1 if index is None else index
+
+    def note_code(self, function: types.FunctionType, module: str) -> None:
+        """Note the names that `function` uses, since the globals of those names must be sent."""
+        code = function.__code__
+        if module != "__main__":
+            self._mentioned.update(mentioned_names(code))
+        elif (
+            self._for_envs
+            or self._request
+            or not (self._script and function.__qualname__ in self._script.only_called)
+        ):
+            self._note_script_code(code)
+        else:  # It is like `main()`: unless a worker's code calls it, only its inner functions can get there.
+            for each in code.co_consts:
+                if isinstance(each, types.CodeType):
+                    self._note_script_code(each)
+
+    def _note_script_code(self, code: types.CodeType) -> None:
+        scope = self.modules["__main__"]
+        self._mentioned.update(mentioned_names(code))
+        for name in set(global_names(code)) - self._named:
+            self._named.add(name)
+            if type(called := scope.get(name)) is types.FunctionType and called.__globals__ is scope:
+                self._note_script_code(called.__code__)
+
+    def _top_level_codes(self) -> list[types.CodeType]:
+        codes = (each.f_code for each in main_stack() if each.f_globals is self.modules["__main__"])
+        return [each for each in codes if each.co_name == "<module>"]
+
+    def _top_level_names(self) -> set[str]:
+        names = {name for code in self._top_level_codes() for name in mentioned_names(code)}
+        cells = self.modules["__main__"].get("_ih", ())  # IPython's history.
+        return names.union(*(each.replace(".", " ").replace("=", " ").split() for each in cells))
+
+    def _note_later_lambdas(self) -> None:
+        """A message cannot bring a queue or a lock that its lambda names, so the start must."""
+        for code in self._top_level_codes():
+            for each in code.co_consts:
+                if isinstance(each, types.CodeType) and each.co_name == "<lambda>":
+                    self._note_script_code(each)
+
+    # Pickling
+
+    def _dump(self, call: Call) -> None:
+        self._pickler.dump(call)
+        self._count += 1
+
+    def _send_imports(self) -> None:
+        script, scope, imports = self._script, self.modules["__main__"], []
+        if script and (self._like_fork or (self._can_import and not self.imports_script)):
+            imports = allow_list.imports_with_effects(script, all_that_ran=self._like_fork)
+        elif self._like_fork:
+            imports = [each.__name__ for each in scope.values() if type(each) is types.ModuleType]
+            imports = allow_list.with_effects(imports)
+        to_run = None
+        if script and self.imports_script and not self.spawn_imports:
+            to_run = script.text, scope["__file__"], getattr(scope.get("__spec__"), "name", "")
+        filled = {name: self.modules[name].get("__file__") for name in self._unsent}
+        own = [name for name in filled if name != "__main__"]
+        self._dump(
+            Call(restore.import_own_code, to_run, list(dict.fromkeys(imports + own)), filled, self._like_fork)
+        )
+        self._refer_to_dictionaries()
+
+    def _refer_to_dictionaries(self) -> None:
+        """Make the globals of a module, and a library's own containers, the worker's own ones.
+
+        Pickle calls no hook for a plain dict or list. So we pickle a `Call` that finds each in the worker,
+        and tell the pickler's memo that this `Call` was the dict. Every later mention then refers to it.
+        """
+        known = self._libraries.containers
+        used = (each for unsent in self._unsent.values() for each in unsent.values())
+        theirs = {id(each): each for each in used if id(each) in known and self._like_fork}
+        calls = [(scope, Call(restore.namespace, name)) for name, scope in self.modules.items()]
+        for each in theirs.values():
+            module, name = known[id(each)]
+            calls.append((each, Call(copies.library_container, module, (name,), type(each))))
+        calls = list({id(value): (value, call) for value, call in calls}.values())
+        self._dump(Call(len, [call for _, call in calls]))
+        memo = self._pickler.memo.copy()
+        for value, call in calls:
+            memo[id(value)] = memo.pop(id(call))[0], value
+        self._pickler.memo = memo
+        self._library_containers = [each for each in theirs.values() if known[id(each)][0] != "sys"]
+
+    def _send_definitions(self, module: str, names: Iterable[str]) -> None:
+        """These come first, since unpickling an instance can run the program's code."""
+        unsent = self._unsent[module]
+        values = {name: unsent.pop(name) for name in names if self._is_simple(unsent[name])}
+        if values:
+            self._dump(Call(restore.set_globals, module, values))
+
+    def _is_simple(self, value: Any) -> bool:
+        """Is it small, and does unpickling it run none of the program's code?"""
+        kind = type(value)
+        if kind is types.FunctionType:
+            return id(value.__globals__) in self.scopes or value.__closure__ is None
+        if kind in (str, bytes, bytearray):
+            return len(value) < _SMALL and kind is not bytearray
+        return is_flat(value) or kind in ATOMS or issubclass(kind, (type, types.ModuleType))
+
+    def _send_named(self) -> None:
+        """Send the globals that the code sent so far names, and then those that their code names."""
+        while self._library_containers:
+            each = self._library_containers.pop()
+            self._dump(Call(copies.refill, each, type(each)(each)))
+        while True:
+            # Code that computes names, or asks a class for its subclasses, may use anything of the script's.
+            uses_all = not _COMPUTED_NAMES.isdisjoint(self._named) or "__subclasses__" in self._mentioned
+            count = self._count
+            for module, unsent in self._unsent.items():
+                named = self._mentioned if module != "__main__" else unsent if uses_all else self._named
+                names = [name for name in unsent if name in named]
+                self._send_definitions(module, names)
+                for name in names:
+                    if name in unsent:
+                        self._send_one(module, name)
+            if self._count == count:
+                return
+
+    def _send_unnamed(self, module: str) -> None:
+        """Send the globals that no code names. Large ones, and pipes and files, become stand-ins."""
+        unsent, self._is_unnamed = self._unsent[module], True
+        self._send_definitions(module, list(unsent))
+        for name, value in list(unsent.items()):
+            if _is_large(value):
+                reason = restore.Unsent(
+                    "is large, and no code that workers run names it.", "Pass it as an argument."
+                )
+                unsent[name] = Call(StandIn, reason)
+            self._send_one(module, name)
+        self._is_unnamed = False
+
+    def _send_one(self, module: str, name: str) -> None:
+        value, shown = self._unsent[module].pop(name), name if module == "__main__" else f"{module}.{name}"
+        if (module, name) in self.too_deep:
+            reason = restore.Unsent(
+                "is nested more deeply than pickle can follow.", "Flatten it into a list."
+            )
+            value = Call(StandIn, reason)
+        failures, size = self._pickler.failures, self._file.tell()
+        try:
+            self._dump(Call(id, value))  # The value alone first, to learn whether all of it can travel.
+        except RecursionError:
+            self.too_deep.add((module, name))
+            raise StartAgain from None
+        # A library's wrapper of an own function, such as a compiler's, is of no use with a part missing.
+        is_wrapper = callable(value) and "__wrapped__" in rebuild.attributes_of(value)
+        keep = type(value).__qualname__ if is_wrapper and self._pickler.failures > failures else ""
+        self._dump(Call(restore.set_globals, module, {name: value}, keep))
+        if (size := self._file.tell() - size) > _LARGE and shown not in _warned:
+            _warned.add(shown)
+            log.warn(
+                f"Each worker gets a copy of the global {shown!r} ({size / 1e6:.0f} MB), because the "
+                "program's code names it. To keep one copy for all, hold its data in large NumPy arrays.",
+                RuntimeWarning,
+            )
+
+
+class _ApartPickler(StatePickler):
+    """Pickles one env's factory. Own classes and named functions are sent once, and found by an index."""
+
+    destination: Snapshot
+
+    def reducer_override(self, value: Any) -> Any:
+        is_copied = is_definition(value) and not self._by_name(value) and is_own_module(value.__module__)
+        if is_copied and (isinstance(value, type) or has_name(value)):  # Each env has closures of its own.
+            return restore.from_table, (self.destination.place_in_table(value),)
+        return super().reducer_override(value)
+
+
+def _globals_of(scope: dict[str, Any]) -> dict[str, Any]:
+    shell = (
+        sys.modules["IPython"].get_ipython() if "get_ipython" in scope and "IPython" in sys.modules else None
+    )
+    hidden = getattr(shell, "user_ns_hidden", {})  # What a notebook adds, such as an `open` of its own.
+    values = {
+        name: value
+        for name, value in list(scope.items())
+        if name not in restore.MODULE_ATTRIBUTES and not (name in hidden and hidden[name] is value)
+    }
+    if str(getattr(values.get("__getattr__"), "__module__", "")).startswith("winsafe_mp."):
+        del values["__getattr__"]  # Ours, in a worker.
+    if "__path__" in values:  # That of a namespace package looks for its folders anew at each use.
+        values["__path__"] = list(values["__path__"])
+    return values
+
+
+def _is_large(value: object) -> bool:
+    size, seen, pending = 0, set(), [value]
+    while pending and size <= _SMALL:
+        each = pending.pop()
+        if id(each) not in seen and not (is_definition(each) or issubclass(type(each), types.ModuleType)):
+            seen.add(id(each))
+            size += views.size_of_copy(each) or type(each).__sizeof__(each)
+            pending += gc.get_referents(each) if size <= _SMALL else ()
+    return size > _SMALL

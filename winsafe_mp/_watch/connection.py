@@ -1,0 +1,204 @@
+"""Link the two ends of each pipe, follow them into children, and watch the ends that stay behind."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from .._base import log
+from .._base.backend import Backend, loaded_backends
+from .._crash import printing
+from .._crash.report import News
+from .._start import handover
+from . import exit
+from .ends import Channel, End, open_ends
+from .wait import Wait, explain_break
+from .wire import Ticker, Wire, wire_state
+
+
+def stock_class(backend: Backend) -> type:
+    kind: type = getattr(backend.connection, "PipeConnection" if sys.platform == "win32" else "Connection")
+    return kind
+
+
+def watch(end: End) -> None:
+    """Make a pipe end's blocked calls wake on each tick, to see whether they are hopeless.
+
+    The program already holds the object, so it gets a subclass of ours as its class. Another thread may be
+    using it, so that happens last.
+    """
+    connection = end.owner
+    if backend := next((each for each in loaded_backends() if type(connection) is stock_class(each)), None):
+        vars(connection).update(wire_state(connection.fileno(), end.tick))
+        connection.__class__ = _subclass(backend, _WatchedConnection)
+
+
+def borrow(backend: Backend, connection: Any, mixin: type, tick: float) -> Any:
+    """Return a second object for the same handle. `mixin` must not close it when collected."""
+    twin: Any = object.__new__(_subclass(backend, mixin))
+    vars(twin).update(vars(connection), **wire_state(connection.fileno(), tick))
+    return twin
+
+
+@functools.cache
+def _subclass(backend: Backend, mixin: type) -> type:
+    """Return the backend's connection class with `mixin` in front. It pickles as the stock class does."""
+    stock = stock_class(backend)
+    made = type(
+        stock.__name__,
+        (mixin, stock),
+        {"__module__": stock.__module__, "_winsafe_module": backend.connection},
+    )
+    made.__reduce__ = lambda self: _reduce(backend, self)  # type: ignore[method-assign, assignment, misc]
+    return made
+
+
+class _WatchedConnection(Wire):
+    _winsafe_end: End
+    _winsafe_module: Any
+    _readable: bool
+    _writable: bool
+
+    _winsafe_ticker: Ticker | None = None  # Set by an owner that judges this end's waits itself.
+
+    def _winsafe_wait(self) -> AbstractContextManager[Ticker]:
+        return nullcontext(self._winsafe_ticker) if self._winsafe_ticker else Wait(self._winsafe_end)
+
+    def _winsafe_broken(self, error: BaseException, *, sending: bool) -> BaseException | None:
+        return explain_break(self._winsafe_end, error, sending=sending)
+
+    # The stock methods check the handle in separate calls. These do it inline, which wins back the time that
+    # watching costs, and leave every unusual case to the stock method.
+
+    def send(self, obj: object) -> None:
+        if self._handle is None or not self._writable:
+            return super().send(obj)  # type: ignore[misc, no-any-return]
+        return self._send_bytes(self._winsafe_module._ForkingPickler.dumps(obj))
+
+    def recv(self) -> Any:
+        if self._handle is None or not self._readable:
+            return super().recv()  # type: ignore[misc]
+        return self._winsafe_module._ForkingPickler.loads(self._winsafe_read())
+
+    def send_bytes(self, buf: Any, offset: int = 0, size: int | None = None) -> None:
+        is_bytes = type(buf) is bytes or (type(buf) is memoryview and buf.strides == (1,))
+        if not is_bytes or offset or size is not None or self._handle is None or not self._writable:
+            return super().send_bytes(buf, offset, size)  # type: ignore[misc, no-any-return]
+        return self._send_bytes(buf)
+
+    def recv_bytes(self, maxlength: int | None = None) -> Any:
+        if maxlength is not None or self._handle is None or not self._readable:
+            return super().recv_bytes(maxlength)  # type: ignore[misc]
+        return self._winsafe_read()
+
+    def _poll(self, timeout: float | None) -> bool:
+        try:
+            return bool(super()._poll(timeout))  # type: ignore[misc, unused-ignore]
+        except ConnectionError as error:  # Windows raises here, where others say "ready".
+            return bool(self._winsafe_raise(error))
+
+    def close(self) -> None:
+        # A close during an exception is not reported: the parent should wait for the traceback instead.
+        if self._handle is not None and sys.exc_info()[1] is None:
+            self._winsafe_end.tell_parent(News.CLOSED)
+        super().close()  # type: ignore[misc]
+
+
+def retire_all() -> None:
+    for end in open_ends():
+        if isinstance(connection := end.owner, _WatchedConnection):
+            _retire(
+                connection,
+                type(connection).__bases__[-1],
+                end.channel is Channel.PIPE and exit.is_explained_elsewhere(end.far),
+            )
+
+
+def _retire(connection: Any, stock: type, ended_quietly: bool) -> None:
+    """Prepare a pipe end for `__del__` methods, which may run after this package's globals have been wiped.
+
+    The methods that are set here therefore use only their closure, and fall back on the stock ones.
+    If the worker at the far end has `ended_quietly`, sends are dropped and reads raise an unprinted error.
+    """
+    finalizing, silent_eof = sys.is_finalizing, printing.harmless(EOFError()) if ended_quietly else None
+    if ended_quietly:
+        log.debug(f"{connection._winsafe_end.far.clean_end()} Messages to it during exit are dropped.")
+
+    def late(name: str) -> Callable[..., Any]:
+        def method(*args: Any, **kwargs: Any) -> Any:
+            if not finalizing():
+                return getattr(connection.__class__, name)(connection, *args, **kwargs)
+            connection.__class__ = stock  # No other thread runs any more.
+            if silent_eof is None or name == "close":
+                return getattr(stock, name)(connection, *args, **kwargs)
+            if name.startswith("send"):
+                return None
+            raise silent_eof
+
+        return method
+
+    for name in ("send", "send_bytes", "recv", "recv_bytes", "recv_bytes_into", "poll", "close"):
+        setattr(connection, name, late(name))
+
+
+def _reduce(backend: Backend, connection: Any) -> tuple[Any, ...]:
+    """Pickle a pipe end, and note who gets it."""
+    end = getattr(connection, "_winsafe_end", None)
+    token = handover.hand_over(end) if end else None
+    popen = backend.context.get_spawning_popen()
+    if sys.platform == "win32" and handover.current() and popen and backend.starts_directly():
+        # The stock way parks a copy in this process for the child to take, which leaks if it dies first.
+        handle = popen.duplicate_for_child(connection.fileno())
+        rebuild, args = stock_class(backend), (handle, connection.readable, connection.writable)
+    else:
+        name = "reduce_pipe_connection" if sys.platform == "win32" else "reduce_connection"
+        rebuild, args = getattr(backend.connection, name)(connection)
+    if end is None or token is None:
+        return rebuild, args
+    return _rebuild, (rebuild, args, end.channel, end.needs_failure, token)
+
+
+def _rebuild(
+    rebuild: Callable[..., Any], args: tuple[Any, ...], channel: Channel, needs_failure: bool, token: int
+) -> Any:
+    connection = rebuild(*args)
+    watch(End(connection, channel, needs_failure=needs_failure, inherited=token))
+    return connection
+
+
+def pipe(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
+    def pipe(*args: Any, **kwargs: Any) -> Any:
+        pair = stock(*args, **kwargs)
+        first, second = (End(connection, Channel.PIPE, needs_failure=False) for connection in pair)
+        first.far, second.far = second, first
+        return pair
+
+    return pipe
+
+
+def wait(backend: Backend, stock: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    def wait(object_list: Iterable[Any], timeout: float | None = None) -> list[Any]:
+        if timeout is not None:
+            return stock(object_list, timeout)
+        objects = list(object_list)
+        if not objects or not all(isinstance(each, _WatchedConnection) for each in objects):
+            return stock(objects, None)
+        if ready := stock(objects, objects[0]._winsafe_end.tick):
+            return ready
+        with Wait(*(each._winsafe_end for each in objects)) as waiting:
+            while not waiting.hopeless():
+                if ready := stock(objects, waiting.seconds):
+                    return ready
+            if waiting.released:
+                raise waiting.error()
+        return stock(objects, 0) or objects  # As at EOF. Their `recv()` says why.
+
+    return wait
+
+
+def reducers(backend: Backend, stock: dict[type, Any]) -> dict[type, Any]:
+    stock[stock_class(backend)] = functools.partial(_reduce, backend)
+    return stock

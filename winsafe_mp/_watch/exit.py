@@ -1,0 +1,112 @@
+"""The parent's part in an orderly exit. The order, and its reasons, are in the docstring of `_processes`."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+
+from .._base import forks
+from .._base.timer import Timer
+from .._crash import printing
+from .._crash.record import Worker, living
+from .._crash.report import Ending, News, Question
+from .ends import End
+from .parent_death import CLEANUP_SECONDS
+from .stall import Stall, stuck_among
+
+_SIGNAL_SECONDS = 0.15
+_START_SECONDS = 60.0
+
+begun = False
+
+
+def uncaught() -> BaseException | None:
+    return getattr(sys, "last_value", None)
+
+
+def is_explained_elsewhere(far: End) -> bool:
+    """During exit: is this end gone for a reason that the user knows, or is told in another way?"""
+    return any(each.failed or each.stopped_at_exit or printing.interrupted_here() for each in far.holders)
+
+
+def before_exit() -> None:
+    global begun
+    begun = True
+    try:
+        _let_interrupted_finish([each for each in living() if each.daemon])
+        if sys.platform != "win32":
+            # Locks lose their names next, and a child that is still starting could then not open them.
+            starting = [each for each in living() if not each.daemon and each.report.descriptor is not None]
+            _wait_until(
+                starting, lambda worker: worker.said(News.RUNNING) or bool(worker.ending), _START_SECONDS
+            )
+        if uncaught() is None:
+            _outlive_users_of_managers()
+    except KeyboardInterrupt:
+        return  # A second Ctrl-C means "now".
+
+
+def _let_interrupted_finish(daemons: list[Worker]) -> None:
+    """Give daemon workers that got Ctrl-C time for their `finally` blocks, ahead of termination."""
+    # A worker's background thread could answer before its main thread has had a turn to see the signal.
+    _wait_until(daemons, lambda _: False, _SIGNAL_SECONDS)
+    asked = {worker: worker.ask(Question.THREADS) for worker in daemons}
+    _wait_until(
+        daemons,
+        lambda worker: not worker.said(News.RUNNING) or worker.answer(Question.THREADS, asked[worker]),
+        0.5,
+    )
+    finishing = []
+    for worker, number in asked.items():
+        answer = worker.answer(Question.THREADS, number)
+        if worker.exitcode is not None or not answer:
+            continue
+        if answer["interrupted"] or worker.ending is Ending.INTERRUPT:
+            printing.note_interrupt()
+            finishing.append(worker)
+        elif isinstance(uncaught(), KeyboardInterrupt) and not answer["ignores_ctrl_c"]:
+            if not answer["activity"]["stuck"]:  # It may have left its `except` block, and be saving.
+                finishing.append(worker)
+            elif sys.platform != "win32" and worker.pid:  # The signal was sent to this process alone.
+                os.kill(worker.pid, signal.SIGINT)
+                finishing.append(worker)
+    _wait_until(finishing, lambda _: False, CLEANUP_SECONDS)
+
+
+def _outlive_users_of_managers() -> None:
+    """Managers are shut down next, ahead of the workers that the exit then waits for."""
+    stall, looking = Stall("the exit's join()"), None
+    while users := [each for each in living() if each.proxies and not each.daemon]:
+        looking = looking or stuck_among(users)
+        try:
+            next(looking)
+        except StopIteration as done:
+            if len(done.value) == len(users):
+                return  # They may be waiting for just that shutdown, or for a daemon's end.
+            looking = None
+        stall.tick(dict.fromkeys(users, "a user of a Manager"))
+        time.sleep(0.02)
+        for worker in users:
+            worker.refresh()
+
+
+def _wait_until(workers: list[Worker], done: Callable[[Worker], bool], seconds: float) -> None:
+    timer = Timer(seconds)
+    while True:
+        for worker in workers:
+            worker.refresh()
+        workers = [worker for worker in workers if worker.exitcode is None and not done(worker)]
+        if not workers or timer.expired():
+            return
+        time.sleep(0.01)
+
+
+def _forget_after_fork() -> None:
+    global begun
+    begun = False
+
+
+forks.at_fork(forks.ForkStage.TABLES, in_child=_forget_after_fork)

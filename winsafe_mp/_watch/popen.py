@@ -1,0 +1,130 @@
+"""Learn when a child ends or is stopped, from the object through which multiprocessing learns it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import multiprocessing.connection
+import os
+import sys
+import threading
+from typing import Any
+
+from .._base.backend import Backend
+from .._crash import printing
+from .._crash.record import Worker
+from .._patches import queues
+from . import exit
+from .ends import TICK
+from .wait import Join
+
+
+def is_stock(backend: Backend, popen: object) -> bool:
+    """A subclass counts, such as PyInstaller's."""
+    return any(each.__module__.startswith(f"{backend.name}.popen_") for each in type(popen).__mro__)
+
+
+def worker_of(process: Any) -> Worker:
+    """Return the record of a protected process. Raises `AttributeError` for any other."""
+    worker: Worker = process._popen._winsafe_worker
+    return worker
+
+
+def watch(popen: Any, worker: Worker) -> None:
+    """Give the stock object of a running child our `poll`, `wait` and `terminate`, by changing its class."""
+    popen._winsafe_worker, popen._winsafe_reaping = worker, threading.RLock()
+    popen.__class__ = _watched(type(popen))  # type: ignore[arg-type]
+    worker.started(popen)
+    printing.follow_workers()
+
+
+def retire_all(backend: Backend) -> None:
+    """At exit, keep `join()` working for a `__del__` that runs after the modules' globals are wiped."""
+    for process in list(backend.process._dangling):
+        if isinstance(popen := process._popen, _WatchedPopen) and popen.returncode is not None:
+            vars(process).update(join=lambda timeout=None: None, is_alive=lambda: False)
+            vars(popen).update(
+                poll=lambda code=popen.returncode: code, terminate=lambda: None, kill=lambda: None
+            )
+
+
+@functools.cache
+def _watched(stock: type) -> type:
+    return type(stock.__name__, (_WatchedPopen, stock), {"__module__": __name__})
+
+
+class _WatchedPopen:
+    _winsafe_worker: Worker
+    _winsafe_reaping: Any
+    sentinel: int
+    returncode: int | None
+
+    def _winsafe_note(self, code: int | None, *, joined: bool = False) -> int | None:
+        """Pass an exit code, if there is one yet, to the worker's record. Return it."""
+        worker = self._winsafe_worker
+        if code is not None and (worker.exitcode is None or joined):
+            worker.ended(code)
+            printing.ended(worker, joined=joined)
+        return code
+
+    def collect(self) -> None:
+        self.poll()
+
+    def poll(self, *flag: int) -> int | None:
+        # An exit status can be read only once, so a thread that came second would take the child to be alive.
+        blocking = sys.platform != "win32" and bool(flag) and flag[0] != os.WNOHANG
+        if not self._winsafe_reaping.acquire(timeout=-1 if blocking else TICK / 2):
+            return self.returncode
+        try:
+            return self._winsafe_note(super().poll(*flag))  # type: ignore[misc]
+        finally:
+            self._winsafe_reaping.release()
+
+    def wait(self, timeout: float | None = None) -> int | None:
+        try:
+            code = super().wait(TICK if timeout is None else timeout)  # type: ignore[misc]
+            if code is None and timeout is None:
+                code = self._winsafe_join()
+        except KeyboardInterrupt:
+            printing.note_interrupt()
+            raise
+        return self._winsafe_note(code, joined=timeout != 0)
+
+    def _winsafe_join(self) -> int | None:
+        stock_wait = super().wait  # type: ignore[misc]
+        with contextlib.closing(Join(self._winsafe_worker)) as join:
+            # A sentinel is not enough: the child's own forks keep it open.
+            while stock_wait(0 if join.unread else TICK) is None and self.poll() is None:
+                if multiprocessing.connection.wait([self.sentinel], 0):
+                    stock_wait(None)  # It has no exit code if the program has collected it by itself.
+                    break
+                join.tick()
+                queues.take(join.unread)
+            queues.finish(join.unread)
+        return self.returncode
+
+    def _winsafe_stopping(self) -> None:
+        """Note that this process ends the worker, so that its exit code is not taken for a failure."""
+        worker = self._winsafe_worker
+        worker.refresh()
+        # A sentinel fires a moment before the exit status can be had. That death is not our doing.
+        if (
+            worker.exitcode is None
+            and not worker.stopped
+            and multiprocessing.connection.wait([self.sentinel], 0)
+        ):
+            worker.wait(0.2)
+        if worker.exitcode is None:
+            worker.stopping(at_exit=exit.begun)
+
+    def terminate(self) -> None:
+        self._winsafe_stopping()
+        super().terminate()  # type: ignore[misc]
+
+    def kill(self) -> None:
+        self._winsafe_stopping()
+        super().kill()  # type: ignore[misc]
+
+    def interrupt(self) -> None:
+        self._winsafe_stopping()
+        super().interrupt()  # type: ignore[misc]

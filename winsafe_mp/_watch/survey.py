@@ -1,0 +1,147 @@
+"""In the parent: ask the children and this process what their threads do, without ever blocking.
+
+The steps are generators, which a blocked call advances once per tick.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from .._base.threads import HANDLER
+from .._base.timer import Timer
+from .._crash.record import Worker, living, remembered
+from .._crash.report import News, Question
+from . import blocking
+from .ends import by_token
+from .verdict import Activity, can_wake, usable_ends
+
+T = TypeVar("T")
+Steps = Generator[None, None, T]
+
+# An idle child's wait may sleep 4 s before it tries again.
+_ANSWER_SECONDS = {Question.THREADS: 3.0, Question.STACK: 3.0, Question.THREADS_AFTER_RETRY: 10.0}
+_UNKNOWN = 0  # Stands for any end that this process has no record of.
+
+
+class Survey(NamedTuple):
+    """What the threads of this process and of each child do. `unseen` is as in `Situation`."""
+
+    here: Activity
+    children: dict[Worker, Activity]
+    unseen: frozenset[int]
+
+    def usable(self) -> frozenset[int]:
+        return usable_ends([self.here, *self.children.values()], self.unseen)
+
+    def asleep(self) -> dict[Worker, Activity]:
+        """Return the children that cannot end, and that nothing can wake."""
+        usable = self.usable()
+        return {
+            worker: each
+            for worker, each in self.children.items()
+            if each.stuck and not can_wake(each, usable)
+        }
+
+    def without_handlers(self) -> Survey:
+        def without(one: Activity) -> Activity:
+            return one._replace(running=tuple(each for each in one.running if not each.startswith(HANDLER)))
+
+        children = {worker: without(each) for worker, each in self.children.items()}
+        return Survey(without(self.here), children, self.unseen)
+
+    def signature(self) -> object:
+        """A survey is not taken in one instant. It is proof only if the next has the same waits in it."""
+        usable = self.usable()
+        processes = [(None, self.here), *self.children.items()]
+        return {
+            name: (each.waits, each.feeding, each.awaited)
+            for name, each in processes
+            if each.awaited and not can_wake(each, usable)
+        }
+
+    def culprit(self, awaited: Iterable[int]) -> Worker | None:
+        """Return the failed worker that held an end for which the caller, or a sleeping child, waits."""
+        theirs = (token for each in self.asleep().values() for token in each.awaited)
+        ends = [end for token in (*awaited, *theirs) if (end := by_token.get(token))]
+        forks = (each for end in ends for each in end.possible_holders() if each.failed)
+        return next(filter(None, (end.culprit() for end in ends)), None) or next(forks, None)
+
+    def running(self) -> list[str]:
+        """Name what may yet act: in this process first, and then in the children."""
+        healthy = {worker: one for worker, one in self.children.items() if not worker.ending}
+        theirs = (f"{each} of {worker.label()}" for worker, one in healthy.items() for each in one.running)
+        return [*self.here.running, *theirs]
+
+
+def failures() -> bool:
+    return any(each.failed for each in (*remembered(), *living()))
+
+
+def pause(seconds: float) -> Steps[None]:
+    """Let time pass, but no longer than until a worker ends."""
+    timer, before = Timer(seconds), living()
+    yield
+    while not timer.expired() and living() == before:
+        yield
+
+
+def answers(workers: Iterable[Worker], question: Question) -> Steps[dict[Worker, Any]]:
+    """Return each worker's answer, or None if it gave none: it is starting, holds the GIL, or has ended."""
+    asked, timer = {worker: worker.ask(question) for worker in workers}, Timer(_ANSWER_SECONDS[question])
+    while True:
+        found = {worker: worker.answer(question, number) for worker, number in asked.items()}
+        if timer.expired() or all(each or not _can_answer(worker) for worker, each in found.items()):
+            return found
+        yield
+
+
+def _can_answer(worker: Worker) -> bool:
+    worker.refresh()
+    return worker.exitcode is None and worker.said(News.LISTENING)
+
+
+def activities(workers: Iterable[Worker], question: Question) -> Steps[dict[Worker, Activity]]:
+    found = yield from answers(workers, question)
+    return {worker: _activity(worker, each) for worker, each in found.items() if worker.exitcode is None}
+
+
+def _activity(worker: Worker, answer: Any) -> Activity:
+    if answer is None or answer["is_starting"]:  # It has yet to unpickle its ends.
+        return Activity(frozenset(end.token for end in worker.ends), running=("a thread",))
+    fields: Any = {
+        name: frozenset(each) if isinstance(each, list) else each for name, each in answer["activity"].items()
+    }
+    return _awaiting_far_ends(Activity(**{**fields, "running": tuple(answer["activity"]["running"])}))
+
+
+def _awaiting_far_ends(activity: Activity) -> Activity:
+    """A thread names the end that it waits on. It is woken through the far one."""
+    ends = map(by_token.get, activity.awaited)
+    return activity._replace(awaited=frozenset(end.far.token if end else _UNKNOWN for end in ends))
+
+
+def proof(
+    workers: Callable[[], Sequence[Worker]], conclude: Callable[[Survey], T | None]
+) -> Steps[tuple[T, Survey] | None]:
+    """Return what `conclude` finds in two surveys in a row that have the same waits, and the second."""
+    first = yield from _take_survey(workers())
+    if (found := conclude(first)) is None:
+        return None
+    waits = first.signature()
+    yield
+    second = yield from _take_survey(workers())
+    return (found, second) if conclude(second) == found and second.signature() == waits else None
+
+
+def _take_survey(workers: Sequence[Worker]) -> Steps[Survey]:
+    """Ask `workers`. The other children are taken to be running."""
+    retries = blocking.Retries()
+    children = yield from activities(workers, Question.THREADS_AFTER_RETRY)
+    while not retries.done():
+        yield
+    children = {worker: children.get(worker) or _activity(worker, None) for worker in living()}
+    ends = list(by_token.values())
+    here = blocking.look({end: end.token for end in ends})
+    unseen = frozenset(end.token for end in ends if end.unseen()) | {_UNKNOWN}
+    return Survey(_awaiting_far_ends(here), children, unseen)
