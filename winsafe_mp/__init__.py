@@ -37,8 +37,10 @@ TYPE_CHECKING = False  # Importing it from `typing` would double the cost of thi
 if TYPE_CHECKING:
     from ._base.errors import FactoryError, FileBusyError, FileBusyWarning, WorkerDied
     from ._check.probe import check_factory
-    from ._files.atomic import atomic, atomic_path, atomic_write
-    from ._files.locks import append, claim_dir, locked
+    from ._files.atomic import atomic_path, atomic_write
+    from ._files.atomic_call import atomic
+    from ._files.claims import claim_dir
+    from ._files.locks import append, locked
     from ._files.names import safe_name, worker_path
     from ._files.operations import remove, replace, retry_io, rmtree
     from ._install import install
@@ -48,9 +50,11 @@ else:
     # Every worker imports this file, so a name loads its module only when it is first used.
     _HOMES = {
         "_check.probe": ("check_factory",),
-        "_errors": ("FactoryError", "FileBusyError", "FileBusyWarning", "WorkerDied"),
-        "_files.atomic": ("atomic", "atomic_path", "atomic_write"),
-        "_files.locks": ("append", "claim_dir", "locked"),
+        "_base.errors": ("FactoryError", "FileBusyError", "FileBusyWarning", "WorkerDied"),
+        "_files.atomic": ("atomic_path", "atomic_write"),
+        "_files.atomic_call": ("atomic",),
+        "_files.claims": ("claim_dir",),
+        "_files.locks": ("append", "locked"),
         "_files.names": ("safe_name", "worker_path"),
         "_files.operations": ("remove", "replace", "retry_io", "rmtree"),
         "_install": ("install",),

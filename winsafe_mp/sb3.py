@@ -19,7 +19,7 @@ except ModuleNotFoundError as error:
         "winsafe_mp.sb3 needs SB3: pip install stable-baselines3", name=error.name
     ) from None
 
-from ._files.atomic import atomic
+from ._files.atomic_call import atomic
 from ._vector.buffers import FINAL, FIRST, FLAGS
 from ._vector.env_pool import START_TIMEOUT, EnvPool
 from ._vector.env_runners import SB3Runner, qualified

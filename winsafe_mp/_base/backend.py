@@ -53,7 +53,7 @@ class Backend:
         self, error: Exception, roots: list[tuple[str, object]], pickler: str, *, at_start: bool
     ) -> None:
         if not sys.is_finalizing():  # Nothing can be imported then.
-            from .._pickling.locate import add_faults_to
+            from .._pickling.explain import add_faults_to
 
             add_faults_to(error, roots, pickler, at_start=at_start, carried=self.reducers())
 

@@ -10,20 +10,17 @@ from __future__ import annotations
 
 import _thread
 import os
-import select
 import signal
 import sys
 import time
 from collections.abc import Callable
 
-from .._crash.report import identity, move_high
 from . import forks, log
 from .threads import own_threads
+from .wake_up import Bell, ring
 
 if sys.platform == "win32":
-    import _winapi
-
-    from .. import _win32
+    pass
 
 PERIOD = 0.2
 
@@ -185,61 +182,3 @@ def _in_child() -> None:
 forks.at_fork(
     forks.ForkStage.BACKGROUND_THREAD, before=_before_fork, in_parent=_after_fork, in_child=_in_child
 )
-
-
-# Lets a parent wake the background thread of a child, which can then sleep while nothing happens.
-#
-# The child makes the bell and tells the parent its address, so the parent keeps no descriptor for it.
-
-
-class Bell:
-    """Raises `OSError` on a system that has no means for one, such as macOS."""
-
-    _identities: list[object]
-
-    def __init__(self, parent_pid: int) -> None:
-        if sys.platform == "win32":
-            self.address = f"winsafe_mp-{os.urandom(8).hex()}"
-            parent = _winapi.OpenProcess(_win32.SYNCHRONIZE, False, parent_pid)
-            self._handles = [_win32.create_event(manual_reset=False, name=self.address), parent]
-        elif sys.platform == "linux" and hasattr(os, "pidfd_open") and os.path.isdir("/proc/self/fd"):
-            self._handles = [move_high(each) for each in (os.pidfd_open(parent_pid), *os.pipe())]
-            self._identities = [identity(each) for each in self._handles]
-            self.address = f"/proc/{os.getpid()}/fd/{self._handles[2]} {os.fstat(self._handles[2]).st_ino}"
-        else:
-            raise OSError("this system cannot wait for another process's end")
-
-    def wait(self) -> bool:
-        """Return True when it is rung, and False once the parent has ended or the program has closed it."""
-        if sys.platform == "win32":
-            return _win32.wait_any(self._handles, _winapi.INFINITE) == 0
-        else:
-            parent, reader, _ = self._handles
-            poller = select.poll()
-            for each in (parent, reader):
-                poller.register(each, select.POLLIN)
-            rung = self._is_open() and poller.poll() == [(reader, select.POLLIN)]
-            return rung and self._is_open() and bool(os.read(reader, 4096))
-
-    def _is_open(self) -> bool:
-        return [identity(each) for each in self._handles] == self._identities
-
-    def close_after_fork(self) -> None:
-        if self._is_open():
-            for each in self._handles:
-                os.close(each)
-
-
-def ring(address: str) -> None:
-    try:
-        if sys.platform == "win32":
-            event = _win32.create_event(manual_reset=False, name=address)
-            _win32.set_event(event)
-            _winapi.CloseHandle(event)
-        else:
-            path, inode = address.split()
-            if os.stat(path).st_ino == int(inode):  # Else the number is that of another file by now.
-                with open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as pipe:
-                    pipe.write(b"\0")
-    except OSError as error:  # The child has ended, or runs as another user.
-        log.debug(f"a worker cannot be woken: {error}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import os
 import sys
@@ -68,9 +69,9 @@ def open_log(path: str) -> int:
     """
     if path not in _open_logs:
         if sys.platform == "win32":
-            from .. import _win32
+            from .._win32 import win_files
 
-            _open_logs[path] = _win32.open_for_append(path)
+            _open_logs[path] = win_files.open_for_append(path)
         else:
             _open_logs[path] = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
     return _open_logs[path]
@@ -98,3 +99,14 @@ def to_stderr(text: str) -> None:
     if stream is not None and not getattr(stream, "closed", False):  # pythonw.exe has none.
         stream.write(printable(text.rstrip("\n") + "\n", stream))
         stream.flush()
+
+
+def screen() -> str:
+    """Name what `sys.stderr` writes to. Empty if that is nothing, or a window such as IDLE's or Jupyter's."""
+    if not isinstance(stream := sys.stderr, io.TextIOWrapper):
+        return ""
+    try:
+        status = os.fstat(stream.fileno())
+        return f"{status.st_dev}/{status.st_ino}/{status.st_mode}/{stream.isatty()}"
+    except (OSError, ValueError):
+        return ""

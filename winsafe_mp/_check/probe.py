@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import pickle
-import re
-import sys
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -15,17 +13,19 @@ from typing import Any, overload
 from .._base.backend import get_backend
 from .._base.errors import FactoryError, Fault, WorkerDied
 from .._base.settings import check_seconds, settings
-from .._crash.exit_codes import advise
 from .._crash.printing import leave_to_caller, settle
-from .._pickling.locate import name_of, require_factories
+from .._pickling.factories import require_factories
+from .._pickling.locate import name_of
 from .._processes.context import get_context, make_process
 from .._processes.teardown import stop
 from .._start.handover import Options
 from .._start.sharing import SpawnableLocks, backend_for, fork_only_locks
 from .._state.guard import NO_FILE, why_not_importable
 from .._watch.popen import worker_of
+from .diagnosis import diagnose
+from .packing import PICKLERS, examine, pack
 from .report import NO_GUARD, FactoryReport, human_size
-from .trial import PICKLERS, Message, examine, pack, run_trial
+from .trial import Message, run_trial
 
 STAGES = ("pickle", "start", "unpickle", "build", "reset", "step", "send", "close")
 _LARGE_PAYLOAD = 1_000_000
@@ -272,49 +272,3 @@ class _Trial:
                 process.close()
         if self._spawnable_locks:
             self._spawnable_locks.settle()
-
-
-# Turn an exception in the trial worker into a fault with a fix.
-
-_UNKNOWN_ID = {"UnregisteredEnv", "NameNotFound", "NamespaceNotFound", "VersionNotFound"}
-
-
-def diagnose(name: str, stage: str, kinds: Sequence[str], message: str, traceback: str) -> Fault:
-    """`kinds` names the exception's class and its bases."""
-    problem = f"raised {kinds[0]} in the worker: {message}"
-    if _UNKNOWN_ID.intersection(kinds):
-        return Fault(name, problem, _registration_fix(message))
-    if "ModuleNotFoundError" in kinds:
-        module = (re.findall(r"'([^']+)'", message) or ["the module"])[0]
-        if module in sys.modules:
-            fix = (
-                f"This process has {module!r}, but a worker cannot import it: it was made at run time, or "
-                "loaded from a folder that is not on sys.path. Install it, or add its folder to sys.path."
-            )
-        else:
-            fix = f"Install {module!r} into this Python, or add its folder to sys.path."
-        return Fault(name, problem, fix)
-    general = (
-        "See the traceback. If the same call works in the main process, it relies on something that a worker "
-        'lacks, such as what was set up under `if __name__ == "__main__":`. Do that inside the factory.'
-    )
-    if stage == "unpickle":
-        general = "Something that it captures pickles but does not load. Create that inside the factory."
-    return Fault(name, problem, advise(1, traceback, native=False) or general)
-
-
-def _registration_fix(message: str) -> str:
-    registries = (
-        getattr(sys.modules.get(f"{each}.envs.registration"), "registry", ()) for each in ("gymnasium", "gym")
-    )
-    known = [str(each) for registry in registries if isinstance(registry, dict) for each in registry]
-    quoted = re.findall(r"`([^`]+)`|Namespace (\S+)|Environment (\S+)", message.partition("Did you mean")[0])
-    wanted = {word.strip("`") for groups in quoted for word in groups if word}
-    here = [each for each in known if wanted & {each, *re.split(r"/|-v(?=\d+$)", each)}]
-    if not here:
-        return "No env has that id, here or in the worker. Check its spelling, and import its package."
-    return (
-        f"{here[-1]!r} is registered here only: the registration stayed in the parent, because it ran "
-        'under `if __name__ == "__main__":` or inside a function. Register it at the top level of a module '
-        "that the worker imports, or inside the factory. Or call winsafe_mp.install(like_fork=True)."
-    )

@@ -3,30 +3,21 @@
 from __future__ import annotations
 
 import enum
-import importlib
-import io
-import math
 import os
-import pickle
 import sys
 import time
 import types
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable
 from functools import partial
-from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._base import log
-from .._base.backend import Backend, get_backend
+from .._base.capacity import own_memory
 from .._base.errors import Fault
-from .._base.machine import own_memory
-from .._base.settings import settings
 from .._crash.recorder import format_error
-from .._pickling.locate import Findings, locate
-from .._pickling.messages import dumps
-from .._pickling.parts import ATOMS, is_shared
 from .._start.child import allow_children
+from .fit import misfits
+from .packing import examine, pack, unpack
 
 _HEAVY = (
     *("torch", "tensorflow", "jax", "stable_baselines3", "ray", "transformers", "numba", "scipy", "sklearn"),
@@ -166,138 +157,3 @@ def _pickled(results: dict[str, object], pickler: str, facts: dict[str, Any]) ->
     if used == "winsafe_mp":
         facts["needs_install"].append("its results hold a lambda or a class that plain pickle cannot send")
     return pack(results, used)
-
-
-# Compare an observation with its space, as the vector envs will.
-
-_AGREE = "Change the observation or `observation_space`, so that the two agree."
-
-
-class Misfit(NamedTuple):
-    fault: Fault
-    rejected: bool  # The vector envs cannot store it in the array that they make from the space.
-
-
-def misfits(path: str, value: Any, space: Any) -> Iterator[Misfit]:
-    """The spaces are known by their attributes, so that those of the old gym work too."""
-    kinds = {kind.__name__ for kind in type(space).__mro__}
-    if kinds & {"Dict", "Tuple"}:
-        parts = dict(space.spaces.items() if "Dict" in kinds else enumerate(space.spaces))
-        for key, part in parts.items():
-            try:
-                inner = value[key]
-            except (LookupError, TypeError):
-                problem = f"is a {type(value).__name__} with no [{key!r}], which its space has."
-                yield Misfit(Fault(path, problem, _AGREE), True)
-                return
-            yield from misfits(f"{path}[{key!r}]", inner, part)
-        if len(value) > len(parts):
-            problem = f"has {len(value)} parts, but its space has {len(parts)}."
-            yield Misfit(Fault(path, problem, _AGREE), not isinstance(value, Mapping))
-    elif kinds & {"Box", "Discrete", "MultiBinary", "MultiDiscrete"}:
-        if found := _array_misfit(value, space):
-            yield Misfit(Fault(path, *found[:2]), found[2])
-    elif "Space" in kinds and not _contains(space, value):
-        yield Misfit(Fault(path, f"is not in its space, {space}.", _AGREE), False)
-
-
-def _array_misfit(value: Any, space: Any) -> tuple[str, str, bool] | None:
-    import numpy as np
-
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About the cast, which is reported below.
-            array = np.asarray(value, dtype=space.dtype)
-    except (TypeError, ValueError, OverflowError) as error:
-        return f"is a {type(value).__name__}, which cannot become {space.dtype} ({error}).", _AGREE, True
-    if array.shape != tuple(space.shape):
-        problem = f"has the shape {array.shape}, but its space has {tuple(space.shape)}."
-        return problem, _AGREE, array.size not in (1, math.prod(space.shape))
-    if _contains(space, value):
-        return None
-    if _contains(space, array):
-        kind = getattr(value, "dtype", type(value).__name__)
-        fix = f"Convert it: np.asarray(observation, dtype=np.{space.dtype})."
-        return f"is {kind}, but its space has {space.dtype}.", fix, False
-    problem = f"has values from {array.min()} to {array.max()}, which are outside its space, {space}."
-    return problem, "Widen the space, or clip the observation.", False
-
-
-def _contains(space: Any, value: Any) -> bool:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Gymnasium's own word on the same misfit.
-        try:
-            return bool(space.contains(value))
-        except NotImplementedError:  # A custom space that cannot tell.
-            return True
-
-
-# Pickle a value with the pickler under test.
-
-PICKLERS = ("cloudpickle", "pickle", "dill")
-
-
-def examine(named: Iterable[tuple[str, object]], pickler: str, *, at_start: bool) -> tuple[Findings, str]:
-    """Return what is wrong with the `named` values, and the pickler that will carry them.
-
-    Where plain pickle refuses a lambda or a local class, `install()` sends a copy, as cloudpickle does.
-    """
-    named = list(named)
-    carried = _backend(pickler).reducers() if pickler == "pickle" or not at_start else ()
-    findings = locate(named, pickler, at_start=at_start, carried=carried)
-    if findings.faults and pickler == "pickle":
-        copied = locate(named, "winsafe_mp", at_start=at_start, carried=carried)
-        if settings.installed:
-            return copied, "winsafe_mp"
-        if not copied.faults:
-            fix = (
-                "Call winsafe_mp.install() first, which sends it. Or define it at the top level of a module."
-            )
-            findings.faults = [fault._replace(fix=fix) for fault in findings.faults]
-    return findings, pickler
-
-
-def pack(value: object, pickler: str, shared: list[object] | None = None) -> bytes:
-    """With `shared` this is a factory, and without it a reply.
-
-    A factory's queues and locks can be pickled only while a process starts. They go into `shared`, which
-    must reach the worker as an argument, for `unpack`.
-    """
-    copies_functions = pickler in ("cloudpickle", "winsafe_mp")
-    if copies_functions and shared is None:
-        return dumps(value)
-    base: Any = _backend(pickler).reduction.ForkingPickler
-    if copies_functions:
-        from cloudpickle import CloudPickler
-
-        from .._pickling.recipes import RECIPES
-
-        # Its own recipe for code drops the file name, and the worker's traceback would show no source.
-        table = {**CloudPickler.dispatch_table, CodeType: RECIPES[CodeType]}
-        base = type("Pickler", (CloudPickler,), {"dispatch_table": table})
-
-    class Careful(base):  # type: ignore[misc]
-        def persistent_id(self, each: Any) -> int | None:
-            # This sees every object, even one that `locate` could not reach.
-            name = getattr(each, "name", None) if issubclass(type(each), io.IOBase) else None
-            if name not in (None, "<stdout>", "<stderr>") and (each.closed or each.writable()):
-                raise pickle.PicklingError(f"{name} is an open file, which loading could wipe")
-            if shared is None or type(each) in ATOMS or not is_shared(each):
-                return None
-            if not any(each is other for other in shared):
-                shared.append(each)
-            return next(index for index, other in enumerate(shared) if other is each)
-
-    file = io.BytesIO()
-    Careful(file).dump(value)
-    return file.getvalue()
-
-
-def unpack(data: bytes, pickler: str, shared: list[object]) -> Any:
-    base: Any = importlib.import_module("dill" if pickler == "dill" else "pickle").Unpickler
-    find_shared = {"persistent_load": staticmethod(shared.__getitem__)}
-    return type("Unpickler", (base,), find_shared)(io.BytesIO(data)).load()
-
-
-def _backend(pickler: str) -> Backend:
-    return get_backend("multiprocess" if pickler == "dill" else "multiprocessing")

@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 
 from .. import Pipe, Process, __version__, shutdown
 from .._base import log
-from .._base.machine import free_memory, own_memory
+from .._base.capacity import free_memory, own_memory
 from .._check.report import human_size
 from .._files import operations, temps
 from .._files.atomic import atomic_write
 from .._files.holders import sync_service
 from .._files.names import resolved
-from .._start.child import cap_threads
+from .._start.thread_cap import cap_threads
 
 _PROBE_WRITES = 30
 _SPAWN_SECONDS = 60
@@ -132,10 +132,10 @@ def _network(folder: str) -> Finding:
 
 def _is_remote(folder: str) -> bool:
     if sys.platform == "win32":
-        from .. import _win32
+        from .._win32 import win_files
 
         drive = os.path.splitdrive(folder)[0]
-        return drive.startswith("\\\\") or _win32.is_network_drive(f"{drive}\\")
+        return drive.startswith("\\\\") or win_files.is_network_drive(f"{drive}\\")
     elif sys.platform == "linux":
         with open("/proc/mounts", encoding="utf-8", errors="surrogateescape") as file:
             kinds = {place.replace("\\040", " "): kind for _, place, kind, *_ in map(str.split, file)}
@@ -219,7 +219,7 @@ def _encoding() -> Finding:
 
 def _sleep() -> Finding:
     if sys.platform == "win32":
-        from .._win32 import sleep_timeouts
+        from .._win32.win_power import sleep_timeouts
 
         try:
             return _judge_sleep(*sleep_timeouts())

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from .._base import log
 from .._files.atomic import atomic_write
-from .edits import EditableFile, Patcher
+from .editable_file import EditableFile
+from .edits import Patcher
 
 _NOT_THEIRS = {"__pycache__", "node_modules", "site-packages", "winsafe_mp"}
 _NO_SCRIPT = """

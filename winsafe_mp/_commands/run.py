@@ -112,9 +112,9 @@ def _start_log(options: argparse.Namespace) -> AbstractContextManager[None]:
 
 def _keep_awake() -> None:
     if sys.platform == "win32":
-        from .. import _win32
+        from .._win32 import win_power
 
-        if not _win32.keep_awake():
+        if not win_power.keep_awake():
             log.warning("Windows refused to stay awake, so it may sleep during this run")
 
 
@@ -140,9 +140,6 @@ def _install(options: argparse.Namespace) -> None:
 
 def _given(options: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(options, name)) is not None}
-
-
-# The kinds of value that the commands take. argparse puts these names in its "invalid ... value".
 
 
 def seconds(text: str) -> float:

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from .._base import forks, log
-from .._base.background import ring
 from .._base.errors import WorkerDied
+from .._base.wake_up import ring
 from . import exit_codes
 from .report import STACK_SIGNAL, Ending, Kind, News, Question, Report
 

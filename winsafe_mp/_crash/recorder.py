@@ -13,7 +13,7 @@ from .._base import advice, background, forks, log
 from .._base.errors import without_our_frames
 from .._base.machine import is_running
 from .._state import differences
-from . import exit_codes, printing
+from . import exit_codes, hooks
 from .report import STACK_SIGNAL, Ending, Kind, News, Question, Report
 
 _HOLD_SECONDS = 1.5  # The parent looks about once a second.
@@ -86,9 +86,9 @@ class Recorder:
                 log.to_stderr(f"Process {self.name} cannot go on: {summary}")
             return
         # A child whose stderr goes elsewhere, such as to a log of its own, prints there in any case.
-        if recorded and parent_lives and printing.screen() == self._screen and self._parent_prints(kind):
+        if recorded and parent_lives and log.screen() == self._screen and self._parent_prints(kind):
             return
-        self.say(News.PRINTED, printing.screen())
+        self.say(News.PRINTED, log.screen())
         fix = (
             exit_codes.GUARD_ADVICE
             if kind is Ending.NO_GUARD
@@ -120,7 +120,7 @@ class Recorder:
 def format_error(error: BaseException) -> str:
     """Format a traceback, less our own frames at its top."""
     frames = without_our_frames(error.__traceback__)
-    printing.mark_shown(error)  # A grandchild's failure travels on inside this text.
+    hooks.mark_shown(error)  # A grandchild's failure travels on inside this text.
     try:
         return "".join(traceback.format_exception(type(error), error, frames))
     except MemoryError:

@@ -16,11 +16,10 @@ import struct
 import sys
 import threading
 
+from .._base.descriptors import identity, move_high
 from .._base.machine import temp_folder
 
 if sys.platform == "win32":
-    import msvcrt
-
     _SHARED = os.O_RDWR | os.O_BINARY | os.O_TEMPORARY | os.O_SHORT_LIVED
 else:
     import fcntl
@@ -212,31 +211,3 @@ def open_once(path: str, flags: int = 0) -> int:
     finally:
         if sys.platform != "win32":
             os.unlink(path)
-
-
-def move_high(low: int) -> int:
-    """Give a descriptor of ours a high number, and return that.
-
-    `faulthandler` cannot check a number before it writes. If the program closes all its descriptors,
-    the files that it opens next get the low ones.
-    """
-    limit = 1024
-    if sys.platform != "win32":
-        limit = os.sysconf("SC_OPEN_MAX")
-    top = limit if 0 < limit < 1024 else 1024
-    free = next((number for number in range(top - 1, low, -1) if identity(number) is None), low)
-    if free != low:
-        os.dup2(low, free, inheritable=False)
-        os.close(low)
-    return free
-
-
-def identity(descriptor: int) -> object:
-    try:
-        if sys.platform == "win32":
-            return msvcrt.get_osfhandle(descriptor)
-        else:
-            status = os.fstat(descriptor)
-            return status.st_dev, status.st_ino
-    except OSError:
-        return None

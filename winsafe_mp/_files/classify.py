@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 if sys.platform == "win32":
-    from .. import _win32
+    from .._win32 import win_files
 
 NOT_FOUND, ACCESS_DENIED, SHARING, LOCKED, NOT_EMPTY = 2, 5, 32, 33, 145
 DELETE_PENDING, MAPPED, NO_RESOURCES = 303, 1224, 1450
@@ -96,7 +96,7 @@ def diagnose_deletion(error: OSError) -> Diagnosis:
 
 def _hidden_code(error: OSError) -> int | None:
     if sys.platform == "win32" and error.errno in (errno.EACCES, errno.EINVAL):
-        code = _win32.last_crt_error()
+        code = win_files.last_crt_error()
         if code and OSError(0, "", None, code).errno == error.errno:
             return code
         if error.errno == errno.EACCES:  # Other I/O came between, such as a library's own cleanup.
@@ -115,10 +115,10 @@ def _look_at(paths: Sequence[str], *, unlinking: bool) -> Evidence:
     if mode is not None and (stat.S_ISDIR(mode) or not mode & stat.S_IWRITE):
         return Evidence.FORBIDDEN
     if sys.platform == "win32":
-        access = _win32.DELETE if unlinking else _win32.GENERIC_READ | _win32.GENERIC_WRITE
-        codes = {_win32.probe(path, access) for path in paths}
+        access = win_files.DELETE if unlinking else win_files.GENERIC_READ | win_files.GENERIC_WRITE
+        codes = {win_files.probe(path, access) for path in paths}
         if not os.path.isdir(paths[0]) and (len(paths) == 2 or mode is None):
-            codes.add(_win32.probe(os.path.dirname(paths[-1]) or ".", _win32.FILE_ADD_FILE))
+            codes.add(win_files.probe(os.path.dirname(paths[-1]) or ".", win_files.FILE_ADD_FILE))
         if ACCESS_DENIED in codes:
             return Evidence.DENIED
         if codes & _HOLDS:

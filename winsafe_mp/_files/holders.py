@@ -10,11 +10,12 @@ import tempfile
 from .._base import log
 from .._base.errors import FileBusyError
 from .._base.threads import active_threads
-from .classify import CLOUD, MAPPED, NETWORK, NO_RESOURCES, SHARING, Diagnosis
+from .classify import CLOUD, MAPPED, NETWORK, NO_RESOURCES, Diagnosis
 from .names import plain, resolved
+from .own_holds import is_deleted_on_close, is_open_here
 
 if sys.platform == "win32":
-    from .. import _win32
+    pass
 
 _SYNCED_FOLDERS = {
     "OneDrive": r"onedrive( ?- ?.+)?",
@@ -58,10 +59,10 @@ def find_holders(path: str, open_here: bool) -> list[str]:
     """List the programs that have `path` open, as far as the system tells."""
     holders: dict[int, str] = {}
     if sys.platform == "win32":
-        from .. import _win32
+        from .._win32 import win_holders
 
         try:
-            holders = dict(_win32.programs_using(os.path.abspath(plain(path))))
+            holders = dict(win_holders.programs_using(os.path.abspath(plain(path))))
         except OSError as error:
             log.debug(f"the Restart Manager cannot list the holders of {path}: {error}")
     if os.getpid() in holders or open_here:
@@ -145,24 +146,3 @@ def _may_be_a_preview(path: str) -> bool:
     folder, name = os.path.split(path)
     is_temporary = os.path.normcase(folder) == os.path.normcase(tempfile.tempdir or "")
     return bool(_VIEWABLE.fullmatch(name)) and not is_temporary and not _PRECIOUS_OR_RANDOM.search(name)
-
-
-# Is this process itself the holder of a file?
-
-
-def is_open_here(diagnosis: Diagnosis) -> bool:
-    """Does a handle of our own, on the file or in the folder, explain the refusal?"""
-    if sys.platform == "win32" and (path := diagnosis.path):
-        # Python's own handles let others read and write, so they do not explain a refused `open()`.
-        if diagnosis.unlinking or diagnosis.code == MAPPED or is_deleted_on_close(path):
-            return _win32.has_open(path)
-    return False
-
-
-def is_deleted_on_close(path: str) -> bool:
-    """A `NamedTemporaryFile` can be opened only by those who allow its deletion, which `open()` does not."""
-    if sys.platform == "win32":
-        read = _win32.GENERIC_READ
-        return _win32.probe(path, read, _win32.SHARE_DATA) == SHARING and not _win32.probe(path, read)
-    else:
-        return False

@@ -19,7 +19,8 @@ from .._base import log
 from . import retry, temps
 from .classify import ACCESS_DENIED
 from .names import plain, reachable, resolved
-from .target import Target, keep, refusal, sync, unsaved_path
+from .target import Target, refusal, sync
+from .unsaved import keep, unsaved_path
 from .waiting import is_file, ready_to_write
 
 _PREFER_REPLACING_FOR = 0.25  # Seconds, in which a brief reader may finish.

@@ -17,13 +17,13 @@ from .._base import log
 from .._base.errors import FileBusyError, FileBusyWarning, raise_in_place
 from .._base.settings import check_seconds, settings
 from .._base.threads import active_threads
-from . import holders
+from . import own_holds
 from .classify import SHARING, Cause, Diagnosis, Judge, diagnose
 from .holders import busy_error, find_holders, waiting_line
 from .names import plain
 
 if sys.platform == "win32":
-    from .. import _win32
+    from .._win32 import win_files
 
 T = TypeVar("T")
 
@@ -121,7 +121,7 @@ def keep_trying(action: Callable[[], T], error: OSError, timeout: float, judge: 
             if waited >= timeout:
                 raise StillHeld(error, diagnosis, waited)
             if may_be_ours and tries >= _FIRST_LOOK and not active_threads():  # Any other may yet close it.
-                if holders.is_open_here(diagnosis):
+                if own_holds.is_open_here(diagnosis):
                     raise StillHeld(error, diagnosis, waited)
                 may_be_ours = False
             if waited > _TELL_AFTER and not told:
@@ -159,7 +159,7 @@ def _version(path: str) -> object:
 
 
 def _is_held(path: str) -> bool:
-    return sys.platform == "win32" and _win32.probe(path, _win32.DELETE) == SHARING
+    return sys.platform == "win32" and win_files.probe(path, win_files.DELETE) == SHARING
 
 
 def with_retries(
@@ -199,7 +199,7 @@ def try_or_drop(
     (log.debug if known else log.info)(f"dropped a write to {plain(key)}, which is busy")
     if key not in _warned:
         _warned.add(key)
-        who = ", ".join(find_holders(key, holders.is_open_here(diagnosis))) or "another program"
+        who = ", ".join(find_holders(key, own_holds.is_open_here(diagnosis))) or "another program"
         log.warn(
             f"{plain(key)} is held by {who}, so writes to it are dropped until it is free. "
             "The run goes on. Close that program to see the file change again.",

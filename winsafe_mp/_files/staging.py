@@ -14,7 +14,8 @@ from functools import partial
 from .._base.errors import FileBusyError
 from . import retry, temps
 from .names import AnyPath, checked, plain, reachable, split_name
-from .target import Target, keep, prepare, refusal
+from .target import Target, prepare, refusal
+from .unsaved import keep
 
 _CLOCK_STEP = 4.0  # More than the coarsest file times, which are FAT's.
 

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import errno
 import os
-import shutil
 import stat
 import sys
-import time
 from functools import partial
 
 from .._base import log
-from .._base.errors import FileBusyError
 from .._base.settings import settings
 from . import retry, temps
-from .names import plain, reachable, resolved, tagged
+from .names import plain, reachable, resolved
 
 if sys.platform == "win32":
-    from .. import _win32
+    from .._win32 import win_files
 
 
 def refusal(code: int, path: str, reason: str | None = None) -> OSError:
@@ -69,7 +66,7 @@ class Target:
         self._old: os.stat_result | None = None
         self._attributes: int | None = None
         if sys.platform == "win32":
-            self._attributes = found = _win32.attributes(path)
+            self._attributes = found = win_files.attributes(path)
             unusual = stat.FILE_ATTRIBUTE_DIRECTORY | stat.FILE_ATTRIBUTE_READONLY
             if found is not None and not found & (unusual | stat.FILE_ATTRIBUTE_REPARSE_POINT):
                 return
@@ -110,9 +107,9 @@ class Target:
         try:
             if sys.platform == "win32":
                 if self._attributes and self._attributes & stat.FILE_ATTRIBUTE_HIDDEN:
-                    _win32.set_attributes(temp, stat.FILE_ATTRIBUTE_HIDDEN | stat.FILE_ATTRIBUTE_ARCHIVE)
+                    win_files.set_attributes(temp, stat.FILE_ATTRIBUTE_HIDDEN | stat.FILE_ATTRIBUTE_ARCHIVE)
                 if not droppable and (self._attributes is not None or self._old):
-                    _win32.copy_access_list(self.path, temp)
+                    win_files.copy_access_list(self.path, temp)
             elif old := self._old:
                 new = os.stat(temp)
                 if new.st_mode != old.st_mode:
@@ -181,51 +178,3 @@ class Target:
                     os.close(descriptor)
             except OSError as error:  # Some network file systems refuse; the data itself is flushed.
                 log.debug(f"cannot flush the folder {self.folder}: {error}")
-
-
-# Keep finished data that could not take its place, and tell the user where it is.
-
-
-def unsaved_path(path: str) -> str:
-    """Name a new file beside `path` for data that could not go there. Sync clients do sync it."""
-    folder, name = os.path.split(path)
-    tag = f".unsaved-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
-    return reachable(os.path.join(folder, tagged(name, tag)))
-
-
-def keep(temp: str, path: str, error: BaseException) -> None:
-    """Set aside the finished file `temp`, which `error` kept from becoming `path`, and say so in `error`."""
-    if not os.path.lexists(temp) and os.path.isdir(os.path.dirname(temp)):
-        return  # It did take its place, or a scanner has removed it.
-    saved = plain(_set_aside(temp, path))
-    if not isinstance(error, OSError):
-        log.to_stderr(f"winsafe_mp: {plain(path)} was not replaced. The new content is in {saved}")
-        return
-    reason = error.strerror or str(error)
-    if isinstance(error, FileBusyError):
-        error.strerror = f"{reason}\nThe new content of {os.path.basename(path)} is in {saved}"
-    else:
-        error.strerror = f"{reason.rstrip('.')}. The new content is in {saved}, and could not be moved to"
-        error.filename = plain(path)
-        del error.filename2
-    error.args = (error.errno, error.strerror)
-    vars(error)["saved_as"] = getattr(error, "saved_as", None) or saved
-
-
-def _set_aside(temp: str, path: str) -> str:
-    # A file that a scanner holds cannot be moved, but mostly it can be read, or given a second name.
-    for place, timeout in ((os.replace, 1.0), (shutil.copyfile, 0.0), (os.link, 0.0)):
-        saved = unsaved_path(path)
-        try:
-            with retry.bypass():
-                retry.with_retries(partial(place, temp, saved), timeout)
-        except OSError as error:
-            log.info(f"{place.__name__} cannot take {plain(temp)} to {plain(saved)}: {error}")
-            if os.path.lexists(temp):
-                temps.discard(saved)  # Part of a copy.
-            elif os.path.lexists(saved):  # A network drive moved it, and its answer was lost.
-                return saved
-        else:
-            return saved
-    temps.spare(temp)
-    return temp

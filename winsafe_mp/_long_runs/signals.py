@@ -44,21 +44,21 @@ def _act(reason: str) -> None:
 
 
 if sys.platform == "win32":
-    from .. import _win32
+    from .._win32 import win_console
 
     _REASONS = {
-        _win32.CTRL_BREAK: "Ctrl-Break (the signal SIGBREAK)",
-        _win32.CTRL_CLOSE: "a closed console",
-        _win32.CTRL_SHUTDOWN: "a shutdown of Windows",
+        win_console.CTRL_BREAK: "Ctrl-Break (the signal SIGBREAK)",
+        win_console.CTRL_CLOSE: "a closed console",
+        win_console.CTRL_SHUTDOWN: "a shutdown of Windows",
     }
 
     def _on_event(event: int) -> bool:
-        handled = event == _win32.CTRL_BREAK and signal.getsignal(signal.SIGBREAK) != signal.SIG_DFL
+        handled = event == win_console.CTRL_BREAK and signal.getsignal(signal.SIGBREAK) != signal.SIG_DFL
         if event in _REASONS and not handled:
             _act(_REASONS[event])
         return False  # The next handler decides, as it would have.
 
-    _handler = _win32.ConsoleHandler(_on_event)
+    _handler = win_console.ConsoleHandler(_on_event)
 
     def _listen(on: bool) -> None:
         _handler.listen(on)

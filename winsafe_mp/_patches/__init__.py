@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from .._base import log
 from .._base.backend import Backend, get_backend
-from .._base.patching import OtherShape, load_change, replace, require, when_imported
+from .._base.import_hook import when_imported
+from .._base.patching import OtherShape, load_change, replace, require
 
 _WINDOWS = sys.platform == "win32"
 _lock = threading.RLock()
@@ -103,7 +104,7 @@ TABLE = (
         (
             Patch(
                 "reduction.ForkingPickler.dumps",
-                "_start.payload.dumps",
+                "_patches.pickling.dumps",
                 ("reduction.ForkingPickler._copyreg_dispatch_table",),
             ),
         ),
@@ -132,14 +133,14 @@ TABLE = (
         (
             Patch(
                 "connection.Pipe",
-                "_watch.connection.pipe",
+                "_patches.pipes.pipe",
                 (*_PIPE_NEEDS, "connection._ForkingPickler"),
                 aliased=True,
             ),
-            Patch("connection.wait", "_watch.connection.wait", aliased=True),
+            Patch("connection.wait", "_patches.pipes.wait", aliased=True),
             Patch(
                 "reduction.ForkingPickler._extra_reducers",
-                "_watch.connection.reducers",
+                "_patches.pipes.reducers",
                 ("connection.reduce_pipe_connection" if _WINDOWS else "connection.reduce_connection",),
             ),
         ),
@@ -147,7 +148,7 @@ TABLE = (
     Group(
         "waits on more than 63 handles",
         "connection",
-        (Patch("connection._exhaustive_wait", "_watch.wire.exhaustive_wait"),),
+        (Patch("connection._exhaustive_wait", "_patches.many_handles.exhaustive_wait"),),
         when=_WINDOWS and sys.version_info < (3, 13),
     ),
     Group(
@@ -168,14 +169,14 @@ TABLE = (
         "locks, events and barriers",
         "synchronize",
         (
-            Patch("synchronize.SemLock._make_methods", "_patches.queues.make_methods"),
+            Patch("synchronize.SemLock._make_methods", "_patches.locks.make_methods"),
             Patch(
                 "synchronize.SemLock.__enter__",
-                "_patches.queues.enter",
+                "_patches.locks.enter",
                 ("synchronize.SemLock.__enter__:_semlock",),
             ),
-            Patch("synchronize.SemLock.__getstate__", "_patches.queues.getstate"),
-            Patch("synchronize.SemLock.__setstate__", "_patches.queues.setstate"),
+            Patch("synchronize.SemLock.__getstate__", "_patches.locks.getstate"),
+            Patch("synchronize.SemLock.__setstate__", "_patches.locks.setstate"),
         ),
         when=sys.platform != "darwin",  # There a wait with a timeout polls, which would slow every handover.
     ),
@@ -233,7 +234,7 @@ TABLE = (
         "executors",
         "futures",
         (
-            Patch("futures.BrokenProcessPool.__init__", "_patches.managers.init"),
+            Patch("futures.BrokenProcessPool.__init__", "_patches.executors.init"),
             Patch(
                 "futures.ProcessPoolExecutor.submit",
                 "_start.supplier.submit",
@@ -241,7 +242,7 @@ TABLE = (
             ),
             Patch(
                 "futures._process_worker",
-                "_patches.managers.worker",
+                "_patches.executors.worker",
                 ("futures._process_worker(call_queue, result_queue, initializer)",),
             ),
         ),

@@ -5,61 +5,20 @@ from __future__ import annotations
 import multiprocessing
 import re
 import weakref
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from .. import _patches
 from .._base.patching import OtherShape
-from .._base.settings import settings
 from .._crash.printing import add_cause
-from .._crash.record import Worker
-from .._start.handover import call_in_new_interpreter
 from .._state import differences
-from .._watch.popen import worker_of
-
-# Find our records of the processes that another library has started.
-
-
-def records_of(processes: Iterable[Any]) -> dict[int, Worker]:
-    """Map each index to its record. A process that started before `install()`, or not at all, has none."""
-    records = {}
-    for index, process in enumerate(processes):
-        with suppress(AttributeError):
-            records[index] = worker_of(process)
-    return records
-
-
-# `multiprocess` is a copy of `multiprocessing` that pickles with dill, so it takes the same patches.
+from .._watch.popen import records_of
 
 
 def attach(module: ModuleType) -> None:
     _patches.attach("multiprocess")
 
-
-# joblib's workers are started by loky, which has a launcher of its own and does not import the script.
-
-
-def _install(options: dict[str, object]) -> None:
-    vars(settings).update(options)
-    if settings.activate:
-        settings.activate()
-
-
-def preparation_data(stock: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
-    """This is the first thing that a worker unpickles. loky ignores a key that it does not know."""
-
-    def get_preparation_data(*args: Any, **kwargs: Any) -> dict[str, Any]:
-        return {
-            **stock(*args, **kwargs),
-            "winsafe_mp": call_in_new_interpreter(_install, settings.for_worker()),
-        }
-
-    return get_preparation_data
-
-
-# torch's DataLoader: say what happened to a worker that failed, and accept "fork" on Windows.
 
 _iterators: weakref.WeakSet[Any] = weakref.WeakSet()
 

@@ -13,7 +13,8 @@ from types import ModuleType
 from typing import NamedTuple
 
 from .._base import log
-from .._base.patching import OtherShape, find, load_change, replace, require, when_imported
+from .._base.import_hook import when_imported
+from .._base.patching import OtherShape, find, load_change, replace, require
 from .._base.settings import settings
 
 
@@ -112,10 +113,8 @@ TABLE = (
         _WINDOWS,
     ),
     Row("IPython.core.interactiveshell", "", "_patches.openers.share_open", when=_WINDOWS),
-    Row(
-        "joblib.externals.loky.backend.spawn", "get_preparation_data", "_patches.data_loader.preparation_data"
-    ),
-    Row("loky.backend.spawn", "get_preparation_data", "_patches.data_loader.preparation_data"),
+    Row("joblib.externals.loky.backend.spawn", "get_preparation_data", "_patches.loky.preparation_data"),
+    Row("loky.backend.spawn", "get_preparation_data", "_patches.loky.preparation_data"),
     # Vector envs
     Row(_SUBPROC, "SubprocVecEnv", "_vector.fast_envs.sb3", option="fast_envs"),
     Row(_ASYNC, "AsyncVectorEnv", "_vector.fast_envs.gymnasium", option="fast_envs"),

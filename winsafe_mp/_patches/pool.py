@@ -18,7 +18,7 @@ from .._base.backend import Backend
 from .._base.errors import PIPE_ERRORS, WorkerDied, raise_in_place
 from .._base.settings import DEFAULT_STALL_REPORT, settings
 from .._base.timer import Timer
-from .._crash import printing
+from .._crash import printing, shown
 from .._crash.record import Worker
 from .._crash.report import Ending
 from .._watch import blocking
@@ -266,8 +266,8 @@ def help_stuff_finish(backend: Backend, stock: Callable[..., None]) -> Callable[
         # The stock way takes the workers' lock, which a dead one may hold, and reads what blocks the task
         # thread. Here that thread's write gives up by itself, once no worker can read half a task.
         watch.terminating = True
-        if printing.interrupted_here():  # Ctrl-C is ending the `with` block.
-            printing.note_interrupt()
+        if shown.interrupted_here():  # Ctrl-C is ending the `with` block.
+            shown.note_interrupt()
         watch.acquire(tasks._rlock)
         watch.stopped = True
 
@@ -286,7 +286,7 @@ def _ticks(result: Any, timeout: float | None) -> Iterator[float]:
 
 
 def _await(result: Any, timeout: float | None, arrived: Callable[[float], object]) -> None:
-    with printing.noting_interrupt():
+    with shown.noting_interrupt():
         any(map(arrived, _ticks(result, timeout)))
 
 
@@ -301,8 +301,8 @@ def _hold_back(error: WorkerDied, deadline: float | None, arrived: Callable[[], 
     The stock call would wait, so this one does while another thread or a timer may end that wait. A call
     with a `deadline` also waits for the pool's other tasks, since its caller may end the pool next.
     """
-    others, worker = vars(error)["_winsafe_unanswered"], printing.source(error)
-    with printing.noting_interrupt(), blocking.Blocked((), forever=deadline is None) as blocked:
+    others, worker = vars(error)["_winsafe_unanswered"], shown.source(error)
+    with shown.noting_interrupt(), blocking.Blocked((), forever=deadline is None) as blocked:
         while True:
             running = blocking.look({}, busy_helpers=False).running
             left = TICK if deadline is None else deadline - time.monotonic()
@@ -344,7 +344,7 @@ def ready(backend: Backend, stock: Callable[[Any], bool]) -> Callable[[Any], boo
     def ready(self: Any) -> bool:
         if not (is_ready := stock(self)) or not _is_lost(self._value) or "_winsafe_given_up" in vars(self):
             return is_ready
-        if worker := printing.source(self._value):
+        if worker := shown.source(self._value):
             printing.show_while_waiting([worker], "a Pool's results", ["the caller"], though_raised=True)
         return False
 

@@ -15,7 +15,7 @@ from .._base.errors import WorkerDied
 from .._crash.printing import raised
 from .._crash.report import Ending
 from .._processes.teardown import stop
-from .data_loader import records_of
+from .._watch.popen import records_of
 
 _CLOSE_SECONDS = 10.0
 _PIPE_ERRORS = (EOFError, ConnectionError)

@@ -19,9 +19,9 @@ from typing import Any
 
 from .._base.errors import Fault
 from .._base.own_code import is_own_module
-from . import rebuild
+from . import objects, rebuild
+from .definitions import assigned_globals, global_names, has_name, is_definition, is_scripts, mentioned_names
 from .locate import locate
-from .parts import assigned_globals, global_names, has_name, is_definition, is_scripts, mentioned_names
 from .recipes import AT_CREATION, RECIPES, Recipe, annotations_of, class_attributes, find_singleton
 from .substitutes import Call, StandIn, reason_of
 
@@ -83,7 +83,7 @@ class ValuePickler(pickle.Pickler):
         return has_name(value) and not (self._lacks and self._lacks(value))
 
     def _class(self, kind: Any) -> Any:
-        if not rebuild.is_written_in_python(kind):  # Such as the type of None.
+        if not objects.is_written_in_python(kind):  # Such as the type of None.
             name = next((name for name, each in vars(types).items() if each is kind), None)
             return (rebuild.find, ("types", name)) if name else NotImplemented
         meta = next((Call(type, base) for base in kind.__bases__ if type(base) is type(kind)), type(kind))

@@ -6,7 +6,7 @@ import io
 import re
 import types
 
-from .parts import is_shared
+from .objects import is_shared
 
 GENERAL = "Create it in the worker (inside the factory or the target function), and send only plain values."
 ENV = 'Build the env inside the factory, so that each worker makes its own: lambda: gym.make("CartPole-v1").'

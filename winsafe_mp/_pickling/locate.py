@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import inspect
 import io
 import reprlib
 import sys
 import types
 from collections import deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import Any
 
-from .._base import advice, log
-from .._base.errors import FactoryError, Fault
+from .._base.errors import Fault
 from . import kinds_of_fault
-from .parts import ATOMS, Part, controls_processes, is_shared, parts_of
+from .objects import ATOMS, controls_processes, is_shared
+from .parts import Part, parts_of
 from .views import shared_owner
 
 _DEEPEST = 200_000  # A `__reduce__` can invent new objects without end.
@@ -181,74 +180,3 @@ def _captured_by(node: _Node) -> str:
             verb = "Defined as" if each is node else "Captured by"
             return f'{verb} {each.value.__qualname__}: file "{code.co_filename}", line {code.co_firstlineno}'
     return ""
-
-
-# Add the path to the object at fault to a pickling error, which keeps its type.
-
-_MOST = 10
-
-
-def add_faults_to(
-    error: Exception,
-    roots: Iterable[tuple[str, object]],
-    pickler: str,
-    *,
-    at_start: bool,
-    carried: Collection[type],
-) -> None:
-    if isinstance(error, MemoryError) or hasattr(error, "_winsafe_explained"):
-        return
-    if fix := advice.for_error(error):  # No object is at fault, but the memory or the platform.
-        return _add_text(error, fix)
-    try:
-        faults = locate(roots, pickler, at_start=at_start, carried=carried).or_else(error)
-    except Exception as trouble:  # The user's error matters more than our account of it.
-        log.warning(f"could not locate the cause of {error!r}: {trouble!r}")
-        return
-    lines = [f"  {fault}" for fault in faults[:_MOST]]
-    if len(faults) > _MOST:
-        lines.append(f"  ... and {len(faults) - _MOST} more.")
-    _add_text(error, "\n".join(["What cannot be sent to another process:", *lines]))
-
-
-def _add_text(error: Exception, text: str) -> None:
-    vars(error)["_winsafe_explained"] = True
-    if len(error.args) == 1 and isinstance(error.args[0], str) and str(error) == error.args[0]:
-        error.args = (f"{error.args[0]}\n\n{text}",)
-    elif sys.version_info >= (3, 11):
-        error.add_note(text)
-    else:
-        log.warning(text)
-
-
-# Checks on env factories that need no process, shared by `check_factory` and the vector envs.
-
-
-def require_factories(named: Sequence[tuple[str, object]]) -> None:
-    """Raise `FactoryError` for everything that cannot be called with no arguments."""
-    faults = [fault for name, value in named if (fault := _objection(name, value))]
-    if faults:
-        raise FactoryError("pickle", faults)
-
-
-def _objection(name: str, value: object) -> Fault | None:
-    if kinds_of_fault.is_env(value):
-        problem = (
-            f"is an env ({type(value).__name__}), where a factory is needed: a function that builds one."
-        )
-        return Fault(name, problem, kinds_of_fault.ENV)
-    if not callable(value):
-        example = f"lambda: gym.make({value!r})" if isinstance(value, str) else "lambda: MyEnv()"
-        return Fault(
-            name, f"is a {type(value).__name__}, which cannot be called.", f"Pass a function: {example}."
-        )
-    try:
-        inspect.signature(value, follow_wrapped=False).bind()
-    except TypeError as error:
-        fix = (
-            f"Bind its arguments: functools.partial({name_of(value)}, ...), or lambda: {name_of(value)}(...)."
-        )
-        return Fault(name, f"cannot be called without arguments: {error}.", fix)
-    except ValueError:
-        return None  # Written in C, with no signature. Calling it will tell.
-    return None

@@ -70,7 +70,7 @@ def by_value(
 
 
 def _name_faults(error: Exception, names: Names, *, at_start: bool) -> None:
-    from .locate import add_faults_to
+    from .explain import add_faults_to
 
     add_faults_to(error, names, "winsafe_mp", at_start=at_start, carried=ForkingPickler._extra_reducers)  # type: ignore[attr-defined]
 

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import copyreg
-import dis
 import functools
-import gc
 import io
 import pickle
 import sys
@@ -13,104 +11,11 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .._base.own_code import MAIN
-
-# Which functions and classes can be found by name, and which names their code uses.
-
-_CACHED = type(functools.cache(len))
-
-
-def is_definition(value: object) -> bool:
-    return issubclass(type(value), (type, types.FunctionType, _CACHED))
-
-
-def is_scripts(scope: dict[str, Any]) -> bool:
-    return scope.get("__name__") in MAIN
-
-
-def is_scripts_definition(value: Any) -> bool:
-    return is_definition(value) and value.__module__ in MAIN
-
-
-def has_name(definition: Any) -> bool:
-    """Would pickle find this very object under its name?"""
-    module = str(definition.__module__)
-    found: Any = sys.modules.get(module)
-    if found is None and module.startswith("numpy."):  # NumPy loads some of its modules only on demand.
-        found = getattr(sys.modules.get("numpy"), module.partition(".")[2], None)
-    for name in getattr(definition, "__qualname__", "").split("."):
-        found = getattr(found, name, None)
-    return found is definition
-
-
-def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from codes_in(constant)
-
-
-@functools.lru_cache(maxsize=4096)
-def _uses(code: types.CodeType) -> tuple[tuple[str, str], ...]:
-    steps = (step for each in codes_in(code) for step in dis.get_instructions(each))
-    return tuple(
-        (each.opname, each.argval) for each in steps if "_GLOBAL" in each.opname or each.opname == "LOAD_NAME"
-    )
-
-
-def global_names(code: types.CodeType) -> list[str]:
-    return list(dict.fromkeys(name for _, name in _uses(code)))
-
-
-def assigned_globals(code: types.CodeType) -> list[str]:
-    return [name for operation, name in _uses(code) if not operation.startswith("LOAD_")]
-
-
-def mentioned_names(code: types.CodeType) -> set[str]:
-    """Return the names of globals, attributes and imported modules, and the texts that `getattr` may get."""
-    names = set(code.co_names)
-    for each in code.co_consts:
-        if type(each) is str:
-            names.add(each)
-        elif type(each) is types.CodeType:
-            names |= mentioned_names(each)
-    return names
-
+from .definitions import global_names, has_name, is_definition
+from .objects import ATOMS
 
 # A format for the step in the path, the value to put in it, and the part itself.
 Part = tuple[str, object, object]
-
-ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, bytearray, range})
-_PROCESS_PACKAGES = ("multiprocessing.", "multiprocess.", "concurrent.")
-_SHARING_MODULES = ("connection", "heap", "managers", "queues", "sharedctypes", "synchronize")
-
-
-def is_flat(value: Any) -> bool:
-    """Is this a number or a short text, or a short list, tuple or dict of those?"""
-    kind = type(value)
-    if kind in (list, tuple, dict) and len(value) < 100:
-        return all(type(each) in ATOMS and is_flat(each) for each in gc.get_referents(value))
-    return kind in ATOMS and kind is not bytearray and sys.getsizeof(value) < 1000
-
-
-def is_shared(value: object) -> bool:
-    """Is this a queue, lock, pipe end or shared value of multiprocessing, which a start may carry?"""
-    for kind in type(value).__mro__:
-        package, _, module = str(kind.__module__).partition(".")
-        if package in ("multiprocessing", "multiprocess") and module in _SHARING_MODULES:
-            return not kind.__name__.endswith("Manager")
-        if package in ("_ctypes", "ctypes"):
-            return hasattr(value, "_wrapper")
-    return False
-
-
-def controls_processes(value: object) -> bool:
-    """Is this a started process, a pool or a manager? Only the process that made it can use it."""
-    kind = type(value)
-    names = {each.__name__ for each in kind.__mro__ if str(each.__module__).startswith(_PROCESS_PACKAGES)}
-    if "BaseProcess" in names:
-        return vars(value).get("_popen") is not None
-    return not names.isdisjoint(("Pool", "BaseManager", "ProcessPoolExecutor"))
 
 
 def parts_of(value: Any, pickler: str) -> Iterable[Part]:

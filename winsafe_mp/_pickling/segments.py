@@ -81,16 +81,16 @@ if sys.platform == "win32":
     _close = _winapi.CloseHandle
 
     def _create(size: int) -> int:
-        from .. import _win32
+        from .._win32 import win_memory
 
-        return _win32.create_mapping(size)
+        return win_memory.create_mapping(size)
 
     def _map(handle: int, offset: int, size: int, *, private: bool = False) -> Any:
-        from .. import _win32
+        from .._win32 import win_memory
 
         access = _FILE_MAP_COPY if private else _winapi.FILE_MAP_WRITE
         address = _winapi.MapViewOfFile(handle, access, offset >> 32, offset & 0xFFFFFFFF, size)
-        return _view_at(address, size, _win32.unmap_view, address)
+        return _view_at(address, size, win_memory.unmap_view, address)
 
     def _write(handle: int, offset: int, array: Any) -> None:
         sys.modules["numpy"].frombuffer(_map(handle, offset, array.size), array.dtype)[:] = array

@@ -6,8 +6,6 @@ import pickle
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-# Have the receiver of a pickle call a function.
-
 
 class Call:
     """Unpickles as the result of `function(*args)`."""
@@ -18,8 +16,6 @@ class Call:
     def __reduce__(self) -> tuple[Any, ...]:
         return self._call
 
-
-# What a worker has in place of an object that could not be sent to it.
 
 _BINARY = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
 _OTHERS = """

@@ -22,11 +22,11 @@ from .._base.machine import is_running
 from .._crash import printing
 from .._crash.record import remembered
 from .._patches import attach
-from .._patches.queues import WriteLock
 from .._watch import connection
 from .._watch.blocking import FEEDER
 from .._watch.ends import TICK, Channel, End
-from .._watch.wait import Wait, join_feeder, warn_undelivered
+from .._watch.join import join_feeder, warn_undelivered
+from .._watch.wait import Wait, WriteLock
 
 _READER, _WRITER = 0, 1
 

@@ -23,8 +23,8 @@ from .._base.machine import is_running
 from .._base.patching import replace
 from .._crash import recorder
 from .._crash.report import News, Question, new_file, open_once
-from .._pickling import rebuild
-from .._pickling.parts import assigned_globals, global_names
+from .._pickling import main_globals
+from .._pickling.definitions import assigned_globals, global_names
 from .._state import differences
 
 _UNPICKLING = {"load", "loads", "find_class"}
@@ -45,7 +45,7 @@ class _Asker:
                 main.pop(name, None)
         main["__getattr__"] = functools.partial(self._look_up, main.get("__getattr__"))
         main["__getattr__"].__module__ = __name__
-        rebuild.ask_parent = self._ask_if_known
+        main_globals.ask_parent = self._ask_if_known
         if backend.pickler == "dill":
             replace(sys.modules["dill"], "_dill._create_function", self._with_globals, aliased=True)
 

@@ -18,7 +18,7 @@ from .._base.settings import settings
 from .._crash import recorder
 from .._crash.exit_codes import GUARD_ADVICE
 from .._crash.report import News
-from .._pickling import rebuild
+from .._pickling import main_globals
 from .._state import differences
 from .._watch import connection, parent_death
 from .._watch.answers import answer_parent
@@ -26,6 +26,7 @@ from . import handover
 from .asking import asker
 from .comparing import look_for_differences
 from .import_list import begin_listing, tell_imports
+from .thread_cap import cap_threads
 
 # Before 3.13 a child closes its queues under the threads and exit hooks that still use them.
 _CLOSES_QUEUES_FIRST = sys.version_info < (3, 13)
@@ -162,37 +163,10 @@ def _run(backend: Backend, process: Any, run: Callable[[], object], own: object)
         log.tell_parent(f"your script hides the error of a worker's import. {GUARD_ADVICE}")
     recorder.current.say(News.RUNNING, time.monotonic() - _began_at)
     try:
-        with rebuild.noting_given_globals():
+        with main_globals.noting_given_globals():
             look_for_differences(process)
             _recorded(run)
     finally:
         differences.look_again()
         if _CLOSES_QUEUES_FIRST:
             _finish_threads_and_hooks(backend)
-
-
-# Cap the threads of BLAS and OpenMP in a worker. Each idle one commits tens of megabytes on Windows.
-
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-)
-
-
-def cap_threads(count: int) -> None:
-    settings.threads_are_capped = True
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(count)))
-    # The variables are read when a library loads, which in a forked child was long ago.
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(count)
-    if "numpy" in sys.modules:
-        try:
-            import threadpoolctl
-        except ImportError:
-            report = log.tell_parent if settings.worker_threads else log.warning
-            report("NumPy was loaded before the fork, so its threads are not capped. Install threadpoolctl.")
-        else:
-            threadpoolctl.threadpool_limits(count)

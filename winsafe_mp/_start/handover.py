@@ -13,10 +13,7 @@ from typing import Any, NamedTuple
 
 from .._base.backend import Backend
 from .._crash.record import Worker
-from .._pickling.substitutes import Call
 from .._watch.ends import End
-
-# How to start a process.
 
 
 class Options(NamedTuple):
@@ -28,8 +25,6 @@ class Options(NamedTuple):
     awaited: bool = False  # The caller will raise its failure, though it holds no pipe.
     popen: Callable[[Any], Any] | None = None  # Starts the process in place of a spawn, and ends it with us.
 
-
-# What is pickled while a protected process starts is given to that process.
 
 _ALL_ACCESS = 0x10000000
 _thread = threading.local()
@@ -154,33 +149,3 @@ def _reduce_if_starting(value: Any) -> Any:
         if reducer and (not _is_ctype(reducer) or hasattr(value, "_wrapper")):
             return reducer(value)
     return value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
-
-
-# Load this package in a new interpreter, before its `sys.path` is restored.
-
-_HOME = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3))
-
-# Source code that finds the package by its location, which it takes from a variable `home`.
-_FIND_PACKAGE = """\
-import sys
-if "winsafe_mp" not in sys.modules and not getattr(sys, "frozen", False):
-    from importlib.machinery import PathFinder
-    from importlib.util import module_from_spec
-    spec = PathFinder.find_spec("winsafe_mp", [home])
-    sys.modules["winsafe_mp"] = module_from_spec(spec)
-    spec.loader.exec_module(sys.modules["winsafe_mp"])
-"""
-_CALL = f"{_FIND_PACKAGE}import pickle\nfunction, argument = pickle.loads(call)\nfunction(argument, *plain)"
-
-
-def program_with_package(code: str) -> str:
-    """Return a program for `python -c` that loads this package, and then runs `code`."""
-    return f"home = {_HOME!a}\n{_FIND_PACKAGE}{code}"
-
-
-def call_in_new_interpreter(function: Callable[..., object], argument: object, *plain: object) -> Call:
-    """Return what, when it is unpickled, loads this package and calls `function(argument, *plain)`.
-
-    `plain` is unpickled first, so it must need nothing of the package.
-    """
-    return Call(exec, _CALL, {"home": _HOME, "call": pickle.dumps((function, argument)), "plain": plain})

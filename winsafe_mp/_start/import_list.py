@@ -19,9 +19,9 @@ from types import ModuleType
 from typing import NamedTuple
 
 from .._base import log
-from .._base.machine import own_memory
+from .._base.capacity import own_memory
+from .._base.import_hook import observe_imports
 from .._base.own_code import is_own, is_own_module, namespace_of
-from .._base.patching import observe_imports
 from .._crash import recorder
 from .._crash.report import News
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import functools
 import gc
 import io
@@ -11,7 +10,6 @@ import os
 import re
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
@@ -24,15 +22,17 @@ from .._base.own_code import is_own_module
 from .._base.settings import settings
 from .._crash import printing
 from .._crash.record import Worker
-from .._crash.report import News
-from .._patches import queues
-from .._pickling.parts import ATOMS, global_names
+from .._pickling.definitions import global_names
+from .._pickling.objects import ATOMS
 from .._pickling.substitutes import Call
 from .._state.guard import main_stack
 from .._watch import connection, ends, exit, popen
 from . import child, handover
-from .handover import Options, call_in_new_interpreter
+from .delivery import deliver
+from .handover import Options
+from .new_interpreter import call_in_new_interpreter
 from .payload import build_payload
+from .slow_starts import slow_starts
 from .supplier import Supplier
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class Launch(handover.Start):
 
                 self.warm_start = WarmStart(self.backend, self.process, self._threads)
             else:
-                _slow_starts.note(worker)
+                slow_starts.note(worker)
         has_spare = bool(self.warm_start and self.warm_start.spare)  # The background thread has created that.
         self._from_main_thread = threading.current_thread() is threading.main_thread() and not has_spare
         self._tells_imports = self.warm_start is not None and not has_spare
@@ -86,7 +86,7 @@ class Launch(handover.Start):
         worker.ends = worker.ends or self.ends
         # Another library's kind of process does not run our set-up, so its ends count as out of sight.
         known = self.plan and (self.options.popen or popen.is_stock(self.backend, self.process._popen))
-        queues.hand_ends(self.ends if known else worker.ends, worker, is_watched=bool(known))
+        popen.hand_ends(self.ends if known else worker.ends, worker, is_watched=bool(known))
         if known:
             self._watch(self.process._popen)
         else:  # Another library's kind of process, such as loky's.
@@ -105,7 +105,7 @@ class Launch(handover.Start):
             from_main_thread=self._from_main_thread,
             threads=self._threads,
             tells_imports=self._tells_imports,
-            screen=printing.screen(),
+            screen=log.screen(),
             settings=settings.for_worker(),
             checksums=checksums,
         )
@@ -167,33 +167,6 @@ class Launch(handover.Start):
         stock({**preparation, "winsafe_mp": call_in_new_interpreter(child.spawned, self.plan, place)}, head)
         deliver(self.popen, file, head.getvalue(), payload.data)
         return True
-
-
-class _SlowStarts:
-    """Says once that workers which are started again and again spend most of the run in their imports."""
-
-    def __init__(self) -> None:
-        self._began = time.monotonic()
-        self._last: Worker | None = None
-        self._rounds, self._seconds = 0, 0.0
-
-    def note(self, worker: Worker) -> None:
-        """Of workers that run side by side, only the last counts."""
-        last, self._last = self._last, worker
-        if last is None or last.exitcode is None or not last.said(News.RUNNING):
-            return
-        self._rounds += 1
-        self._seconds += float(last.report.text(News.RUNNING))
-        if self._rounds >= 2 and self._seconds > max(self._rounds, 5, (time.monotonic() - self._began) / 2):
-            is_loader = last.role.startswith("DataLoader")
-            log.tell_once(
-                "note: most of this run's time has gone to new workers that import the same libraries again. "
-                f"{'Pass persistent_workers=True to the DataLoader, or use' if is_loader else 'Use'} "
-                "winsafe_mp.install(warm_start=True) or `winsafe-mp run --warm-start`."
-            )
-
-
-_slow_starts = _SlowStarts()
 
 
 def _handed_to(process: object) -> set[int]:
@@ -263,50 +236,6 @@ def dump(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
             stock(obj, file, *args, **kwargs)
 
     return dump
-
-
-# Send a child its arguments without hanging if it dies first.
-#
-# The parent keeps the read end of that pipe open, so the stock write blocks for ever.
-
-
-def deliver(popen: Any, file: Any, *parts: bytes) -> None:
-    """Write `parts`. Raises `BrokenPipeError`, here or from the caller's own write, if the child dies."""
-    if sys.platform != "win32":
-        file.writelines(parts)  # A buffer. The caller writes it to the pipe later.
-        return
-    errors: list[OSError] = []
-
-    def write() -> None:
-        try:
-            for part in parts:
-                rest = memoryview(part)
-                while rest:
-                    rest = rest[os.write(file.fileno(), rest[: 1 << 20]) :]
-        except OSError as error:
-            errors.append(error)
-
-    writer = threading.Thread(target=write, name="winsafe_mp delivery", daemon=True)
-    try:
-        writer.start()
-    except RuntimeError:  # Python 3.12 starts no thread during its exit.
-        write()
-    try:
-        while writer.is_alive() and popen.poll() is None:
-            writer.join(0.02)
-        if writer.is_alive():
-            writer.join(0.2)  # The child may have read it all, and be done already.
-    finally:
-        if writer.is_alive():
-            # The read end is closed by the finalizer, with the process handle, which is still needed.
-            import _winapi
-
-            (handle, read_end), popen.finalizer._args = popen.finalizer._args, popen.finalizer._args[:1]
-            assert handle == popen.sentinel
-            _winapi.CloseHandle(read_end)
-            writer.join()
-    if errors:
-        raise BrokenPipeError(errno.EPIPE, "The child did not read its arguments.") from errors[0]
 
 
 def spawnv_passfds(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._base.backend import Backend, loaded_backends
-from .._pickling.parts import is_shared
-from .._pickling.rebuild import attributes_of
+from .._pickling.objects import attributes_of, is_shared
 from .._pickling.segments import Segment
 from .._pickling.substitutes import StandIn
 from .handover import Inherited, current

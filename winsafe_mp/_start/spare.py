@@ -10,26 +10,22 @@ It talks with its parent over one pipe:
 from __future__ import annotations
 
 import contextlib
-import importlib
 import os
 import pickle
 import signal
 import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from multiprocessing import connection, reduction
 from typing import Any, NamedTuple
 
-from .._base import log
-from .._base.settings import settings
-from .child import cap_threads
-from .handover import Create, Plan, program_with_package
+from .handover import Create, Plan
 from .import_list import Imports
+from .new_interpreter import program_with_package
 
 if sys.platform == "win32":
     import _winapi
 
-    from .. import _win32
+    from .._win32 import win_processes
 
 _IDLE_PRIORITY_CLASS = 0x40
 
@@ -54,11 +50,11 @@ class Spare:
         stock_pipe: Any = getattr(connection.Pipe, "__wrapped__", connection.Pipe)
         self._link, self._far = stock_pipe()
         call = f"wait_as_spare({os.getpid()}, {self._far.fileno()})"
-        program = program_with_package(f"from {__name__} import wait_as_spare\nexec({call})")
+        program = program_with_package(f"from {__package__}.in_spare import wait_as_spare\nexec({call})")
         self.created = create(program, [self._far.fileno()])
         if sys.platform == "win32":
-            self._priority = _win32.priority_class(self.created[0])
-            _win32.set_priority_class(self.created[0], _IDLE_PRIORITY_CLASS)
+            self._priority = win_processes.priority_class(self.created[0])
+            win_processes.set_priority_class(self.created[0], _IDLE_PRIORITY_CLASS)
 
     def advance(self, seconds: float = 0) -> bool:
         """Answer what it has said within `seconds`. Return False if it has died."""
@@ -88,11 +84,11 @@ class Spare:
     def restore_priority(self) -> None:
         if sys.platform == "win32":
             with contextlib.suppress(OSError):  # It has died, which `advance` tells.
-                _win32.set_priority_class(self.created[0], self._priority)
+                win_processes.set_priority_class(self.created[0], self._priority)
 
     def run(self, program: str, descriptors: Sequence[int]) -> bool:
         """Have it become the worker. Return False if it cannot."""
-        if not self._is_alive() or any(each >= _reserved_descriptors() for each in descriptors):
+        if not self._is_alive() or any(each >= reserved_descriptors() for each in descriptors):
             return False
         blocked: object = ()
         if sys.platform != "win32":
@@ -125,125 +121,9 @@ class Spare:
                 os.waitpid(self.created, 0)
 
 
-def _reserved_descriptors() -> int:
+def reserved_descriptors() -> int:
     """A worker's descriptors have the numbers that they have in its parent. A spare keeps this many free."""
     if sys.platform == "win32":
         return 0
     else:
         return min(os.sysconf("SC_OPEN_MAX") // 2, 512)
-
-
-# In the spare
-
-
-def wait_as_spare(parent_pid: int, link_number: int) -> str:
-    """Return the worker's program. If anything goes wrong first, exit, and the start is a cold one."""
-    order: list[Any] = []
-    try:
-        link, placeholders = _open_link(parent_pid, link_number)
-        link.send_bytes(b"here")
-        preparation = pickle.loads(link.recv_bytes())
-        listener = threading.Thread(target=_await_order, args=(link, order), name="spare", daemon=True)
-        listener.start()
-        with _held_back_output() as output:
-            _import(preparation)
-        # Ctrl-C reaches every process of the console, and one that came now is not for the worker.
-        handler = signal.signal(signal.SIGINT, lambda *_: None)
-        link.send_bytes(b"ready")
-        listener.join()
-        link.close()
-        signal.signal(signal.SIGINT, handler or signal.SIG_DFL)
-    except BaseException as error:
-        log.debug(f"a spare process gives up: {error!r}")
-        os._exit(1)
-    program, received, blocked = order
-    for number in placeholders:
-        os.close(number)
-    for number, descriptor in received.items():
-        os.dup2(descriptor, number)
-        os.close(descriptor)
-    if sys.platform != "win32":
-        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
-    for stream, text in output:
-        stream.write(text)
-    importlib.invalidate_caches()
-    sys.argv = ["-c", "--multiprocessing-fork"]
-    main = vars(sys.modules["__main__"])
-    for name in [each for each in main if not each.startswith("__")]:
-        del main[name]
-    return str(program)
-
-
-def _open_link(parent_pid: int, number: int) -> tuple[Any, list[int]]:
-    """Return the link, and the descriptors that keep the libraries from taking the low numbers."""
-    if sys.platform == "win32":
-        parent = _winapi.OpenProcess(_winapi.PROCESS_DUP_HANDLE, False, parent_pid)
-        link = connection.PipeConnection(reduction.duplicate(number, source_process=parent))
-        _winapi.CloseHandle(parent)
-        return link, []
-    else:
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # The thread that created it takes no signals.
-        placeholders = [number]
-        while (last := os.open(os.devnull, os.O_RDONLY)) < _reserved_descriptors():
-            placeholders.append(last)
-        os.dup2(number, last, inheritable=False)
-        return connection.Connection(last), placeholders
-
-
-def _await_order(link: Any, order: list[Any]) -> None:
-    try:
-        program, numbers, blocked = pickle.loads(link.recv_bytes())
-        order += program, {each: reduction.recv_handle(link) for each in numbers}, blocked
-    except (OSError, EOFError):  # The parent has ended.
-        os._exit(1)
-
-
-@contextlib.contextmanager
-def _held_back_output() -> Iterator[list[tuple[Any, str]]]:
-    """What a library prints as it is imported is shown only if the spare becomes a worker."""
-    output: list[tuple[Any, str]] = []
-
-    def holder(stream: Any) -> Callable[[str], int]:
-        def write(text: str) -> int:
-            if vars(stream).get("write") is not write:  # A library has kept this function.
-                return int(stream.write(text))
-            output.append((stream, text))
-            return len(text)
-
-        return write
-
-    streams = [each for each in (sys.stdout, sys.stderr) if each]
-    for stream in streams:
-        vars(stream)["write"] = holder(stream)
-    yield output
-    for stream in streams:
-        del vars(stream)["write"]
-
-
-class _OwnCodeRefuser:
-    def __init__(self, own: Sequence[str]) -> None:
-        self._own = own
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name in self._own:  # An `ImportError` could be caught, and the library then differ.
-            log.debug(f"a spare process gives up: a library imports the program's own {name}")
-            os._exit(1)
-
-
-def _import(preparation: Preparation) -> None:
-    """Do what a new worker does before it imports the script, and then import its libraries."""
-    plan = preparation.plan
-    vars(settings).update(plan.settings)
-    backend = plan.attach()
-    backend.process.current_process().name = plan.name  # A library may set itself up only in "MainProcess".
-    backend.context._default_context.set_start_method("spawn", force=True)
-    if plan.threads:
-        cap_threads(plan.threads)
-    if settings.activate:
-        settings.activate()
-    sys.path, sys.argv = preparation.path, preparation.arguments
-    sys.meta_path.insert(0, refuser := _OwnCodeRefuser(preparation.imports.own))
-    for name in preparation.imports.libraries:
-        if name not in sys.modules:
-            importlib.import_module(name)
-    sys.meta_path.remove(refuser)

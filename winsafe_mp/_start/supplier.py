@@ -18,15 +18,16 @@ from .._base import log
 from .._base.backend import Backend
 from .._crash import printing
 from .._crash.report import News, Question, open_once
-from .._patches import queues
-from .._pickling.parts import is_flat, is_scripts_definition
-from .._pickling.rebuild import script_globals
+from .._pickling.definitions import is_scripts_definition
+from .._pickling.main_globals import script_globals
+from .._pickling.objects import is_flat
 from .._pickling.substitutes import Call, StandIn
 from .._state import differences
 from .._state.guard import worker_lacks
+from .._watch import popen
 from .handover import Start
-from .payload import StockPickle
 from .sharing import as_if_starting, for_start, sharing_of
+from .stock_pickle import StockPickle
 
 _MOST_TRIES = 5  # Another thread may change a dictionary while it is pickled.
 _MOST_ITEMS = 8  # Of each container among a task's arguments, so many are looked at.
@@ -171,7 +172,7 @@ class Supplier:
         finally:
             backend.context.set_spawning_popen(outer)
         worker.ends = [*worker.ends, *start.ends]
-        queues.hand_ends(start.ends, worker)
+        popen.hand_ends(start.ends, worker)
         for name in (name for _, _, changed in taken for name in changed):
             log.tell_once(
                 f"warning: a worker got {name!r} when it first needed it, and the program had changed it "

@@ -15,10 +15,11 @@ from typing import Any
 
 from .._base import background, forks, log
 from .._base.backend import Backend
-from .._base.machine import free_memory
+from .._base.capacity import free_memory
+from .._base.descriptors import identity
 from .._base.timer import Timer
 from .._crash.record import Worker
-from .._crash.report import News, identity
+from .._crash.report import News
 from .._watch import exit
 from .handover import Create, Plan
 from .import_list import Imports
@@ -151,10 +152,10 @@ def _inherited(backend: Backend) -> object:
     if sys.platform == "win32":
         import _winapi
 
-        from .. import _win32
+        from .._win32 import win_processes
 
         me = _winapi.GetCurrentProcess()
-        scheduling: object = _win32.affinity(me), _win32.priority_class(me)
+        scheduling: object = win_processes.affinity(me), win_processes.priority_class(me)
     else:
         cores = getattr(os, "sched_getaffinity", int)(0)
         scheduling = (

@@ -17,7 +17,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from .._base.own_code import MAIN, is_own_module, own_modules
-from .._pickling.parts import mentioned_names
+from .._pickling.definitions import mentioned_names
 from .source import FUNCTIONS, Script, dotted, is_usual_guard, look_up
 
 # Importing one of these changes nothing that an env sees. Nor does a top module of the standard library.

@@ -7,9 +7,13 @@ import functools
 import io
 import threading
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
-from .._pickling import rebuild
+from .._base import log
+from .._pickling import instances, objects, rebuild
+from .._pickling.substitutes import StandIn
+from .unsent import Unsent
 
 
 def library_object(module: str, name: str, kind: str) -> object:
@@ -102,3 +106,41 @@ def database(path: str, isolation_level: Any, row_factory: Any) -> object:
     connection = sqlite3.connect(path, isolation_level=isolation_level)
     connection.row_factory = row_factory
     return connection
+
+
+def new_module(name: str) -> ModuleType:
+    return ModuleType(name)
+
+
+def fill_module(module: ModuleType, values: dict[str, object]) -> None:
+    vars(module).update(values)
+
+
+def attempt(make: Callable[..., object], kind: str, *arguments: object) -> object:
+    """Return `make(*arguments)`, or if that fails, a stand-in that says so when it is used."""
+    try:
+        return make(*arguments)
+    except Exception as error:
+        return StandIn(Unsent(f"is a {kind}, which the worker could not unpickle ({error!r}).", "", kind))
+
+
+def attempt_state(value: Any, parts: tuple[Any, ...]) -> None:
+    """Do what `pickle` does with the rest of a `__reduce__` tuple, and add the attributes that it omits."""
+    state, elements, pairs, set_state, omitted = parts
+    if type(value) is StandIn:
+        return
+    try:
+        if elements:
+            value.extend(elements) if hasattr(type(value), "extend") else [*map(value.append, elements)]
+        for key, each in pairs or ():
+            value[key] = each
+        if state is not None:
+            (set_state or getattr(type(value), "__setstate__", None) or instances.set_plain_state)(
+                value, state
+            )
+        objects.attributes_of(value).update(omitted)
+    except Exception as error:
+        objects.attributes_of(value).clear()  # Any use of it should fail, and none go on with a part.
+        log.tell_parent(
+            f"a {type(value).__qualname__} is empty in the workers: unpickling it raised {error!r}"
+        )

@@ -21,13 +21,14 @@ from typing import Any, Protocol
 
 from .._base import log
 from .._base.own_code import MAIN, is_own_module, namespace_of
-from .._pickling import kinds_of_fault, rebuild, views
+from .._pickling import instances, kinds_of_fault, objects, rebuild, views
 from .._pickling.by_value import ValuePickler, details_of
-from .._pickling.parts import controls_processes, has_name, is_definition, is_shared
+from .._pickling.definitions import has_name, is_definition
+from .._pickling.objects import controls_processes, is_shared
 from .._pickling.recipes import RECIPES, Recipe
 from .._pickling.segments import LARGE
 from .._pickling.substitutes import Call, StandIn, reason_of
-from . import copies, restore
+from . import copies, filling, restore, unsent
 
 # These can hold the program's own functions and classes, and pickling them hands nothing over.
 _HOLDERS = {"BaseProxy", "Token", "Barrier", "SynchronizedBase", "_CData"}
@@ -85,7 +86,7 @@ class StatePickler(ValuePickler):
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if kind is Call or kind is restore.Unsent or kind is types.CellType:
+        if kind is Call or kind is unsent.Unsent or kind is types.CellType:
             return NotImplemented
         if kind is types.FunctionType or issubclass(kind, type):
             return super().reducer_override(value)
@@ -101,7 +102,7 @@ class StatePickler(ValuePickler):
         kind, (what, fix) = type(value), kinds_of_fault.advise(value)
         is_new = is_shared(value) or kind.__module__.startswith(_NEVER_ANEW) or hasattr(kind, "__next__")
         problem = f"is {what}, which pickle refuses ({type(error).__name__}: {error})."
-        return StandIn, (restore.Unsent(problem, fix, "" if is_new else kind.__qualname__),)
+        return StandIn, (unsent.Unsent(problem, fix, "" if is_new else kind.__qualname__),)
 
     def _recipe(self, value: Any, kind: type) -> Any:
         """Return what `__reduce__` would, for all but functions and classes. Raise if it cannot travel."""
@@ -119,7 +120,7 @@ class StatePickler(ValuePickler):
                 "Use it in the parent, and give the worker the result.",
             )
         if issubclass(kind, enum.Enum) and not self._by_name(kind):
-            return (*super().reducer_override(value)[:-1], restore.fill_member)
+            return (*super().reducer_override(value)[:-1], filling.fill_member)
         if is_definition(value):
             return NotImplemented if self._by_name(value) else _cached(value)
         is_array = issubclass(kind, getattr(sys.modules.get("numpy"), "ndarray", ()))
@@ -127,7 +128,7 @@ class StatePickler(ValuePickler):
         if recipe := self._array(value) if is_array else _copy_that_loses_nothing(value, kind):
             return _attempted(value, recipe)
         if kind not in self._reducers and self._is_copied_as_memory(value, kind):
-            return rebuild.copy_of_memory(value)
+            return instances.copy_of_memory(value)
         recipe = self._reducers[kind](value) if kind in self._reducers else kind.__reduce_ex__(value, 5)
         if isinstance(recipe, str):  # It goes by name, which the program may have given to another object.
             module = getattr(value, "__module__", None) or vars(pickle)["whichmodule"](value, recipe)
@@ -145,7 +146,7 @@ class StatePickler(ValuePickler):
 
     def _omitted(self, value: object, recipe: Recipe) -> dict[str, object]:
         """Return the attributes that can travel, and that the recipe leaves out, as an optimizer's does."""
-        attributes = rebuild.attributes_of(value)
+        attributes = objects.attributes_of(value)
         if "_ezpickle_args" in attributes:  # It is built anew, and a mix of the two would be neither.
             return {}
         sent = recipe[2] if recipe[2:] and type(recipe[2]) is dict else {}
@@ -183,14 +184,14 @@ class StatePickler(ValuePickler):
     def _is_copied_as_memory(self, value: object, kind: type) -> bool:
         """A fork calls no `__getstate__`. Own code's is used only where something could not go without it."""
         if kind not in self._copied_as_memory:
-            customs = rebuild.custom_pickling(kind)
+            customs = instances.custom_pickling(kind)
             names = {each.__name__ for each in customs or () if not is_own_module(each.__module__)}
             # These libraries' ways to pickle are bypassed too. `Counter` and `EzPickle` lose attributes, and
             # the `CloudpickleWrapper` of SB3 and Gymnasium would make a second copy of the script.
             names.discard("Counter")
             self._copied_as_memory[kind] = customs is not None and names <= {"EzPickle", "CloudpickleWrapper"}
             if customs and self._copied_as_memory[kind] and "CloudpickleWrapper" not in names:
-                self._copied_as_memory[kind] = self._can_travel(rebuild.copy_of_memory(value)[2])
+                self._copied_as_memory[kind] = self._can_travel(instances.copy_of_memory(value)[2])
                 if names and not self._copied_as_memory[kind]:
                     log.tell_once(
                         f"workers get a new {kind.__name__}, built from its first arguments, because a "
@@ -215,7 +216,7 @@ class StatePickler(ValuePickler):
             return _attempted(module, (copies.library_object, (*place, "")))
         self._scopes[id(scope)] = Call(vars, module)  # It was loaded by its path, as settings often are.
         values = {key: each for key, each in scope.items() if key not in restore.MODULE_ATTRIBUTES}
-        return restore.new_module, (name,), values, None, None, restore.fill_module
+        return copies.new_module, (name,), values, None, None, copies.fill_module
 
     def _by_name(self, value: Any) -> bool:
         if type(value) is types.FunctionType and id(value.__globals__) in self.destination.scopes:
@@ -229,7 +230,7 @@ class StatePickler(ValuePickler):
     def _path_of(self, definition: Any, module: str) -> tuple[str, ...] | None:
         """Return the names under which an import would make `definition`, if it is still there."""
         path = (module, *definition.__qualname__.split("."))
-        return path if restore.imported(path) is definition else None
+        return path if filling.imported(path) is definition else None
 
     def _function(self, function: types.FunctionType) -> Recipe:
         scope, code = function.__globals__, function.__code__
@@ -245,17 +246,17 @@ class StatePickler(ValuePickler):
         path = self._path_of(function, module) if module else None
         made = path, marshal.dumps(code), self._scopes[id(scope)], function.__closure__
         state = module, details_of(function), submodules
-        return restore.function, made, state, None, None, restore.fill_function
+        return filling.function, made, state, None, None, filling.fill_function
 
     def _class(self, kind: Any) -> Any:
         recipe, module = super()._class(kind), "__main__" if kind.__module__ in MAIN else kind.__module__
-        if module not in self.destination.modules or not rebuild.is_written_in_python(kind):
+        if module not in self.destination.modules or not objects.is_written_in_python(kind):
             return recipe
         members = list(kind.__members__) if isinstance(kind, enum.EnumMeta) else []
         path, (attributes, virtual_subclasses) = self._path_of(kind, module), recipe[2]
         methods = self.take_plain_functions(module, attributes, f"{kind.__qualname__}.") if path else b""
         state = module, methods, attributes, virtual_subclasses
-        return restore.own_class, (path, members, *recipe[1]), state, None, None, restore.fill_class
+        return filling.own_class, (path, members, *recipe[1]), state, None, None, filling.fill_class
 
     def take_plain_functions(self, module: str, values: dict[str, Any], prefix: str = "") -> bytes:
         """Remove from `values`, and pack, the functions whose only state is code and simple defaults.
@@ -309,9 +310,9 @@ def _attempted(value: object, recipe: Recipe, omitted: dict[str, object] | None 
     padded: list[Any] = [*recipe, None, None, None, None]
     make, arguments, state, elements, pairs, set_state = padded[:6]
     parts = state, elements and list(elements), pairs and list(pairs), set_state, omitted or ()
-    made: Recipe = restore.attempt, (make, type(value).__qualname__, *arguments)
+    made: Recipe = copies.attempt, (make, type(value).__qualname__, *arguments)
     is_complete = state is None and not (parts[1] or parts[2] or omitted)
-    return made if is_complete else (*made, parts, None, None, restore.attempt_state)
+    return made if is_complete else (*made, parts, None, None, copies.attempt_state)
 
 
 def _is_named(value: Any) -> bool:

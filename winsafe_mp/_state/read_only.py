@@ -21,9 +21,10 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from .._base import log
+from .._base.import_hook import when_imported
 from .._base.machine import temp_folder
 from .._base.own_code import is_own
-from .._base.patching import can_redirect, redirect, when_imported
+from .._base.patching import can_redirect, redirect
 
 _MOST_COPIED = 1 << 26  # A larger file that is opened for an update reads as zeros.
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC

@@ -13,13 +13,16 @@ from typing import Any, NamedTuple, TypeVar
 
 from .._base import log
 from .._base.own_code import is_own_module, own_modules
-from .._pickling import rebuild, segments, views
-from .._pickling.parts import ATOMS, global_names, has_name, is_definition, is_flat, mentioned_names
+from .._pickling import main_globals, objects, segments, views
+from .._pickling.definitions import global_names, has_name, is_definition, mentioned_names
+from .._pickling.objects import ATOMS, is_flat
 from .._pickling.substitutes import Call, StandIn
-from . import allow_list, copies, restore
+from . import allow_list, copies, filling, importing, restore
+from .env_ids import env_ids
 from .guard import has_known_guard, main_stack, running_script, why_not_importable
-from .libraries import Libraries, env_ids
+from .libraries import Libraries
 from .pickler import StartAgain, StatePickler
+from .unsent import Unsent
 
 T = TypeVar("T")
 
@@ -110,7 +113,7 @@ class Snapshot:
             self.imports_script = self._can_import and (not for_envs or import_main or self._has_effects())
             self.spawn_imports = self.imports_script and not (like_fork and self._script)
         self.modules = own_modules() if self._like_fork else {}
-        self.modules["__main__"] = rebuild.script_globals()
+        self.modules["__main__"] = main_globals.script_globals()
         self.scopes = {id(scope): name for name, scope in reversed(self.modules.items())}
         self.reducers, self.shared = sharing.reducers, list[object]()
         self._libraries = Libraries(self.modules, self.scopes, with_classes=self._like_fork)
@@ -148,7 +151,7 @@ class Snapshot:
         for module in whole_modules:
             names = set(self._unsent[module])
             functions = self._pickler.take_plain_functions(module, self._unsent[module])
-            self._dump(Call(restore.begin_module, module, names, functions))
+            self._dump(Call(filling.begin_module, module, names, functions))
         for module in whole_modules:
             self._send_definitions(module, list(self._unsent[module]))
         if self._like_fork:
@@ -298,7 +301,9 @@ class Snapshot:
         filled = {name: self.modules[name].get("__file__") for name in self._unsent}
         own = [name for name in filled if name != "__main__"]
         self._dump(
-            Call(restore.import_own_code, to_run, list(dict.fromkeys(imports + own)), filled, self._like_fork)
+            Call(
+                importing.import_own_code, to_run, list(dict.fromkeys(imports + own)), filled, self._like_fork
+            )
         )
         self._refer_to_dictionaries()
 
@@ -328,7 +333,7 @@ class Snapshot:
         unsent = self._unsent[module]
         values = {name: unsent.pop(name) for name in names if self._is_simple(unsent[name])}
         if values:
-            self._dump(Call(restore.set_globals, module, values))
+            self._dump(Call(filling.set_globals, module, values))
 
     def _is_simple(self, value: Any) -> bool:
         """Is it small, and does unpickling it run none of the program's code?"""
@@ -364,9 +369,7 @@ class Snapshot:
         self._send_definitions(module, list(unsent))
         for name, value in list(unsent.items()):
             if _is_large(value):
-                reason = restore.Unsent(
-                    "is large, and no code that workers run names it.", "Pass it as an argument."
-                )
+                reason = Unsent("is large, and no code that workers run names it.", "Pass it as an argument.")
                 unsent[name] = Call(StandIn, reason)
             self._send_one(module, name)
         self._is_unnamed = False
@@ -374,9 +377,7 @@ class Snapshot:
     def _send_one(self, module: str, name: str) -> None:
         value, shown = self._unsent[module].pop(name), name if module == "__main__" else f"{module}.{name}"
         if (module, name) in self.too_deep:
-            reason = restore.Unsent(
-                "is nested more deeply than pickle can follow.", "Flatten it into a list."
-            )
+            reason = Unsent("is nested more deeply than pickle can follow.", "Flatten it into a list.")
             value = Call(StandIn, reason)
         failures, size = self._pickler.failures, self._file.tell()
         try:
@@ -385,9 +386,9 @@ class Snapshot:
             self.too_deep.add((module, name))
             raise StartAgain from None
         # A library's wrapper of an own function, such as a compiler's, is of no use with a part missing.
-        is_wrapper = callable(value) and "__wrapped__" in rebuild.attributes_of(value)
+        is_wrapper = callable(value) and "__wrapped__" in objects.attributes_of(value)
         keep = type(value).__qualname__ if is_wrapper and self._pickler.failures > failures else ""
-        self._dump(Call(restore.set_globals, module, {name: value}, keep))
+        self._dump(Call(filling.set_globals, module, {name: value}, keep))
         if (size := self._file.tell() - size) > _LARGE and shown not in _warned:
             _warned.add(shown)
             log.warn(

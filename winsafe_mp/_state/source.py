@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Set
 from types import CodeType, FunctionType
 from typing import Any, TypeGuard
 
-from .._pickling.parts import codes_in
+from .._pickling.definitions import codes_in
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 

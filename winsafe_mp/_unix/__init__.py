@@ -22,10 +22,11 @@ from multiprocessing import connection
 from types import ModuleType
 from typing import Any
 
+from .._base.import_hook import when_imported
 from .._base.own_code import is_called_by_own_code
-from .._base.patching import replace, when_imported
+from .._base.patching import replace
 from .._patches.files import default_to_utf8
-from . import groups, signals, system
+from . import file_locks, groups, limits, scheduling, signals, users
 
 
 def _named(home: object, names: str) -> dict[str, object]:
@@ -34,15 +35,16 @@ def _named(home: object, names: str) -> dict[str, object]:
 
 NEW_MODULES: dict[str, dict[str, object]] = {
     "resource": {
-        **system.RESOURCE_CONSTANTS,
-        **_named(system, "getrlimit setrlimit getrusage getpagesize error"),
+        **limits.RESOURCE_CONSTANTS,
+        **_named(limits, "getrlimit setrlimit getrusage getpagesize error"),
     },
-    "fcntl": _named(system, "flock lockf LOCK_SH LOCK_EX LOCK_NB LOCK_UN"),
-    "pwd": _named(system, "getpwuid getpwnam"),
+    "fcntl": _named(file_locks, "flock lockf LOCK_SH LOCK_EX LOCK_NB LOCK_UN"),
+    "pwd": _named(users, "getpwuid getpwnam"),
 }
 NEW_NAMES: dict[str, dict[str, object]] = {
     "os": {
-        **_named(system, "getuid geteuid uname nice sched_getaffinity sched_setaffinity"),
+        **_named(users, "getuid geteuid uname"),
+        **_named(scheduling, "nice sched_getaffinity sched_setaffinity"),
         **_named(groups, "setsid setpgid setpgrp getpgid getpgrp killpg"),
     },
     "signal": {**signals.Signal.__members__, **_named(signals, "alarm setitimer getitimer ITIMER_REAL")},
@@ -93,7 +95,7 @@ _CHANGES: tuple[tuple[str, str, Callable[[Any], Any]], ...] = (
     ("subprocess", "Popen.__init__", groups.start_program),
     ("select", "select", _select),
     ("psutil", "Process.send_signal", signals.send_signal),
-    ("psutil", "Process.nice", system.psutil_nice),
+    ("psutil", "Process.nice", scheduling.psutil_nice),
 )
 
 
@@ -113,7 +115,7 @@ def provide() -> None:
     type.__setattr__(sys.modules["signal"].Signals, "_missing_", classmethod(signals.find_member))
     os.environ.setdefault("PYTHONUTF8", "1")  # For the Python programs that this one starts.
     groups.begin()
-    system.inherit_niceness()
+    scheduling.inherit_niceness()
     default_to_utf8()
     for stream in () if os.environ.get("PYTHONIOENCODING") else (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -23,8 +23,9 @@ from .._base import log
 from .._base.machine import is_running
 from .._base.own_code import is_called_by_own_code
 from .._base.settings import settings
+from .._win32 import win_jobs, win_processes
+from .._win32.win_processes import opened_process
 from .signals import as_ours, send_to_handler
-from .system import opened_process
 
 _JOB_ALL_ACCESS, _PID_LIST, _QUERY_INFORMATION, _TERMINATE = 0x1F001F, 3, 0x400, 0x1
 _MOST_MEMBERS = 4096
@@ -41,8 +42,8 @@ def _make(leader: int, process: int) -> int:
     for each in [each for each, job in list(_made.items()) if each == leader or not _members(job)]:
         if job := _made.pop(each, None):
             _winapi.CloseHandle(job)
-    job = _win32.create_job(_name(leader))
-    _win32.add_to_job(job, process)
+    job = win_jobs.create_job(_name(leader))
+    win_jobs.add_to_job(job, process)
     _made[leader] = job
     return job
 
@@ -120,7 +121,8 @@ def getpgid(pid: int) -> int:
 def _is_near(pid: int, process: int) -> bool:
     """Is it this process, its parent or its child? Any other may have asked for a group, and got none."""
     return (
-        pid in (os.getpid(), os.getppid(), settings.process_group) or _win32.parent_of(process) == os.getpid()
+        pid in (os.getpid(), os.getppid(), settings.process_group)
+        or win_processes.parent_of(process) == os.getpid()
     )
 
 
@@ -162,7 +164,7 @@ def start_program(stock: Callable[..., None]) -> Callable[..., None]:
         stock(self, *args, **options)
         try:
             _make(self.pid, int(self._handle))
-            _win32.resume(int(self._handle))
+            win_processes.resume(int(self._handle))
         except BaseException:
             self.kill()
             raise

@@ -27,6 +27,7 @@ from .._base import log, threads
 from .._base.machine import is_running
 from .._base.own_code import is_called_by_own_code
 from .._crash.record import is_starting
+from .._win32 import win_events
 
 ITIMER_REAL = 0
 
@@ -66,9 +67,9 @@ class _Listener:
     def wake(self) -> None:
         with self._lock:
             if not self._changed:
-                self._changed = _win32.create_event(manual_reset=False)
+                self._changed = win_events.create_event(manual_reset=False)
                 threading.Thread(target=self._listen, name="winsafe_mp signals", daemon=True).start()
-        _win32.set_event(self._changed)
+        win_events.set_event(self._changed)
 
     def timer(self) -> tuple[float, float]:
         due = self._due
@@ -88,7 +89,7 @@ class _Listener:
         while True:
             events, left = dict(_events), self.timer()[0]
             milliseconds = math.ceil(min(left or 3600, 3600) * 1000)
-            if index := _win32.wait_any([self._changed, *events.values()], milliseconds):
+            if index := win_events.wait_any([self._changed, *events.values()], milliseconds):
                 self.deliver([*events][index - 1])
             with self._lock:
                 if (now := time.perf_counter()) >= self._due:
@@ -176,7 +177,7 @@ def _note_handler(number: AnySignal, handler: object) -> None:
         return
     _handlers[number] = handler
     if number not in _events:
-        _events[number] = _win32.create_event(manual_reset=False, name=_event_name(os.getpid(), number))
+        _events[number] = win_events.create_event(manual_reset=False, name=_event_name(os.getpid(), number))
         _listener.wake()
 
 
@@ -211,13 +212,13 @@ def send_to_handler(pid: int, number: AnySignal) -> bool:
         _listener.deliver(number)
         return True
     if number in _handlers and is_starting(pid):  # It is about to get our handler, and will find this event.
-        _win32.set_event(_win32.create_event(manual_reset=False, name=_event_name(pid, number)))
+        win_events.set_event(win_events.create_event(manual_reset=False, name=_event_name(pid, number)))
         return True
     try:
         event = _win32.call("OpenEventW", _EVENT_MODIFY_STATE, False, _event_name(pid, number))
     except FileNotFoundError:
         return False
-    _win32.set_event(event)
+    win_events.set_event(event)
     _winapi.CloseHandle(event)
     return True
 

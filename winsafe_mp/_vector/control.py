@@ -14,17 +14,10 @@ word, calls `barrier`, and looks once more.
 
 from __future__ import annotations
 
-import mmap
-import os
 import sys
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from threading import RLock
-from typing import Any, NamedTuple
 
-from .._base.machine import temp_folder
-from .._start.handover import Inherited
+from .shared_memory import Memory, Region
 from .wakeup import WAKEUP_BYTES
 
 STEP = 1  # Step every env, with the actions in shared memory.
@@ -95,86 +88,3 @@ class Control:
     @staticmethod
     def size(workers: int) -> int:
         return workers * (2 * WAKEUP_BYTES + 8 * _WORDS + MAILBOX_BYTES)
-
-
-# Shared memory with no name that outlives its users, so nothing leaks however they die.
-
-
-class Region(NamedTuple):
-    offset: int
-    size: int
-
-
-class Memory:
-    """Regions that the parent adds, and that a worker which was started with this object can map."""
-
-    def __init__(self) -> None:
-        self._end = 0
-        self._place: Any
-        if sys.platform == "win32":
-            self._place = f"winsafe_mp-{os.urandom(12).hex()}"
-        elif hasattr(os, "memfd_create"):
-            self._place = os.memfd_create("winsafe_mp")
-        else:
-            with tempfile.TemporaryFile(dir=temp_folder()) as file:
-                self._place = os.dup(file.fileno())
-
-    def __getstate__(self) -> dict[str, object]:
-        return {"_place": self._place if sys.platform == "win32" else Inherited(self._place)}
-
-    def add(self, size: int) -> Region:
-        size = -(-max(size, 1) // mmap.ALLOCATIONGRANULARITY) * mmap.ALLOCATIONGRANULARITY
-        region = Region(self._end, size)
-        self._end += size
-        if sys.platform != "win32":
-            os.ftruncate(self._place, self._end)
-        return region
-
-    def map(self, region: Region) -> mmap.mmap:
-        """The parent must map a region first, and keep it mapped while workers need it."""
-        if sys.platform == "win32":
-            return mmap.mmap(-1, region.size, tagname=f"{self._place}-{region.offset}")
-        else:
-            return mmap.mmap(self._place, region.size, offset=region.offset)
-
-    def close(self) -> None:
-        if sys.platform != "win32" and self._place is not None:
-            os.close(self._place)
-        self._place = None
-
-
-# Gymnasium's `max_concurrency`: a worker takes a permit before it steps or resets its envs.
-
-WAITING, _HELD = 1, 2  # What a worker writes in its `permit` word.
-
-
-class Permits:
-    def __init__(self, context: Any, count: int) -> None:
-        self._semaphore, self._count = context.Semaphore(count), count
-        self.in_doubt = False  # A worker has been lost, perhaps with a permit.
-
-    @contextmanager
-    def held(self, words: memoryview, worker: int) -> Iterator[None]:
-        words[worker] = WAITING
-        self._semaphore.acquire()
-        try:
-            words[worker] = _HELD
-            yield
-        finally:
-            words[worker] = 0
-            self._semaphore.release()
-
-    def replace_lost(self, words: Sequence[int]) -> None:
-        """In the parent, during a call: let a waiting worker go on if a permit is missing."""
-        states = list(words)
-        if self.in_doubt and WAITING in states and states.count(_HELD) < self._count:
-            self._semaphore.acquire(False)  # If there is one, none is added.
-            self._semaphore.release()
-
-    def recount(self) -> None:
-        """In the parent, while no worker steps."""
-        while self._semaphore.acquire(False):
-            pass
-        for _ in range(self._count):
-            self._semaphore.release()
-        self.in_doubt = False

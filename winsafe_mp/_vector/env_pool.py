@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .._base.machine import usable_cores
+from .._base.capacity import usable_cores
 from .._base.settings import check_count, check_seconds
 from .buffers import tree_of
 from .exchange import NOTHING, Exchange, PickledResults

@@ -21,13 +21,12 @@ from .buffers import (
     Leaf,
     Tree,
     assemble,
-    form_of,
-    info_dicts,
     leaves_of,
     signature,
     size_of,
 )
-from .control import Memory
+from .infos import form_of, info_dicts
+from .shared_memory import Memory
 
 _LEND_FROM = 1 << 16  # Bytes in a batch. Below this, a copy is cheaper than the bookkeeping.
 _LENDABLE_SLOTS = 3

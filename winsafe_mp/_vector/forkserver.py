@@ -9,15 +9,12 @@ socket behind a killed parent, and ends its children without flushing their file
 from __future__ import annotations
 
 import contextlib
-import errno
 import functools
 import io
 import os
-import select
 import signal
 import socket
 import sys
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,11 +22,10 @@ from .._base import log
 from .._base.backend import Backend, get_backend
 from .._base.errors import WorkerDied
 from .._base.patching import OtherShape, require
-from .._start.handover import program_with_package
-from .._watch.parent_death import CLEANUP_SECONDS, follow_parent
+from .._start.new_interpreter import program_with_package
 
-_BATCH = 200  # Descriptors in one message. The kernel allows 253.
-_LAST, _MORE = b".", b"+"
+BATCH = 200  # Descriptors in one message. The kernel allows 253.
+LAST, _MORE = b".", b"+"
 _START_SECONDS = 60.0
 _SERVER_DIED = (
     "The worker of {} could not start, because the process that forks the workers has died. Something "
@@ -63,7 +59,8 @@ class ForkServer:
         util, python = self._backend.util, self._backend.module("spawn").get_executable()
         self._link, far = socket.socketpair()
         code = program_with_package(
-            f"from {__name__} import serve\nserve({self._backend.name!r}, {far.fileno()}, {os.getpid()})"
+            f"from {__name__}_process import serve\n"
+            f"serve({self._backend.name!r}, {far.fileno()}, {os.getpid()})"
         )
         with far:
             command = [python, *util._args_from_interpreter_flags(), "-c", code]
@@ -101,9 +98,9 @@ class ForkServer:
     def ask_for_child(self, descriptors: Sequence[int]) -> None:
         if sys.platform != "win32":
             assert self._link is not None
-            for start in range(0, len(descriptors), _BATCH):
-                mark = _MORE if start + _BATCH < len(descriptors) else _LAST
-                socket.send_fds(self._link, [mark], descriptors[start : start + _BATCH])
+            for start in range(0, len(descriptors), BATCH):
+                mark = _MORE if start + BATCH < len(descriptors) else LAST
+                socket.send_fds(self._link, [mark], descriptors[start : start + BATCH])
 
 
 @functools.cache
@@ -144,101 +141,3 @@ def _popen_class(backend: Backend) -> type:
                 file.write(payload.getbuffer())
 
     return Popen
-
-
-# The server itself: it forks a child per request, and tells the parent its id and exit code.
-
-if sys.platform == "linux":
-    # Sent to the whole group, these are for the parent and the workers. This process ends with the parent.
-    _IGNORED = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2
-
-    def serve(name: str, link: int, parent_pid: int) -> None:
-        backend, server_pid = get_backend(name), os.getpid()
-        spawn, forkserver = backend.module("spawn"), backend.module("forkserver")
-        with socket.socket(fileno=link) as requests:
-            given = _Server(requests, parent_pid, forkserver.write_signed).run()
-        if given:  # This is a child. It leaves through the interpreter's own exit, as a spawned one does.
-            follow_parent(server_pid, at_once=True, from_main_thread=True)
-            inbox, tracker, *forkserver._forkserver._inherited_fds = given
-            backend.module("resource_tracker")._resource_tracker._fd = tracker
-            sys.exit(spawn._main(inbox, os.dup(inbox)))
-
-    class _Server:
-        def __init__(self, requests: socket.socket, parent_pid: int, write_number: Any) -> None:
-            self._requests, self._parent_pid, self._write_number = requests, parent_pid, write_number
-            # By child: the pipe on which the parent awaits its exit code.
-            self._statuses: dict[int, int] = {}
-
-        def run(self) -> list[int]:
-            """Return its descriptors in each child, and none in the server once the parent has gone."""
-            woken, wake = os.pipe2(os.O_NONBLOCK)
-            handlers = {number: signal.signal(number, signal.SIG_IGN) for number in _IGNORED}
-            handlers[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, lambda *_: None)
-            signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-            poller = select.poll()
-            for each in (woken, self._requests):
-                poller.register(each, select.POLLIN)
-            try:
-                self._requests.send(b"!")
-                # The link alone would not show the parent's end, because its other forks keep that open.
-                while os.getppid() == self._parent_pid:
-                    for descriptor, _ in poller.poll(500):
-                        if descriptor == woken:
-                            os.read(woken, 4096)
-                        elif given := self._answer():
-                            return given
-                    self._collect()  # Also when not woken: the program may have had SIGCHLD blocked.
-            except (EOFError, ConnectionError):
-                pass  # The parent has gone.
-            finally:
-                signal.set_wakeup_fd(-1)
-                for number, handler in handlers.items():
-                    signal.signal(number, handler)
-                for descriptor in (woken, wake, *self._statuses.values()):
-                    os.close(descriptor)
-            deadline = time.monotonic() + CLEANUP_SECONDS  # The workers that are left end with this process.
-            with contextlib.suppress(ChildProcessError):  # None is left.
-                while time.monotonic() < deadline:
-                    os.waitpid(-1, os.WNOHANG)
-                    time.sleep(0.01)
-            return []
-
-        def _answer(self) -> list[int]:
-            """Serve one request. Return its descriptors in the child, and none here."""
-            descriptors: list[int] = []
-            mark, whole = b"", True
-            while mark != _LAST:
-                mark, batch, flags, _ = socket.recv_fds(self._requests, 1, _BATCH)
-                if not mark:
-                    raise EOFError
-                descriptors += batch
-                whole &= not flags & socket.MSG_CTRUNC
-            status, *given = descriptors
-            try:
-                pid = os.fork() if whole else -errno.EMFILE
-            except OSError as error:
-                pid = -(error.errno or errno.EAGAIN)
-            if pid == 0:
-                os.close(status)
-                return given
-            for descriptor in given:
-                os.close(descriptor)
-            self._tell(status, pid)
-            if pid > 0:
-                self._statuses[pid] = status
-            else:
-                os.close(status)
-            return []
-
-        def _collect(self) -> None:
-            while self._statuses:
-                pid, ending = os.waitpid(-1, os.WNOHANG)
-                if not pid:
-                    return
-                if status := self._statuses.pop(pid, None):
-                    self._tell(status, os.waitstatus_to_exitcode(ending))
-                    os.close(status)
-
-        def _tell(self, status: int, number: int) -> None:
-            with contextlib.suppress(BrokenPipeError):  # The parent has given this child up.
-                self._write_number(status, number)

@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import os
 import pickle
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._base import log
+from .._base.capacity import usable_cores
 from .._base.errors import WorkerDied, WorkerTimeout
-from .._base.machine import usable_cores
-from .._base.timer import Timer
 from .._crash.printing import leave_to_caller, raised, settle
 from .._crash.record import Worker
 from .._crash.report import Ending
 from .._processes.teardown import stop
 from .._watch.ends import TICK
 from .._watch.popen import worker_of
-from .._watch.stall import Stall
 from .control import (
     AWAKE_SECONDS,
     CALL,
@@ -35,14 +32,15 @@ from .control import (
     NO_ENV,
     PART,
     STEP,
-    WAITING,
     Control,
-    Memory,
-    Permits,
     order,
 )
+from .env_timers import EnvTimers
+from .file_limit import make_room_for, release_process
 from .forkserver import ForkServer
+from .permits import WAITING, Permits
 from .remote_errors import RemoteError
+from .shared_memory import Memory
 from .signals import ctrl_c_bit, handled_signals, interrupt
 from .wakeup import Wakeup, Wakeups, give_way
 from .worker import Reply, WorkerArguments, serve
@@ -358,56 +356,3 @@ def _timed_out(record: Worker, stack: str, who: str, doing: str, seconds: float)
     advice = "Its stack shows where it was." if stack else "It gave no stack: it is stuck in native code."
     advice += " If it is only slow, raise the timeout. To carry on without it, pass restarts=."
     return WorkerTimeout(record.name, record.pid, record.exitcode, stack, summary, advice)
-
-
-# When a wait for workers has been too long: by the timeout for one env, or else by `stall_report`.
-
-
-class EnvTimers:
-    """The time starts anew for each env. What it spent suspended, or waiting for a permit, does not count."""
-
-    def __init__(self, doing: str, timeout: float | None) -> None:
-        self._doing, self._timeout = doing, timeout
-        self._running: Mapping[Worker, str] = {}
-        self._timers: dict[Worker, Timer] = {}
-        self._stall = Stall(doing)
-
-    def overdue(self, running: Mapping[Worker, str]) -> list[Worker]:
-        """Call this on each tick, with the workers that are at work and the env that each is running."""
-        before, self._running = self._running, running
-        if self._timeout is None:
-            if running.items() - before.items():
-                self._stall = Stall(self._doing)
-            self._stall.tick(running)
-            return []
-        for worker, _ in running.items() - before.items():
-            self._timers[worker] = Timer(self._timeout, longest_gap=3 * TICK)
-        return [worker for worker in running if self._timers[worker].expired()]
-
-
-# Keep a vector env within the limit on open files, which is only 256 on macOS.
-
-_PER_WORKER = 4  # Two of multiprocessing's, the crash report, and on macOS the wake-up.
-_SPARE = 64
-
-
-def make_room_for(workers: int) -> None:
-    """Raise this process's own limit, as far as it may, if the workers would not fit under it."""
-    if sys.platform != "win32":
-        import resource
-
-        try:
-            soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-            needed = len(os.listdir("/dev/fd")) + _PER_WORKER * workers
-            if 0 <= soft < needed + _PER_WORKER * 4:
-                wanted = needed + _SPARE
-                resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard >= 0 else wanted, hard))
-                log.info(f"raised the limit on open files from {soft} to make room for {workers} workers")
-        except (OSError, ValueError) as error:  # If they do not fit, their start will say so.
-            log.info(f"cannot make room for the open files of {workers} workers: {error}")
-
-
-def release_process(process: Any) -> None:
-    """Close what an ended process holds. After its own `close()`, its pid and exit code would be gone too."""
-    if process.exitcode is not None and vars(process).pop("_sentinel", None) is not None:
-        process._popen.close()

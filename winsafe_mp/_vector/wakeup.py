@@ -41,25 +41,26 @@ if sys.platform == "win32":
     import _winapi
 
     from .. import _win32
+    from .._win32 import win_events, win_processes
 
-    give_way = _win32.give_way
+    give_way = win_processes.give_way
 
     class _Event:
         def __init__(self, offset: int) -> None:
-            self.handle: Any = _win32.create_event(manual_reset=False)
+            self.handle: Any = win_events.create_event(manual_reset=False)
 
         def __getstate__(self) -> dict[str, object]:
             return {"handle": Inherited(self.handle)}
 
         def attach(self, memory: mmap.mmap, *, first: bool) -> None:
-            self.wake: Callable[[], object] = functools.partial(_win32.set_event, self.handle)
+            self.wake: Callable[[], object] = functools.partial(win_events.set_event, self.handle)
             self.untimed_wait = functools.partial(_winapi.WaitForSingleObject, self.handle, _winapi.INFINITE)
 
         def wait(self, seconds: float) -> bool:
             return _winapi.WaitForSingleObject(self.handle, int(seconds * 1000)) != _win32.WAIT_TIMEOUT
 
         def waiter(self, done: Any) -> Callable[[], object]:
-            return functools.partial(_win32.signal_and_wait, done.handle, self.handle, _winapi.INFINITE)
+            return functools.partial(win_events.signal_and_wait, done.handle, self.handle, _winapi.INFINITE)
 
         def close(self) -> None:
             _winapi.CloseHandle(self.handle)
@@ -68,7 +69,7 @@ if sys.platform == "win32":
         return _Event
 
     def _waiter_for_all(events: list[Any]) -> Callable[[float], None]:
-        handles, size = [event.handle for event in events], _win32.MAX_WAIT
+        handles, size = [event.handle for event in events], win_events.MAX_WAIT
         groups = [handles[start : start + size] for start in range(0, len(handles), size)]
 
         def wait_all(seconds: float) -> None:

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
-import json
 import os
 import pickle
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 from .._base import log
-from .._base.machine import usable_cores
+from .._base.capacity import usable_cores
 from .._base.settings import settings
 from .._pickling.messages import dumps
 from .._processes.teardown import shutdown
@@ -24,24 +21,14 @@ from .._start.import_list import list_more_imports, tell_imports
 from .._state import differences
 from .._state.restore import restore
 from .buffers import Buffers, Layout, assemble
-from .control import (
-    AWAKE_SECONDS,
-    CALL,
-    CLOSE,
-    COMMAND,
-    MAILBOX_BYTES,
-    MORE,
-    NO_ENV,
-    STEP,
-    Control,
-    Memory,
-    Permits,
-    Region,
-    slot_of,
-)
+from .control import AWAKE_SECONDS, CALL, CLOSE, COMMAND, MAILBOX_BYTES, MORE, NO_ENV, STEP, Control, slot_of
 from .deferred_imports import defer_sb3
-from .env_runners import EnvRunner, result_store
+from .env_runners import EnvRunner
+from .monitor_rows import keeping_monitor_rows
+from .permits import Permits
 from .remote_errors import RemoteError, capture
+from .results import result_store
+from .shared_memory import Memory, Region
 from .signals import Abandoned, Interrupts
 from .wakeup import Wakeup, give_way
 
@@ -290,9 +277,6 @@ class EnvHost:
                 self.fail(index, error)
 
 
-# The worker's half of `WorkerSpec`: get ready to build envs, and unpickle their factories.
-
-
 class Inheritance(NamedTuple):
     """What can reach a worker only among the arguments of its process."""
 
@@ -317,39 +301,3 @@ def load_factory(inheritance: Inheritance, index: int, data: Any) -> Callable[[]
     factory: Callable[[], Any] = pickle.loads(data) if inheritance.live is None else inheritance.live[index]
     look_for_differences(factory)
     return factory
-
-
-# A rebuilt env's `Monitor` would open its CSV file anew, and so erase the episodes from before.
-
-
-@contextmanager
-def keeping_monitor_rows() -> Iterator[None]:
-    """In this block, a new `Monitor` continues a file that has a header, with times that follow on."""
-    if not importlib.util.find_spec("stable_baselines3"):
-        yield
-        return
-    writer = importlib.import_module("stable_baselines3.common.monitor").ResultsWriter
-    stock = writer.__init__
-
-    def continuing(
-        self: Any,
-        filename: str = "",
-        header: Any = None,
-        extra_keys: Any = (),
-        override_existing: bool = True,
-    ) -> None:
-        stock(self, filename, header, extra_keys, override_existing=False)
-        with open(self.file_handler.name, "rb") as file:
-            first_line = file.readline()
-        if not first_line.startswith(b"#"):
-            self.close()
-            stock(self, filename, header, extra_keys, override_existing)
-        elif (began := json.loads(first_line[1:]).get("t_start")) and header and "t_start" in header:
-            later, write_row = header["t_start"] - began, self.write_row
-            self.write_row = lambda row: write_row({**row, "t": round(row["t"] + later, 6)})
-
-    writer.__init__ = continuing
-    try:
-        yield
-    finally:
-        writer.__init__ = stock

@@ -9,15 +9,16 @@ from typing import Any
 
 from .._base.errors import FactoryError
 from .._base.settings import settings
-from .._pickling.locate import locate, require_factories
+from .._pickling.definitions import global_names, is_scripts_definition
+from .._pickling.factories import require_factories
+from .._pickling.locate import locate
+from .._pickling.main_globals import script_globals
 from .._pickling.messages import dumps
-from .._pickling.parts import global_names, is_scripts_definition
-from .._pickling.rebuild import script_globals
 from .._processes.context import get_context, make_process
-from .._start.child import THREAD_VARIABLES
 from .._start.handover import Options
 from .._start.sharing import as_if_starting, backend_for, for_start, fork_only_locks, sharing_of
-from .._state import differences
+from .._start.thread_cap import THREAD_VARIABLES
+from .._state.checksums import take_checksums
 from .._state.guard import NO_FILE, why_not_importable
 from .._state.snapshot import Snapshot, take
 from .control import NO_ENV
@@ -56,7 +57,7 @@ class WorkerSpec:
                     for_envs=True,
                     import_main=import_main,
                 )
-            checksums = {} if like_fork else differences.checksums()
+            checksums = {} if like_fork else take_checksums()
             checksums.pop("__main__", None)  # What the factories name of it is sent.
             self.preparation = pickle.dumps((state, checksums, self._pickles.get(NO_ENV)))
             import_main, shared = snapshot.spawn_imports, snapshot.shared

@@ -56,7 +56,7 @@ class _Responder:
                         _position() if question is Question.STACK else _activity(self._recorder),
                     )
         if self._pending:
-            background.stay_awake()  # So that blocked calls try again soon, also for the questions that follow.
+            background.stay_awake()  # So that blocked calls try again soon, also for later questions.
             if self._pending[1].done():
                 number, self._pending = self._pending[0], None
                 self._say(Question.THREADS_AFTER_RETRY, number, _activity(self._recorder))

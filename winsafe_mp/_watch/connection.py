@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from .._base import log
 from .._base.backend import Backend, loaded_backends
-from .._crash import printing
 from .._crash.report import News
-from .._start import handover
 from . import exit
+from .broken_pipe import explain_break
 from .ends import Channel, End, open_ends
-from .wait import Wait, explain_break
-from .wire import Ticker, Wire, wire_state
+from .wait import Wait
+from .wire import Ticker
+
+if sys.platform == "win32":
+    from .wire_windows import Wire, wire_state
+else:
+    from .wire_unix import Wire, wire_state
+
+from .._crash import hooks
+from .._start import handover
 
 
 def stock_class(backend: Backend) -> type:
@@ -33,7 +40,7 @@ def watch(end: End) -> None:
     connection = end.owner
     if backend := next((each for each in loaded_backends() if type(connection) is stock_class(each)), None):
         vars(connection).update(wire_state(connection.fileno(), end.tick))
-        connection.__class__ = _subclass(backend, _WatchedConnection)
+        connection.__class__ = _subclass(backend, WatchedConnection)
 
 
 def borrow(backend: Backend, connection: Any, mixin: type, tick: float) -> Any:
@@ -52,11 +59,11 @@ def _subclass(backend: Backend, mixin: type) -> type:
         (mixin, stock),
         {"__module__": stock.__module__, "_winsafe_module": backend.connection},
     )
-    made.__reduce__ = lambda self: _reduce(backend, self)  # type: ignore[method-assign, assignment, misc]
+    made.__reduce__ = lambda self: reduce_end(backend, self)  # type: ignore[method-assign, assignment, misc]
     return made
 
 
-class _WatchedConnection(Wire):
+class WatchedConnection(Wire):
     _winsafe_end: End
     _winsafe_module: Any
     _readable: bool
@@ -109,7 +116,7 @@ class _WatchedConnection(Wire):
 
 def retire_all() -> None:
     for end in open_ends():
-        if isinstance(connection := end.owner, _WatchedConnection):
+        if isinstance(connection := end.owner, WatchedConnection):
             _retire(
                 connection,
                 type(connection).__bases__[-1],
@@ -123,7 +130,7 @@ def _retire(connection: Any, stock: type, ended_quietly: bool) -> None:
     The methods that are set here therefore use only their closure, and fall back on the stock ones.
     If the worker at the far end has `ended_quietly`, sends are dropped and reads raise an unprinted error.
     """
-    finalizing, silent_eof = sys.is_finalizing, printing.harmless(EOFError()) if ended_quietly else None
+    finalizing, silent_eof = sys.is_finalizing, hooks.harmless(EOFError()) if ended_quietly else None
     if ended_quietly:
         log.debug(f"{connection._winsafe_end.far.clean_end()} Messages to it during exit are dropped.")
 
@@ -144,7 +151,7 @@ def _retire(connection: Any, stock: type, ended_quietly: bool) -> None:
         setattr(connection, name, late(name))
 
 
-def _reduce(backend: Backend, connection: Any) -> tuple[Any, ...]:
+def reduce_end(backend: Backend, connection: Any) -> tuple[Any, ...]:
     """Pickle a pipe end, and note who gets it."""
     end = getattr(connection, "_winsafe_end", None)
     token = handover.hand_over(end) if end else None
@@ -167,38 +174,3 @@ def _rebuild(
     connection = rebuild(*args)
     watch(End(connection, channel, needs_failure=needs_failure, inherited=token))
     return connection
-
-
-def pipe(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
-    def pipe(*args: Any, **kwargs: Any) -> Any:
-        pair = stock(*args, **kwargs)
-        first, second = (End(connection, Channel.PIPE, needs_failure=False) for connection in pair)
-        first.far, second.far = second, first
-        return pair
-
-    return pipe
-
-
-def wait(backend: Backend, stock: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
-    def wait(object_list: Iterable[Any], timeout: float | None = None) -> list[Any]:
-        if timeout is not None:
-            return stock(object_list, timeout)
-        objects = list(object_list)
-        if not objects or not all(isinstance(each, _WatchedConnection) for each in objects):
-            return stock(objects, None)
-        if ready := stock(objects, objects[0]._winsafe_end.tick):
-            return ready
-        with Wait(*(each._winsafe_end for each in objects)) as waiting:
-            while not waiting.hopeless():
-                if ready := stock(objects, waiting.seconds):
-                    return ready
-            if waiting.released:
-                raise waiting.error()
-        return stock(objects, 0) or objects  # As at EOF. Their `recv()` says why.
-
-    return wait
-
-
-def reducers(backend: Backend, stock: dict[type, Any]) -> dict[type, Any]:
-    stock[stock_class(backend)] = functools.partial(_reduce, backend)
-    return stock

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from .._base import forks
 from .._base.timer import Timer
-from .._crash import printing
+from .._crash import shown
 from .._crash.record import Worker, living
 from .._crash.report import Ending, News, Question
 from .ends import End
@@ -29,7 +29,7 @@ def uncaught() -> BaseException | None:
 
 def is_explained_elsewhere(far: End) -> bool:
     """During exit: is this end gone for a reason that the user knows, or is told in another way?"""
-    return any(each.failed or each.stopped_at_exit or printing.interrupted_here() for each in far.holders)
+    return any(each.failed or each.stopped_at_exit or shown.interrupted_here() for each in far.holders)
 
 
 def before_exit() -> None:
@@ -65,7 +65,7 @@ def _let_interrupted_finish(daemons: list[Worker]) -> None:
         if worker.exitcode is not None or not answer:
             continue
         if answer["interrupted"] or worker.ending is Ending.INTERRUPT:
-            printing.note_interrupt()
+            shown.note_interrupt()
             finishing.append(worker)
         elif isinstance(uncaught(), KeyboardInterrupt) and not answer["ignores_ctrl_c"]:
             if not answer["activity"]["stuck"]:  # It may have left its `except` block, and be saving.

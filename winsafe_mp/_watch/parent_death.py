@@ -30,10 +30,10 @@ def follow_parent(parent_pid: int, *, at_once: bool, from_main_thread: bool) -> 
     background.when_awake(check)
     # That thread never gets a turn while native code keeps the GIL, so the system is asked too.
     if sys.platform == "win32":
-        from .. import _win32
+        from .._win32 import win_processes
 
         try:
-            _win32.end_after(parent_pid, seconds)
+            win_processes.end_after(parent_pid, seconds)
         except OSError as error:  # The parent is dead already.
             log.debug(f"only its background thread ends this worker with its parent: {error}")
     # The kernel's signal comes when the starting *thread* ends, or a fork server does.

@@ -8,15 +8,17 @@ import multiprocessing.connection
 import os
 import sys
 import threading
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from .._base.backend import Backend
-from .._crash import printing
+from .._crash import printing, shown
 from .._crash.record import Worker
-from .._patches import queues
-from . import exit
-from .ends import TICK
-from .wait import Join
+from . import backlog, connection, exit
+from .backlog import send_again
+from .ends import TICK, End
+from .join import Join
 
 
 def is_stock(backend: Backend, popen: object) -> bool:
@@ -86,7 +88,7 @@ class _WatchedPopen:
             if code is None and timeout is None:
                 code = self._winsafe_join()
         except KeyboardInterrupt:
-            printing.note_interrupt()
+            shown.note_interrupt()
             raise
         return self._winsafe_note(code, joined=timeout != 0)
 
@@ -99,8 +101,8 @@ class _WatchedPopen:
                     stock_wait(None)  # It has no exit code if the program has collected it by itself.
                     break
                 join.tick()
-                queues.take(join.unread)
-            queues.finish(join.unread)
+                backlog.take(join.unread)
+            backlog.finish(join.unread)
         return self.returncode
 
     def _winsafe_stopping(self) -> None:
@@ -128,3 +130,21 @@ class _WatchedPopen:
     def interrupt(self) -> None:
         self._winsafe_stopping()
         super().interrupt()  # type: ignore[misc]
+
+
+def records_of(processes: Iterable[Any]) -> dict[int, Worker]:
+    """Map each index to its record. A process that started before `install()`, or not at all, has none."""
+    records = {}
+    for index, process in enumerate(processes):
+        with suppress(AttributeError):
+            records[index] = worker_of(process)
+    return records
+
+
+def hand_ends(ends: list[End], worker: Worker, *, is_watched: bool = True) -> None:
+    """Note that a worker has been given `ends`, and from now on watch the waits for it."""
+    for end in ends:
+        end.hand_to(worker if is_watched else None)
+    for end in worker.ends:
+        connection.watch(end.far)
+    send_again(ends)

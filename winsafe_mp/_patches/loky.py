@@ -1,0 +1,27 @@
+"""joblib's workers are started by loky, which has a launcher of its own and does not import the script."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .._base.settings import settings
+from .._start.new_interpreter import call_in_new_interpreter
+
+
+def _install(options: dict[str, object]) -> None:
+    vars(settings).update(options)
+    if settings.activate:
+        settings.activate()
+
+
+def preparation_data(stock: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
+    """This is the first thing that a worker unpickles. loky ignores a key that it does not know."""
+
+    def get_preparation_data(*args: Any, **kwargs: Any) -> dict[str, Any]:
+        return {
+            **stock(*args, **kwargs),
+            "winsafe_mp": call_in_new_interpreter(_install, settings.for_worker()),
+        }
+
+    return get_preparation_data

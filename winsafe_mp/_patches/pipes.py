@@ -1,0 +1,47 @@
+"""Link the two ends of each pipe, and follow them into the workers that they are given to."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .._base.backend import Backend
+from .._watch.connection import WatchedConnection, reduce_end, stock_class
+from .._watch.ends import Channel, End
+from .._watch.wait import Wait
+
+
+def pipe(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
+    def pipe(*args: Any, **kwargs: Any) -> Any:
+        pair = stock(*args, **kwargs)
+        first, second = (End(connection, Channel.PIPE, needs_failure=False) for connection in pair)
+        first.far, second.far = second, first
+        return pair
+
+    return pipe
+
+
+def wait(backend: Backend, stock: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    def wait(object_list: Iterable[Any], timeout: float | None = None) -> list[Any]:
+        if timeout is not None:
+            return stock(object_list, timeout)
+        objects = list(object_list)
+        if not objects or not all(isinstance(each, WatchedConnection) for each in objects):
+            return stock(objects, None)
+        if ready := stock(objects, objects[0]._winsafe_end.tick):
+            return ready
+        with Wait(*(each._winsafe_end for each in objects)) as waiting:
+            while not waiting.hopeless():
+                if ready := stock(objects, waiting.seconds):
+                    return ready
+            if waiting.released:
+                raise waiting.error()
+        return stock(objects, 0) or objects  # As at EOF. Their `recv()` says why.
+
+    return wait
+
+
+def reducers(backend: Backend, stock: dict[type, Any]) -> dict[type, Any]:
+    stock[stock_class(backend)] = functools.partial(reduce_end, backend)
+    return stock

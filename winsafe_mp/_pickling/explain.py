@@ -1,0 +1,44 @@
+"""Add the path to the object at fault to a pickling error, which keeps its type."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Iterable
+
+from .._base import advice, log
+from .locate import locate
+
+_MOST = 10
+
+
+def add_faults_to(
+    error: Exception,
+    roots: Iterable[tuple[str, object]],
+    pickler: str,
+    *,
+    at_start: bool,
+    carried: Collection[type],
+) -> None:
+    if isinstance(error, MemoryError) or hasattr(error, "_winsafe_explained"):
+        return
+    if fix := advice.for_error(error):  # No object is at fault, but the memory or the platform.
+        return _add_text(error, fix)
+    try:
+        faults = locate(roots, pickler, at_start=at_start, carried=carried).or_else(error)
+    except Exception as trouble:  # The user's error matters more than our account of it.
+        log.warning(f"could not locate the cause of {error!r}: {trouble!r}")
+        return
+    lines = [f"  {fault}" for fault in faults[:_MOST]]
+    if len(faults) > _MOST:
+        lines.append(f"  ... and {len(faults) - _MOST} more.")
+    _add_text(error, "\n".join(["What cannot be sent to another process:", *lines]))
+
+
+def _add_text(error: Exception, text: str) -> None:
+    vars(error)["_winsafe_explained"] = True
+    if len(error.args) == 1 and isinstance(error.args[0], str) and str(error) == error.args[0]:
+        error.args = (f"{error.args[0]}\n\n{text}",)
+    elif sys.version_info >= (3, 11):
+        error.add_note(text)
+    else:
+        log.warning(text)

@@ -1,0 +1,81 @@
+"""The script's globals, and in a worker, which of them it has assigned itself since its start."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .substitutes import StandIn
+
+# In a worker: the id, the length and the value of each global of the script, as the worker first had it.
+# A global that no longer matches has been assigned by the worker itself.
+_given: dict[str, tuple[int, int | None, object]] = {}
+
+
+NOTHING = object()
+
+
+ask_parent: Callable[[str], None] | None = None  # In a plain spawn: for a global that no message can bring.
+
+
+def script_globals() -> dict[str, Any]:
+    """Return the globals that the script's functions see."""
+    names = vars(sys.modules["__main__"])
+    return _real_globals() if names.get("__name__") == "__mp_main__" else names
+
+
+@functools.cache
+def _real_globals() -> dict[str, Any]:
+    """A spawned worker's `__main__` holds only a copy of the globals that its import has made."""
+    copy = vars(sys.modules["__main__"])
+    for each in copy.values():
+        if type(each) is types.FunctionType and each.__globals__.get("__name__") == "__mp_main__":
+            return each.__globals__
+    for each in gc.get_referrers(copy["__builtins__"]):
+        if (
+            type(each) is dict
+            and each is not copy
+            and each.get("__name__") == "__mp_main__"
+            and "__loader__" in each
+        ):
+            return each
+    return copy
+
+
+@contextlib.contextmanager
+def noting_given_globals() -> Iterator[None]:
+    """For as long as a worker runs. After that, nothing here may keep the script's objects alive."""
+    for name, value in list(vars(sys.modules["__main__"]).items()):
+        note_given(name, value)
+    try:
+        yield
+    finally:
+        _given.clear()
+        _real_globals.cache_clear()
+
+
+def note_given(name: str, value: object) -> None:
+    # Keeping the value keeps its id from being used again. But a pipe must still close when it is dropped.
+    _given[name] = id(value), _length(value), None if hasattr(type(value), "__del__") else value
+
+
+def _length(value: Any) -> int | None:
+    return len(value) if type(value) in (dict, list, set) else None
+
+
+def own_value(name: str, sent: object) -> object:
+    """Return the receiver's own value of one of the script's globals, or `NOTHING`."""
+    if type(sent) is StandIn and name not in script_globals() and ask_parent:
+        ask_parent(name)
+    return script_globals().get(name, NOTHING)
+
+
+def prefers_own(name: str, sent: object) -> bool:
+    """Should a function from a message see the receiver's global, and not the value that came with it?"""
+    own = script_globals().get(name, NOTHING)
+    return type(sent) is StandIn or (id(own), _length(own)) != _given.get(name, (id(NOTHING), None))[:2]

@@ -1,0 +1,88 @@
+"""Pickle a process as the stock start does, and note which functions and classes that names."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from typing import Any
+
+from .._base.backend import Backend
+from .._pickling import instances, objects, views
+from .._pickling.definitions import is_definition
+from .._pickling.messages import take_back
+from .._pickling.substitutes import Call
+
+
+class StockPickle:
+    """Pickles once, as the stock start does, but for objects that it would spoil.
+
+    Attributes:
+        definitions: The functions and classes that it names.
+    """
+
+    def __init__(self, backend: Backend, value: object) -> None:
+        stock = self._stock = backend.reduction.ForkingPickler
+        # The function below must not refer to `self`: that cycle would keep pickled pipe ends open.
+        definitions, storages = self.definitions, self._storages = list[Any](), list[object]()
+        theirs, forwarding = getattr(stock, "reducer_override", _never), dict[int, bool]()
+
+        def reducer_override(pickler: Any, each: Any) -> Any:
+            if is_definition(each):
+                definitions.append(each)
+            elif views.is_storage(each) and not each.is_shared():
+                storages.append(each)
+                return _storage_at, (len(storages) - 1,)
+            if id(kind := type(each)) not in forwarding:
+                forwarding[id(kind)] = _forwards_attributes(kind) and kind not in pickler.dispatch_table
+            if forwarding[id(kind)]:
+                return instances.copy_of_memory(each)
+            return views.reduce_shared_view(each) or theirs(pickler, each)
+
+        self._descriptors = getattr(backend.context.get_spawning_popen(), "_fds", [])
+        self._count, self._file = len(self._descriptors), io.BytesIO()
+        self._pickler = type("Pickler", (stock,), {"reducer_override": reducer_override})(self._file)
+        try:
+            self._pickler.dump(value)
+        except Exception:
+            self.take_back()
+            raise
+
+    def finish(self) -> bytes:
+        """Only now are tensors moved to shared memory, which would be wrong for a start like a fork."""
+        data = self._file.getvalue()
+        if self._storages:
+            self._stock(file := io.BytesIO()).dump(Call(_load_with, self._storages, data))
+            data = file.getvalue()
+        self.definitions.clear()  # The class of the pickler keeps these lists until a garbage collection.
+        self._storages.clear()
+        return data
+
+    def take_back(self) -> None:
+        """Undo the duplicates of pipes and the like, for a pickle that is not sent."""
+        take_back(self._pickler)
+        del self._descriptors[self._count :]
+
+
+def _forwards_attributes(kind: type) -> bool:
+    """Unpickling asks an empty instance for `__setstate__`, which such a class may pass on for ever."""
+    names = {name for each in kind.__mro__ if objects.is_written_in_python(each) for name in vars(each)}
+    return "__getattr__" in names and "__new__" not in names and instances.custom_pickling(kind) == []
+
+
+_storages: list[object] = []  # In a worker, while it unpickles its process.
+
+
+def _load_with(storages: list[object], data: bytes) -> object:
+    _storages[:] = storages
+    try:
+        return pickle.loads(data)
+    finally:
+        _storages.clear()
+
+
+def _storage_at(index: int) -> object:
+    return _storages[index]
+
+
+def _never(pickler: object, value: object) -> Any:
+    return NotImplemented

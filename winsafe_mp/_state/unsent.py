@@ -1,0 +1,89 @@
+"""Word the error for an object that could not be sent, with the way to it from a name that the user knows."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import sys
+from collections import deque
+from collections.abc import Iterator
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from .._base.own_code import is_own_module, namespace_of
+from .._pickling import objects
+from .._pickling.substitutes import StandIn
+from . import restore
+
+_MOST_SEARCHED = 200_000
+
+
+class Unsent:
+    """Words the error for a `StandIn`. The way to it is looked for only if it is used.
+
+    Args:
+        keep: The name of its type, if a global that the import makes anew will do in its place.
+    """
+
+    def __init__(self, problem: str, fix: str, keep: str = "") -> None:
+        self.problem, self.fix, self.keep = problem, fix, keep
+
+    def __call__(self, stand_in: StandIn) -> str:
+        root, path, holder = _way_to(stand_in)
+        problem = f"is a {holder}, and a part of it {self.problem}" if holder else self.problem
+        lines = "\n    ".join(filter(None, [path, problem, self.fix and f"Fix: {self.fix}"]))
+        return f"A worker used {root}, which cannot be sent to another process:\n  {lines}"
+
+
+def _way_to(wanted: StandIn) -> tuple[str, str, str]:
+    """Return what the program calls it, the path to it, and the library's object at which that path ends."""
+    process = vars(sys.modules["multiprocessing.process"]).get("_current_process")
+    process = restore.current.result if hasattr(type(restore.current.result), "_Popen") else process
+    given, roots = dict(objects.attributes_of(process)), []
+    if type(target := given.pop("_target", None)) is MethodType:
+        roots.append((type(target.__self__).__name__, target.__self__))
+    roots += [("args", given.pop("_args", ())), ("kwargs", given.pop("_kwargs", ())), ("target", target)]
+    roots += [(f"{type(process).__name__}.{name}", each) for name, each in given.items()]
+    pending = deque(("", path, "", value) for path, value in roots)
+    for module in filter(is_own_module, list(sys.modules)):
+        prefix = "" if module == "__main__" else f"{module}."
+        named = [(prefix + name, each) for name, each in namespace_of(sys.modules[module]).items()]
+        pending += (
+            (f"the global {name!r}", name, "", each) for name, each in named if module != "__mp_main__"
+        )
+    seen: set[int] = set()
+    while pending and len(seen) < _MOST_SEARCHED:
+        root, path, holder, value = pending.popleft()
+        if value is wanted:
+            return root or path, path, holder
+        if id(value) not in seen and gc.is_tracked(value):
+            seen.add(id(value))
+            kind = type(value)
+            is_plain = kind.__module__ in ("builtins", "collections", "functools", "types", "argparse")
+            holder = holder or ("" if is_plain or is_own_module(kind.__module__) else kind.__name__)
+            pending += ((root, path if holder else path + step, holder, each) for step, each in _parts(value))
+    return "an object of its parent's", "it", ""
+
+
+def _parts(value: Any) -> Iterator[tuple[str, object]]:
+    if issubclass(type(value), dict):
+        yield from (
+            (f"[{key!r}]" if type(key) in (str, int) else "[...]", each) for key, each in dict.items(value)
+        )
+    elif type(value) in (list, tuple, deque):
+        yield from ((f"[{index}]", each) for index, each in enumerate(value))
+    elif type(value) is FunctionType:
+        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        yield from ((f".<closure {name!r}>", each) for name, cell in cells for each in gc.get_referents(cell))
+        yield from ((".<default>", each) for each in value.__defaults__ or ())
+    elif issubclass(type(value), type):
+        yield from (
+            (f".{name}", each) for name, each in vars(value).items() if is_own_module(value.__module__)
+        )
+        return
+    elif issubclass(type(value), ModuleType):
+        return
+    elif type(value) in (MethodType, functools.partial, set):
+        yield from (("", each) for each in gc.get_referents(value))
+    yield from ((f".{name}", each) for name, each in objects.attributes_of(value).items())
+    yield from ((f".{name}", each) for name, each in objects.slots_of(value).items())

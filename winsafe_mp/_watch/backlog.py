@@ -1,0 +1,115 @@
+"""Empty a queue's pipe for a worker that cannot exit until that is done, and keep the items readable.
+
+They wait in this process, ahead of whatever is in the pipe. Once another process may want them, a thread
+sends them through the pipe again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections import deque
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from .._base import forks
+from .._base.timer import Timer
+from . import blocking
+from .ends import TICK, End, by_token
+
+_FINISH_SECONDS = 5.0
+
+
+queues: weakref.WeakKeyDictionary[End, weakref.ref[Any]] = weakref.WeakKeyDictionary()  # By their read ends.
+
+
+_backlogs: weakref.WeakSet[_Backlog] = weakref.WeakSet()
+
+
+class _Backlog:
+    """Stands between a queue and the read end of its pipe."""
+
+    def __init__(self, queue: Any) -> None:
+        self.items: deque[bytes] = deque()
+        self._senders: list[threading.Thread] = []
+        self._read_lock, self._write_lock, self._writer = queue._rlock, queue._wlock, queue._writer
+        self._stock_poll, self._stock_recv = queue._reader._poll, queue._reader._winsafe_read
+        vars(queue._reader).update(_poll=self._poll, _winsafe_read=self._read, _winsafe_backlog=self)
+        # Late in the exit the end has its stock class again, whose method would not come here.
+        queue._reader._recv_bytes = queue._reader._recv_bytes
+        _backlogs.add(self)
+
+    def _poll(self, timeout: float | None) -> bool:
+        while timeout is not None and not self.items and any(each.is_alive() for each in self._senders):
+            if self._stock_poll(0.01):  # `while not queue.empty()` must not end between two of their items.
+                return True
+        return bool(self.items or self._stock_poll(timeout))
+
+    def _read(self, maxsize: int | None = None) -> Any:
+        return self.items.popleft() if self.items else self._stock_recv(maxsize)
+
+    def take(self) -> bool:
+        """Read for one tick. Return whether there was anything."""
+        timer, before = Timer(TICK), len(self.items)
+        if self._read_lock.acquire(True, TICK):
+            try:
+                while not timer.expired() and self._stock_poll(TICK):
+                    self.items.append(self._stock_recv())
+            finally:
+                self._read_lock.release()
+        return len(self.items) > before
+
+    def send_again(self) -> None:
+        items, self.items = self.items, deque()
+
+        def send() -> None:
+            while items:
+                with self._write_lock or contextlib.nullcontext():
+                    self._writer.send_bytes(items.popleft())
+
+        if items:
+            self._senders.append(threading.Thread(target=send, name=blocking.FEEDER, daemon=True))
+            self._senders[-1].start()
+
+
+def _backlog_of(end: End | None) -> _Backlog | None:
+    if (
+        end is None
+        or not hasattr(end.owner, "_winsafe_read")
+        or end not in queues
+        or (queue := queues[end]()) is None
+    ):
+        return None
+    return getattr(end.owner, "_winsafe_backlog", None) or _Backlog(queue)
+
+
+def take(tokens: Collection[int]) -> bool:
+    """Read for a moment from the queues with these read ends. Return whether there was anything."""
+    return any([backlog.take() for token in tokens if (backlog := _backlog_of(by_token.get(token)))])  # noqa: C419
+
+
+def finish(tokens: Collection[int]) -> None:
+    """Once the worker has ended, let the others that wait for the same reason end too."""
+    timer = Timer(_FINISH_SECONDS)
+    while take(tokens) and not timer.expired():
+        pass
+    ends = [end for token in tokens if (end := by_token.get(token))]
+    timer = Timer(1.0)
+    for worker in (worker for end in ends for worker in end.holders):
+        worker.wait(0 if timer.expired() else 0.5)
+    send_again(end for end in ends if any(worker.exitcode is None for worker in end.holders))
+
+
+def send_again(ends: Iterable[End]) -> None:
+    for end in ends if _backlogs else ():
+        if backlog := getattr(end.owner, "_winsafe_backlog", None):
+            backlog.send_again()
+
+
+def _forget_after_fork() -> None:
+    for backlog in _backlogs:
+        backlog.items, backlog._senders = deque(), []
+
+
+forks.at_fork(forks.ForkStage.TABLES, in_child=_forget_after_fork)

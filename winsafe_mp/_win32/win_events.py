@@ -1,0 +1,43 @@
+"""Events, and waits for them."""
+
+from __future__ import annotations
+
+import sys
+
+assert sys.platform == "win32"
+
+import _winapi
+from collections.abc import Sequence
+from ctypes import c_void_p
+from ctypes.wintypes import BOOL, DWORD, HANDLE, LPCWSTR
+
+from . import FAILED, WAIT_TIMEOUT, declare, kernel32, succeeded
+
+MAX_WAIT = 63  # WaitForMultipleObjects takes 64 handles, and Python adds one for Ctrl-C.
+
+
+_CreateEventW = declare(kernel32, "CreateEventW", HANDLE, c_void_p, BOOL, BOOL, LPCWSTR)
+_SetEvent = declare(kernel32, "SetEvent", BOOL, HANDLE)
+_SignalObjectAndWait = declare(kernel32, "SignalObjectAndWait", DWORD, HANDLE, HANDLE, DWORD, BOOL)
+
+
+def create_event(*, manual_reset: bool, name: str | None = None) -> int:
+    """Make an event, or open the one that has this `name`."""
+    return int(succeeded(_CreateEventW(None, manual_reset, False, name)))
+
+
+def set_event(event: int) -> None:
+    succeeded(_SetEvent(event))
+
+
+def signal_and_wait(to_signal: int, to_await: int, milliseconds: int) -> bool:
+    """Set one event and wait for another in a single system call. Return False on a timeout."""
+    result = _SignalObjectAndWait(to_signal, to_await, milliseconds, False)
+    succeeded(result != FAILED)
+    return bool(result != WAIT_TIMEOUT)
+
+
+def wait_any(handles: Sequence[int], milliseconds: int) -> int | None:
+    """Return the index of the first signalled handle, or None on a timeout. Ctrl-C ends the wait."""
+    result = _winapi.WaitForMultipleObjects(handles, False, milliseconds)
+    return None if result == WAIT_TIMEOUT else result % _winapi.WAIT_ABANDONED_0
