@@ -39,7 +39,7 @@ def main():
                 PLUGIN,
                 "-n",
                 options.jobs,
-                "tests/processes/test_teardown.py",
+                "tests/watch/test_teardown.py",
                 *rest,
             ],
             cwd=Path(__file__).parents[1],

@@ -20,7 +20,7 @@ DEADLINE = 150
 WINDOWS = sys.platform == "win32"
 METHODS = sorted(get_all_start_methods())
 RUN = ("-m", "winsafe_mp", "run")
-PROGRAMS = Path(__file__).with_name("programs")
+SHARED_PROGRAMS = Path(__file__).with_name("programs")
 REPOSITORY = Path(__file__).parents[1]
 
 if WINDOWS:
@@ -57,7 +57,7 @@ class Runner:
         return path
 
     def start(self, *arguments, env=None, **options):
-        paths = [Path(winsafe_mp.__file__).parents[1], REPOSITORY, PROGRAMS]
+        paths = [Path(winsafe_mp.__file__).parents[1], REPOSITORY, SHARED_PROGRAMS]
         environment = {
             **{name: value for name, value in os.environ.items() if not name.endswith("_THREADS")},
             **dict.fromkeys(("TMP", "TEMP", "TMPDIR"), str(self.temp)),
@@ -132,4 +132,4 @@ def succeeded(result):
 def interrupted(run, *arguments):
     """Run a program on a console of its own, so that Ctrl-C reaches it and its workers alone."""
     alone = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {"start_new_session": True}
-    return run(PROGRAMS / "ctrl_c.py", *arguments, **alone)
+    return run(SHARED_PROGRAMS / "ctrl_c.py", *arguments, **alone)

@@ -1,6 +1,6 @@
 """Write a whole program at random: modules and packages that import each other, and a script that uses them.
 
-    python -m tests.script.generate FIRST_SEED COUNT
+    python -m tests.start.generate FIRST_SEED COUNT
 
 runs that many programs under a real fork and under ours, and prints those that differ.
 """

@@ -4,7 +4,7 @@ import pytest
 
 from winsafe_mp._advice import TABLE
 
-from .support import REPOSITORY, WINDOWS, succeeded, windows_only
+from ..support import REPOSITORY, WINDOWS, succeeded, windows_only
 
 PLACES = {
     "parent": "fail()",

@@ -2,12 +2,15 @@
 
 import json
 import re
+from pathlib import Path
 
 from winsafe_mp._files.stock import TARGETS
 from winsafe_mp._processes import get_backend
 from winsafe_mp._processes.patches import TABLE
 
-from ..support import PROGRAMS, REPOSITORY, WINDOWS, succeeded
+from ..support import REPOSITORY, WINDOWS, succeeded
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 
 def changed_by(run, statement, **options):

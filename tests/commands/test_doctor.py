@@ -9,7 +9,7 @@ from winsafe_mp.__main__ import main
 from winsafe_mp._commands import doctor as _doctor
 from winsafe_mp._files.holders import sync_service
 
-from .support import WINDOWS, real_windows_only, succeeded
+from ..support import WINDOWS, real_windows_only, succeeded
 
 
 def test_one_screen_and_nothing_is_changed(run):

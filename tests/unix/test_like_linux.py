@@ -1,11 +1,13 @@
 """With `like_linux`, one program prints the same on Windows as it does on Linux with no library."""
 
 import sys
+from pathlib import Path
 
 import pytest
 
-from .support import PROGRAMS, WINDOWS, succeeded, windows_only
+from ..support import WINDOWS, succeeded, windows_only
 
+PROGRAMS = Path(__file__).with_name("programs")
 LOCKS = "BlockingIOError readable\nNone readable\n" * 2 + "BlockingIOError readable\nNone readable\n"
 EXPECTED = {
     "limits": "1000\nValueError\nTrue\n",

@@ -2,7 +2,7 @@
 
 import threading
 
-from faults import fail
+from tests.programs.faults import fail
 
 
 class Space:

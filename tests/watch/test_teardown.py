@@ -1,11 +1,14 @@
 """However the parent ends, it says one thing at most and leaves nothing running."""
 
+from pathlib import Path
+
 import psutil
 import pytest
 
-from ..support import METHODS, PROGRAMS, RUN, interrupted, needs, needs_dill, succeeded
+from ..support import METHODS, RUN, SHARED_PROGRAMS, interrupted, needs, needs_dill, succeeded
 
-TRAINER = (PROGRAMS / "trainer.py", "multiprocessing")
+PROGRAMS = Path(__file__).with_name("programs")
+TRAINER = (SHARED_PROGRAMS / "trainer.py", "multiprocessing")
 
 
 def test_without_protection_del_ends_a_good_run_with_an_error(run):

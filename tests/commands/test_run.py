@@ -9,7 +9,7 @@ import pytest
 import winsafe_mp
 from winsafe_mp import _errors
 
-from .support import METHODS, needs, succeeded
+from ..support import METHODS, needs, succeeded
 
 SELF_PORTRAIT = """
     import atexit, sys

@@ -5,11 +5,11 @@ import zipfile
 
 import pytest
 
-from .support import RUN, WINDOWS, WINE, interrupted, needs, posix_only, succeeded, windows_only
+from ..support import RUN, WINDOWS, WINE, interrupted, needs, posix_only, succeeded, windows_only
 
 ENDS = """
     import faulthandler, signal, sys, threading, time
-    from endings import close_console, send_signal
+    from tests.long_runs.programs.endings import close_console, send_signal
     def wait():
         while True:
             time.sleep(0.01)
@@ -64,7 +64,7 @@ def test_the_log_has_a_threads_error_and_a_native_crash(run):
 def test_a_signal_that_the_script_handles_is_left_to_it(run):
     source = """
         import signal, time
-        from endings import send_signal
+        from tests.long_runs.programs.endings import send_signal
         def handler(number, frame):
             if callable(earlier):
                 earlier(number, frame)
@@ -109,7 +109,7 @@ TRAINER = """
     import gymnasium as gym, torch, winsafe_mp
     from stable_baselines3 import A2C, DQN
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
-    from endings import close_console, end_as_windows_does
+    from tests.long_runs.programs.endings import close_console, end_as_windows_does
 
     class Early(A2C):
         def learn(self, steps, callback):  # As in sb3_contrib, it does not call its base class.

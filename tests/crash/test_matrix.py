@@ -1,12 +1,14 @@
 """Every fault at every moment ends in one error that names the cause, and leaves nothing behind."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from ..programs.faults import EXPECTED
-from ..support import METHODS, PROGRAMS, WINDOWS
+from ..support import METHODS, WINDOWS
 
+PROGRAMS = Path(__file__).with_name("programs")
 MOMENTS = ["payload", "import", "unpickle", "work", "message", "exit"]
 # A fork imports and unpickles nothing, and a fork server's children do not see later environment changes.
 POSSIBLE = {"spawn": MOMENTS, "forkserver": MOMENTS[2:], "fork": MOMENTS[3:]}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from .support import WINDOWS, needs
+from ..support import WINDOWS, needs
 
 START = """
     import functools, multiprocessing, os, pathlib, tempfile, time, traceback

@@ -1,13 +1,15 @@
 """The table of other libraries and its import hook, on a small library of the test's own."""
 
 import importlib.util
+from pathlib import Path
 
 import pytest
 
 from winsafe_mp._libraries import TABLE
 
-from .support import PROGRAMS, RUN, WINE, needs, needs_dill, succeeded
+from ..support import RUN, WINE, needs, needs_dill, succeeded
 
+PROGRAMS = Path(__file__).with_name("programs")
 LIBRARY = """
     from math import hypot
     def save(obj, f="out", *, fast=False):

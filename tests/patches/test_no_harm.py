@@ -1,10 +1,13 @@
 """A program that works without the library gives the same results with it. The stock run is the oracle."""
 
+from pathlib import Path
+
 import pytest
 
-from ..programs import healthy
-from ..support import METHODS, PROGRAMS, RUN, WINDOWS, needs, posix_only, succeeded
+from ..support import METHODS, RUN, WINDOWS, needs, posix_only, succeeded
+from .programs import healthy
 
+PROGRAMS = Path(__file__).with_name("programs")
 STOCK_AND_OURS = ((), RUN)
 
 

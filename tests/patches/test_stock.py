@@ -7,9 +7,9 @@ import pytest
 
 import winsafe_mp
 
-from ..support import METHODS, PROGRAMS, WINDOWS, needs, needs_dill, posix_only, succeeded
+from ..support import METHODS, SHARED_PROGRAMS, WINDOWS, needs, needs_dill, posix_only, succeeded
 
-TRAINER = PROGRAMS / "trainer.py"
+TRAINER = SHARED_PROGRAMS / "trainer.py"
 PACKAGES = [
     *(("multiprocessing", method) for method in METHODS),
     *(pytest.param("multiprocess", method, marks=needs_dill) for method in METHODS),

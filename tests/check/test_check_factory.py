@@ -10,10 +10,8 @@ import pytest
 import winsafe_mp
 from winsafe_mp import FactoryError, check_factory
 
-from ..support import DEADLINE, PROGRAMS, needs, needs_dill, succeeded
-
-sys.path.append(str(PROGRAMS))
-from factories import Toy
+from ..support import DEADLINE, needs, needs_dill, succeeded
+from .programs.factories import Toy
 
 
 @pytest.mark.parametrize("pickler", ["cloudpickle", "pickle", pytest.param("dill", marks=needs_dill)])
@@ -68,7 +66,7 @@ def test_a_factory_that_returns_nothing_or_bad_factories_fails():
 def test_what_install_makes_work_passes_only_after_it(run):
     source = """
         import winsafe_mp
-        from factories import Toy
+        from tests.check.programs.factories import Toy
         class Chatty(Toy):
             def reset(self): return 0, {"schedule": lambda: 1}
         if __name__ == "__main__":
@@ -148,7 +146,7 @@ def test_a_script_with_no_guard(run):
     ],
 )
 def test_the_command(run, target, stage, path):
-    run.write("game/__init__.py", "from factories import Toy")
+    run.write("game/__init__.py", "from tests.check.programs.factories import Toy")
     run.write(
         "game/envs.py",
         """

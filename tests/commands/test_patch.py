@@ -3,7 +3,7 @@ import pytest
 from winsafe_mp.__main__ import main
 from winsafe_mp.testing import held
 
-from .support import needs, windows_only
+from ..support import needs, windows_only
 
 PLT = "import matplotlib.pyplot as plt\n"
 VEC = "from stable_baselines3.common.vec_env import"

@@ -4,12 +4,14 @@ import contextlib
 import itertools
 import os
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
-from ..support import METHODS, PROGRAMS, REPOSITORY, RUN, interrupted, needs, succeeded
+from ..support import METHODS, REPOSITORY, RUN, interrupted, needs, succeeded
 
+PROGRAMS = Path(__file__).with_name("programs")
 STUCK = PROGRAMS / "stuck.py"
 DIED, KILLED = "died True", "died False"
 LOCKS = sys.platform != "darwin"
