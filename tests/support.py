@@ -56,7 +56,11 @@ class Runner:
         path.write_text(textwrap.dedent(source).lstrip("\n"), encoding="utf-8")
         return path
 
-    def start(self, *arguments, env=None, **options):
+    def copy(self, program, name="script.py"):
+        """Put a program in the folder, for a test that needs it under a name or beside other files."""
+        return self.write(name, program.read_text("utf-8"))
+
+    def start(self, *arguments, env=None, cwd=".", **options):
         paths = [Path(winsafe_mp.__file__).parents[1], REPOSITORY, SHARED_PROGRAMS]
         environment = {
             **{name: value for name, value in os.environ.items() if not name.endswith("_THREADS")},
@@ -70,7 +74,7 @@ class Runner:
         with open(self.folder.parent / "stdin", "a+") as nothing:
             return subprocess.Popen(
                 [sys.executable, *map(str, arguments)],
-                cwd=self.folder,
+                cwd=self.folder / cwd,
                 env=environment,
                 stdin=nothing,
                 stdout=subprocess.PIPE,

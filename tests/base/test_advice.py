@@ -1,10 +1,14 @@
 """An uncaught error ends with its fix, wherever it was raised."""
 
+from pathlib import Path
+
 import pytest
 
 from winsafe_mp._advice import TABLE
 
 from ..support import REPOSITORY, WINDOWS, succeeded, windows_only
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 PLACES = {
     "parent": "fail()",
@@ -78,14 +82,7 @@ def test_any_other_error_stays_last(run, statement):
 
 
 def test_too_little_memory_in_a_feeder_thread_is_not_blamed_on_pickling(run):
-    source = """
-        import multiprocessing as mp
-        class Batch:
-            def __reduce__(self): raise RuntimeError("Couldn't open shared file mapping, error code: <1455>")
-        items = mp.Queue()
-        items.put(Batch()), items.put(1), items.get()
-    """
-    printed = run.protected(run.write("main.py", source)).stderr
+    printed = run.protected(PROGRAMS / "feeder_out_of_memory.py").stderr
     assert "paging file" in printed.splitlines()[-1] and "cannot be sent" not in printed
 
 

@@ -4,6 +4,7 @@ import sys
 import threading
 import types
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,8 @@ from winsafe_mp import FactoryError, check_factory
 
 from ..support import DEADLINE, needs, needs_dill, succeeded
 from .programs.factories import Toy
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 
 @pytest.mark.parametrize("pickler", ["cloudpickle", "pickle", pytest.param("dill", marks=needs_dill)])
@@ -64,20 +67,7 @@ def test_a_factory_that_returns_nothing_or_bad_factories_fails():
 
 
 def test_what_install_makes_work_passes_only_after_it(run):
-    source = """
-        import winsafe_mp
-        from tests.check.programs.factories import Toy
-        class Chatty(Toy):
-            def reset(self): return 0, {"schedule": lambda: 1}
-        if __name__ == "__main__":
-            try:
-                winsafe_mp.check_factory(lambda: Chatty(), pickler="pickle")
-            except winsafe_mp.FactoryError as error:
-                print(error.stage, error.faults[0].fix)
-            winsafe_mp.install()
-            print(winsafe_mp.check_factory(lambda: Chatty(), pickler="pickle"))
-    """
-    lines = succeeded(run.script(source)).splitlines()
+    lines = succeeded(run(PROGRAMS / "needs_install.py")).splitlines()
     assert lines[0].startswith("pickle Call winsafe_mp.install() first")
     assert all(words in lines[-2] for words in ("only with", "its results hold", "cannot send the factory"))
 
@@ -147,28 +137,8 @@ def test_a_script_with_no_guard(run):
 )
 def test_the_command(run, target, stage, path):
     run.write("game/__init__.py", "from tests.check.programs.factories import Toy")
-    run.write(
-        "game/envs.py",
-        """
-        import threading
-        from . import Toy
-        print("noise at import")
-        def good(): return Toy()
-        def make_env():
-            lock = threading.Lock()
-            return lambda: lock and Toy()
-        """,
-    )
-    run.write(
-        "train.py",
-        """
-        import threading
-        LOCK = threading.Lock()
-        def uses_global(): return LOCK
-        def plain(): return 1
-        if __name__ == "__main__": raise SystemExit("it must not train")
-        """,
-    )
+    run.copy(PROGRAMS / "game_envs.py", "game/envs.py")
+    run.copy(PROGRAMS / "global_lock.py", "train.py")
     result = run("-m", "winsafe_mp", "check", target, "--json")
     outcome = json.loads(result.stdout)
     assert (result.returncode, outcome["ok"]) == ((1, False) if stage else (0, True))

@@ -1,37 +1,17 @@
 """`winsafe-mp check` on a beginner's script, which has no main guard."""
 
+from pathlib import Path
+
 import pytest
 
 from ..support import WINDOWS, needs
 
+PROGRAMS = Path(__file__).with_name("programs")
+
 pytestmark = needs("gymnasium")
 
-TRAIN = """
-    import argparse, pathlib, threading
-    import gymnasium as gym, numpy as np
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--size", type=int, required=True)
-    args = parser.parse_args()
-    LOCK = threading.Lock()
-    class Maze(gym.Env):
-        def __init__(self, dtype="float32"):
-            self.observation_space, self.dtype = gym.spaces.Box(0, 1, (args.size,), np.float32), dtype
-            self.action_space = gym.spaces.Discrete(2)
-        def reset(self, *, seed=None, options=None): return np.zeros(3, self.dtype), {}
-        def step(self, action): return np.zeros(3, self.dtype), 0.0, False, False, {}
-    def make_env(name, rank):
-        with LOCK:
-            return lambda: gym.make(name)
-    def locked(): return [lambda: LOCK for _ in range(16)]
-    def deep(n=40): return deeper(n - 1) if n else 1 / 0
-    def deeper(n): return deep(n)
-    def main(): pathlib.Path("trained").touch()
-    main()
-    envs = gym.vector.AsyncVectorEnv([make_env("CartPole-v1", rank) for rank in range(2)])
-"""
-REGISTER = """
-    gym.register("Maze-v0", entry_point="__main__:Maze")
-"""
+TRAIN = PROGRAMS / "beginner.py"
+REGISTER = 'gym.register("Maze-v0", entry_point="__main__:Maze")'
 
 
 CASES = [
@@ -60,8 +40,8 @@ SLOW_ON_WINDOWS = [pytest.mark.slow] * WINDOWS  # Each case imports Gymnasium tw
     [pytest.param(*case, id=case[0][0], marks=SLOW_ON_WINDOWS * (case is not CASES[0])) for case in CASES],
 )
 def test_the_verdict_is_short_ends_with_the_fix_and_nothing_trains(run, arguments, code, words, last):
-    run.write("train.py", TRAIN)
-    run.write("ids.py", TRAIN + REGISTER)
+    run.copy(TRAIN, "train.py")
+    run.write("ids.py", TRAIN.read_text() + REGISTER)
     result = run("-m", "winsafe_mp", "check", *arguments)
     lines = (result.stderr + result.stdout).splitlines()
     assert (result.returncode, words in "\n".join(lines)) == (code, True), lines
@@ -91,15 +71,8 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize("like_fork", [pytest.param(each, marks=SLOW_ON_WINDOWS) for each in (False, True)])
 def test_an_id_registered_under_the_guard_needs_like_fork(run, like_fork):
-    source = f"""
-        import gymnasium as gym, winsafe_mp
-        winsafe_mp.install(like_fork={like_fork})
-        def make_env(): return gym.make("Late-v0")
-        if __name__ == "__main__":
-            gym.register("Late-v0", "gymnasium.envs.classic_control:CartPoleEnv")
-    """
-    run.write("train.py", source)
-    result = run("-m", "winsafe_mp", "check", "train.py:make_env")
+    run.copy(PROGRAMS / "late_id.py", "train.py")
+    result = run("-m", "winsafe_mp", "check", "train.py:make_env", env={"LIKE_FORK": str(like_fork)})
     assert (result.returncode, "like_fork" in result.stdout.splitlines()[-1]) == (
         1 - like_fork,
         not like_fork,

@@ -1,9 +1,13 @@
+from pathlib import Path
+
 import pytest
 
 from winsafe_mp.__main__ import main
 from winsafe_mp.testing import held
 
 from ..support import needs, windows_only
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 PLT = "import matplotlib.pyplot as plt\n"
 VEC = "from stable_baselines3.common.vec_env import"
@@ -138,14 +142,7 @@ def test_environments_and_hidden_folders_are_skipped(tmp_path, capsys):
 @windows_only
 @needs("matplotlib")
 def test_a_patched_program_survives_what_kills_the_original(run, capsys):
-    source = """
-        import numpy
-        from matplotlib.image import imsave
-        if __name__ == "__main__":
-            for step in range(3):
-                imsave("curframe_0.jpeg", numpy.zeros((4, 4)))
-    """
-    run.write("train.py", source)
+    run.copy(PROGRAMS / "saves_previews.py", "train.py")
     (frame := run.folder / "curframe_0.jpeg").touch()
     with held(frame):
         assert "PermissionError" in run("train.py").stderr

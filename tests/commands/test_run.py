@@ -11,14 +11,9 @@ from winsafe_mp import _errors
 
 from ..support import METHODS, needs, succeeded
 
-SELF_PORTRAIT = """
-    import atexit, sys
-    def at_exit(): print(sys.modules["__main__"].__dict__ is globals())
-    atexit.register(at_exit)
-    print(sys.argv, sys.path[0], __name__, __file__, __package__, __spec__ and __spec__.name)
-    print(type(__loader__).__name__, type(__builtins__).__name__, sorted(globals()))
-    exec(sys.argv[1])
-"""
+PROGRAMS = Path(__file__).with_name("programs")
+
+SELF_PORTRAIT = PROGRAMS / "self_portrait.py"
 
 
 @pytest.mark.parametrize(
@@ -35,8 +30,8 @@ SELF_PORTRAIT = """
     ids=str,
 )
 def test_run_is_like_python(run, program, ending):
-    run.write("sub/show.py", SELF_PORTRAIT)
-    run.write("sub/__main__.py", SELF_PORTRAIT)
+    run.copy(SELF_PORTRAIT, "sub/show.py")
+    run.copy(SELF_PORTRAIT, "sub/__main__.py")
     run.write("broken.py", "def (")
     arguments = [*program, ending, "--log", "-m", "--", "two words"]
     ours, theirs = run.protected(*arguments), run(*arguments)
@@ -69,41 +64,12 @@ def test_a_wrong_command_is_explained(capsys, arguments, words):
 
 
 def test_options_reach_workers_and_outrank_the_script(run):
-    run.write(
-        "script.py",
-        """
-        import multiprocessing, os, winsafe_mp
-        from winsafe_mp._settings import settings
-        winsafe_mp.install(file_timeout=5, droppable="b*")
-        winsafe_mp.install()
-        def work():
-            print(settings.file_timeout, settings.droppable, os.environ["OPENBLAS_NUM_THREADS"])
-            raise KeyError("for the morning after")
-        if __name__ == "__main__":
-            os.chdir("..")
-            multiprocessing.get_context("spawn").Process(target=work).start()
-            assert "OPENBLAS_NUM_THREADS" not in os.environ
-        """,
-    )
+    run.copy(PROGRAMS / "options_in_a_worker.py")
     options = ["--file-timeout=7", "--droppable", "a*", "--worker-threads", "3", "--log", "run.log"]
     assert run.protected(*options, "script.py").stdout == "7.0 ('a*', 'b*') 3\n"
     log = (run.folder / "run.log").read_text(encoding="utf-8")
     assert "crash report: Worker 'SpawnProcess-1'" in log
     assert log.count(", in work") == 1
-
-
-OPTIONS = """
-    import multiprocessing, os, winsafe_mp
-    from winsafe_mp._settings import settings as s
-    def show():
-        print(s.like_fork, s.stall_report, os.path.basename(s.rescue), s.fast_envs, s.fast_env_options)
-    winsafe_mp.install(stall_report=5, rescue="first", fast_envs=True, like_fork=False)
-    if __name__ == "__main__":
-        winsafe_mp.install(stall_report=None, rescue="second", fast_envs=False)
-        winsafe_mp.install()
-        show()
-        multiprocessing.get_context("spawn").Process(target=show).start()
-"""
 
 
 @pytest.mark.parametrize(
@@ -117,7 +83,7 @@ OPTIONS = """
     ],
 )
 def test_the_flag_wins_then_the_last_call_and_a_worker_agrees(run, flags, expected):
-    run.write("script.py", OPTIONS)
+    run.copy(PROGRAMS / "options_set_twice.py")
     assert succeeded(run.protected(*flags.split(), "script.py")).splitlines() == [expected] * 2
 
 
@@ -137,25 +103,10 @@ def test_worker_threads_caps_the_real_blas(run, method):
 
 
 def test_it_can_be_switched_off(run):
-    source = """
-        import builtins, io, os, sys, winsafe_mp
-        from multiprocessing import connection, context, pool, process, queues, reduction, spawn, synchronize
-        def snapshot():
-            owners = [connection, context, pool, process, queues, reduction, spawn, synchronize]
-            owners += [each for owner in owners for each in vars(owner).values() if isinstance(each, type)]
-            found = [each for owner in (builtins, io, os, *owners) for each in vars(owner).values()]
-            found = [getattr(each, "__code__", each) for each in found if callable(each)]
-            return [*found, *sys.meta_path, sys.excepthook]
-        before = snapshot()
-        from winsafe_mp import *
-        install(like_fork=True, fast_envs=True, rescue="rescued")
-        print(before == snapshot())
-    """
-    assert succeeded(run.script(source, env={"WINSAFE_MP_DISABLE": "1"})) == "True\n"
-    assert succeeded(run.script(source, env={"WINSAFE_MP_DISABLE": "0"})) == "False\n"
-    assert (
-        succeeded(run.protected("--log", "run.log", "script.py", env={"WINSAFE_MP_DISABLE": "1"})) == "True\n"
-    )
+    program = PROGRAMS / "what_install_changes.py"
+    assert succeeded(run(program, env={"WINSAFE_MP_DISABLE": "1"})) == "True\n"
+    assert succeeded(run(program, env={"WINSAFE_MP_DISABLE": "0"})) == "False\n"
+    assert succeeded(run.protected("--log", "run.log", program, env={"WINSAFE_MP_DISABLE": "1"})) == "True\n"
     assert not (run.folder / "run.log").exists()
 
 
@@ -163,22 +114,7 @@ def test_a_copy_that_is_not_installed_protects_workers_and_loads_no_dependency(r
     package = Path(winsafe_mp.__file__).parent
     # Wine lacks CopyFile2, which the default way to copy uses from Python 3.12.
     shutil.copytree(package, run.folder / "vendor" / "winsafe_mp", copy_function=shutil.copyfile)
-    source = """
-        import multiprocessing, sys
-        def work(link):
-            heavy = {"filelock", "portalocker", "multiprocess", "dill", "cloudpickle", "numpy"}
-            raise KeyError(sorted(heavy & set(sys.modules)), "vendor" in sys.modules["winsafe_mp"].__file__)
-        if __name__ == "__main__":
-            sys.path.insert(0, "vendor")
-            import winsafe_mp
-            assert [name for name in sys.modules if name.startswith("winsafe_mp")] == ["winsafe_mp"]
-            winsafe_mp.install()
-            assert not {"filelock", "portalocker", "multiprocess", "cloudpickle", "numpy"} & set(sys.modules)
-            near, far = multiprocessing.Pipe()
-            multiprocessing.get_context("spawn").Process(target=work, args=(far,)).start()
-            near.recv()
-    """
-    result = run.script(source, env={"PYTHONPATH": ""})
+    result = run(PROGRAMS / "vendored.py", env={"PYTHONPATH": ""})
     assert "WorkerDied" in result.stderr
     assert "KeyError: ([], True)" in result.stderr
 

@@ -1,6 +1,7 @@
 """A worker's failure reaches the user's screen, soon, and with its true cause."""
 
 import multiprocessing
+from pathlib import Path
 
 import pytest
 
@@ -8,22 +9,7 @@ from winsafe_mp._processes.crash.exit_codes import fatal_dump
 
 from ..support import METHODS, RUN, posix_only, succeeded, windows_only
 
-WORKER = """
-    import faulthandler, io, multiprocessing, os, signal, sys, threading, time
-    from faults import fail
-    def work(link):
-        {worker}
-    if __name__ == "__main__":
-        context = multiprocessing.get_context(sys.argv[1])
-        near, far = context.Pipe()
-        worker = context.Process(target=work, args=(far,))
-        worker.start()
-        {parent}
-"""
-
-
-def program(run, worker, parent):
-    return run.write("script.py", WORKER.format(worker=worker, parent=parent))
+ONE_WORKER = Path(__file__).with_name("programs") / "one_worker.py"
 
 
 def wait_for_line(run, parent, words):
@@ -38,24 +24,22 @@ def wait_for_line(run, parent, words):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("switch", ["", "1"], ids=["default", "faulthandler"])
 def test_a_crash_is_shown_while_the_parent_is_busy_elsewhere(run, method, switch):
-    script = program(run, "fail('crash')", "threading.Event().wait()")
-    wait_for_line(run, run.start(*RUN, script, method, env={"PYTHONFAULTHANDLER": switch}), " in fail")
+    parent = run.start(*RUN, ONE_WORKER, method, "crash", "wait", env={"PYTHONFAULTHANDLER": switch})
+    wait_for_line(run, parent, " in fail")
 
 
 def test_a_crash_is_shown_by_the_join_that_finds_it(run):
-    result = run.protected(program(run, "fail('crash')", "worker.join(); os._exit(0)"), "spawn")
+    result = run.protected(ONE_WORKER, "spawn", "crash", "join, exit at once")
     assert result.stderr.count(" in fail") == 1
 
 
 def test_a_caught_error_that_is_kept_is_shown_soon(run):
-    parent = "import contextlib\n        with contextlib.suppress(EOFError):\n            try: near.recv()\n"
-    parent += "            finally: kept = sys.exc_info()\n        threading.Event().wait()"
-    wait_for_line(run, run.start(*RUN, program(run, "fail('raise')", parent), "spawn"), "planted bug")
+    wait_for_line(run, run.start(*RUN, ONE_WORKER, "spawn", "raise", "keep the error, wait"), "planted bug")
 
 
-@pytest.mark.parametrize("parent", ["worker.join()", "near.recv()"])
+@pytest.mark.parametrize("parent", ["join", "recv"])
 def test_an_interrupt_of_one_worker_is_told(run, parent):
-    result = run.protected(program(run, "signal.raise_signal(signal.SIGINT)", parent), "spawn")
+    result = run.protected(ONE_WORKER, "spawn", "sigint", parent)
     assert result.stderr.count(", in work") == 1
     assert "died with exit code 1: KeyboardInterrupt" in result.stderr
 
@@ -63,26 +47,17 @@ def test_an_interrupt_of_one_worker_is_told(run, parent):
 @posix_only
 @pytest.mark.skipif(not hasattr(multiprocessing.Process, "interrupt"), reason="new in Python 3.14")
 def test_interrupt_is_a_deliberate_stop(run):
-    script = program(run, "link.send(0); time.sleep(1000)", "near.recv(); worker.interrupt(); worker.join()")
-    assert succeeded(run.protected(script, "spawn")) == ""
+    assert succeeded(run.protected(ONE_WORKER, "spawn", "sleep", "recv, interrupt, join")) == ""
 
 
 @pytest.mark.parametrize(
     ("worker", "parent"),
-    [
-        ("sys.stderr = None", "pass"),
-        ("sys.stderr = open('worker.log', 'w')", "pass"),
-        (
-            "pass",
-            "sys.stderr = type('Cell', (io.TextIOBase,), {'write': lambda _, text: print(text, end='')})()",
-        ),
-    ],
+    [("no stderr", "join, recv"), ("own log", "join, recv"), ("raise", "be a notebook, join, recv")],
     ids=["no stderr", "a log of its own", "a notebook"],
 )
 def test_a_traceback_that_the_user_could_not_see_is_not_said_to_be_above(run, worker, parent):
-    script = program(run, f"{worker}; fail('raise')", f"{parent}; worker.join(); near.recv()")
-    result = run.protected(script, "spawn")
-    assert ", in fail" in (result.stdout if "Cell" in parent else result.stderr)
+    result = run.protected(ONE_WORKER, "spawn", worker, parent)
+    assert ", in fail" in (result.stdout if "notebook" in parent else result.stderr)
     if "log" in worker:
         assert "planted bug" in (run.folder / "worker.log").read_text()
 
@@ -109,8 +84,6 @@ def test_a_dump_is_the_cause_only_if_the_exit_code_agrees(dumps, exitcode, cause
 
 @windows_only
 def test_an_exception_that_native_code_handled_is_no_cause(run):
-    handled = "import ctypes, contextlib\n        with contextlib.suppress(OSError): "
-    handled += "ctypes.windll.kernel32.RaiseException(0x8001010D, 0, 0, None)\n        os._exit(9)"
-    result = run.protected(program(run, handled, "near.recv()"), "spawn")
+    result = run.protected(ONE_WORKER, "spawn", "handled exception", "recv")
     assert "It left no traceback" in result.stderr
     assert "8001010" not in result.stderr

@@ -18,6 +18,8 @@ from winsafe_mp._files import temps
 
 from ..support import DEADLINE, WINDOWS, needs, posix_only, real_windows_only
 
+PROGRAMS = Path(__file__).with_name("programs")
+
 
 def names(folder):
     return sorted(os.listdir(folder))
@@ -72,17 +74,7 @@ def test_leftovers_go_once_their_writer_is_dead_and_not_before(run):
     (path := run.folder / "model.pt").write_bytes(b"old")
     foreign = run.folder / ".wsmp-00000000-999999-1.tmp"  # Another machine's, in a synced folder.
     foreign.touch()
-    source = """if 1:
-        import os, threading, winsafe_mp
-        def archive(name):
-            open(name, "w").close()
-            print(os.getpid(), flush=True)
-            threading.Event().wait()
-        with winsafe_mp.atomic_write("model.pt") as file:
-            file.write("half"); file.flush()
-            winsafe_mp.atomic(archive)("model.zip")
-    """
-    writer = run.start("-c", source)
+    writer = run.start("-c", (PROGRAMS / "stops_in_mid_write.py").read_text())
     pid = int(writer.stdout.readline())
 
     def temps_after_a_write():

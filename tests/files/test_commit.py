@@ -16,6 +16,8 @@ from ..support import posix_only, succeeded
 from .test_atomic import names, ways, write_with
 from .test_retry import windows_error
 
+PROGRAMS = Path(__file__).with_name("programs")
+
 
 @pytest.fixture
 def path(tmp_path):
@@ -109,19 +111,7 @@ def test_if_a_side_file_cannot_be_placed_the_main_file_is_kept_too(path):
 
 
 def test_data_that_must_stay_under_its_temporary_name_is_never_swept(run):
-    source = """
-        import os, shutil, winsafe_mp
-        def refuse(*paths):
-            raise OSError(5, "injected")
-        os.replace = os.link = shutil.copyfile = refuse
-        for writing in (winsafe_mp.atomic_write("model.zip"), winsafe_mp.atomic_path("model.zip")):
-            try:
-                with writing as new:
-                    (new.write if hasattr(new, "write") else new.write_text)("new")
-            except OSError as error:
-                print(error.saved_as)
-    """
-    kept = [Path(line) for line in succeeded(run.script(source)).splitlines()]
+    kept = [Path(line) for line in succeeded(run(PROGRAMS / "every_rename_fails.py")).splitlines()]
     temps.sweep(str(run.folder))
     assert [each.read_bytes() for each in kept] == [b"new", b"new"]
     for each in kept:

@@ -16,6 +16,8 @@ from ..support import DEADLINE, needs, real_windows_only, succeeded, windows_onl
 from .holds import holding
 from .test_atomic import names, ways, write_with
 
+PROGRAMS = Path(__file__).with_name("programs")
+
 pytestmark = windows_only
 SHARES = ["none", "read", "write", "delete", "map"]
 
@@ -192,69 +194,12 @@ def test_an_access_list_that_denies_is_no_hold(path):
 
 
 def test_install_makes_the_stock_functions_wait_in_workers(run):
-    source = """
-        import io, multiprocessing, os, pickle, stat
-        from pathlib import Path
-        early_open = open
-        import winsafe_mp
-        from tests.files.holds import held_until_retried
-
-        ACTIONS = [
-            lambda: open("held", "w").close(),
-            lambda: os.close(os.open("held", os.O_RDONLY)),
-            lambda: Path("held").read_text(),
-            lambda: os.replace("spare", "held"),
-            lambda: Path("spare").replace("held"),
-            lambda: os.rename("held", "renamed"),
-            lambda: os.remove("held"),
-            lambda: os.unlink(b"held"),
-            lambda: Path("held").unlink(),
-        ]
-
-        def work():
-            for action in ACTIONS:
-                Path("held").touch(), Path("spare").touch()
-                with held_until_retried("held", "none"):
-                    action()
-            Path("read-only").touch()
-            os.chmod("read-only", stat.S_IREAD)
-            for refused in ('open(".")', 'os.remove("read-only")', 'os.replace("renamed", "..")'):
-                try:
-                    eval(refused)
-                except OSError as error:
-                    print(type(error).__name__, end=" ")
-            os.chmod("read-only", stat.S_IWRITE)
-            class Keeper: opener = open
-            assert Keeper().opener is io.open is pickle.loads(pickle.dumps(open))
-            assert pickle.loads(pickle.dumps(os.remove)) is os.remove
-
-        if __name__ == "__main__":
-            winsafe_mp.install(file_timeout=1000)
-            assert pickle.loads(pickle.dumps(early_open)) is early_open
-            multiprocessing.Process(target=work).start()
-    """
-    assert succeeded(run.script(source)).split() == ["PermissionError"] * 3
+    assert succeeded(run(PROGRAMS / "stock_functions_in_a_worker.py")).split() == ["PermissionError"] * 3
 
 
 @needs("PIL")
 def test_a_held_preview_ends_a_run_with_one_error_or_is_dropped(run):
-    run.write(
-        "train.py",
-        """
-        import multiprocessing, os
-        def work(link):
-            from PIL import Image
-            for step in range(30):
-                Image.new("RGB", (8, 8)).save("preview_1.jpg")
-                open("next", "w").close()
-                os.replace("next", "preview_1.jpg")
-            link.send("finished")
-        if __name__ == "__main__":
-            near, far = multiprocessing.Pipe()
-            multiprocessing.Process(target=work, args=(far,)).start()
-            print(near.recv())
-        """,
-    )
+    run.copy(PROGRAMS / "previews_in_a_worker.py", "train.py")
     (preview := run.folder / "preview_1.jpg").write_bytes(b"old")
     with holding(preview):
         failed = run.protected("--file-timeout", "0.2", "train.py")

@@ -1,6 +1,7 @@
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -10,22 +11,11 @@ from winsafe_mp import FileBusyError, append, claim_dir, locked
 
 from ..support import DEADLINE, METHODS, succeeded
 
+PROGRAMS = Path(__file__).with_name("programs")
+
 
 def test_append_from_16_processes_loses_and_tears_nothing(run):
-    source = """
-        import winsafe_mp
-        winsafe_mp.install()
-        def work(rank, together):
-            together.wait()
-            for number in range(12):
-                winsafe_mp.append("log", f"{rank} {number} {chr(97 + rank) * 9000}\\n", timeout=140)
-        if __name__ == "__main__":
-            together = winsafe_mp.get_context().Barrier(16)
-            workers = [winsafe_mp.Process(target=work, args=(rank, together)) for rank in range(16)]
-            [each.start() for each in workers]
-            [each.join() for each in workers]
-    """
-    succeeded(run.script(source))
+    succeeded(run(PROGRAMS / "sixteen_appenders.py"))
     expected = [f"{rank} {number} {chr(97 + rank) * 9000}" for rank in range(16) for number in range(12)]
     assert sorted((run.folder / "log").read_text().splitlines()) == sorted(expected)
 
@@ -81,28 +71,13 @@ def test_a_claim_names_its_owner_and_a_crash_frees_claims_and_locks(tmp_path):
 
 
 def test_a_claim_outside_the_main_guard_is_told_to_move(run):
-    result = run.script("""
-        import multiprocessing, winsafe_mp
-        winsafe_mp.claim_dir("out")
-        if __name__ == "__main__":
-            worker = multiprocessing.get_context("spawn").Process()
-            worker.start()
-            worker.join()
-    """)
+    result = run(PROGRAMS / "claim_outside_the_guard.py")
     assert "move claim_dir() under" in result.stderr
 
 
 @pytest.mark.skipif("fork" not in METHODS, reason="needs fork")
 def test_a_forked_child_neither_keeps_a_claim_alive_nor_ends_it(run):
-    source = """if 1:
-        import multiprocessing, os, time, winsafe_mp
-        winsafe_mp.claim_dir(".")
-        fork = multiprocessing.get_context("fork")
-        (brief := fork.Process(target=int)).start()
-        brief.join()
-        fork.Process(target=lambda: (print(os.getppid(), flush=True), time.sleep(200))).start()
-    """
-    started = run.start("-c", source)
+    started = run.start("-c", (PROGRAMS / "claim_and_fork.py").read_text())
     parent = psutil.Process(int(started.stdout.readline()))
     with pytest.raises(FileBusyError):
         claim_dir(run.folder)

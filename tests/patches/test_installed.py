@@ -47,31 +47,10 @@ def test_a_native_writer(run, library):
 @windows_only
 @needs("IPython")
 def test_open_in_a_cell_when_ipython_came_first(run):
-    source = """
-        from IPython.core.interactiveshell import InteractiveShell
-        from tests.files.holds import held_until_retried
-        shell = InteractiveShell.instance()
-        shell.run_cell("import winsafe_mp; winsafe_mp.install(); open('a', 'w').close()").raise_error()
-        with held_until_retried("a"):
-            shell.run_cell("with open('a', 'w') as file: file.write('new')").raise_error()
-    """
-    succeeded(run.script(source, env={"IPYTHONDIR": str(run.folder)}))
+    succeeded(run(PROGRAMS / "ipython_first.py", env={"IPYTHONDIR": str(run.folder)}))
     assert (run.folder / "a").read_text() == "new"
 
 
 @needs("joblib")
 def test_joblib_workers(run):
-    source = """
-        import multiprocessing, os, joblib, winsafe_mp
-        def trial():
-            if os.name == "nt":
-                from tests.files.holds import held_until_retried
-                open("a", "w").close()
-                with held_until_retried("a"):
-                    open("a", "w").close()
-            from winsafe_mp._settings import settings
-            return multiprocessing.current_process().name[:4], settings.installed, settings.droppable
-        winsafe_mp.install(droppable=["preview*"])
-        print(*joblib.Parallel(2)([joblib.delayed(trial)()]))
-    """
-    assert succeeded(run.script(source)) == "('Loky', True, ('preview*',))\n"
+    assert succeeded(run(PROGRAMS / "joblib_trial.py")) == "('Loky', True, ('preview*',))\n"

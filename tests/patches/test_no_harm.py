@@ -6,6 +6,7 @@ import pytest
 
 from ..support import METHODS, RUN, WINDOWS, needs, posix_only, succeeded
 from .programs import healthy
+from .programs.patchers import PATCHERS
 
 PROGRAMS = Path(__file__).with_name("programs")
 STOCK_AND_OURS = ((), RUN)
@@ -52,18 +53,7 @@ def test_random_programs_give_the_same_output(run, method):
 
 @posix_only
 def test_a_dropped_pool_gives_its_descriptors_back_at_once(run):
-    source = """
-        import gc, multiprocessing, os
-        if __name__ == "__main__":
-            gc.disable()
-            counts = []
-            for _ in range(3):
-                with multiprocessing.Pool(1) as pool: pool.apply(abs, (0,))
-                del pool
-                counts.append(len(os.listdir("/dev/fd")))
-            print(counts[2] - counts[1])
-    """
-    assert succeeded(run.protected(run.write("script.py", source))) == "0\n"
+    assert succeeded(run.protected(PROGRAMS / "dropped_pools.py")) == "0\n"
 
 
 @posix_only  # Wine lacks a socket call that trio needs.
@@ -79,49 +69,15 @@ def test_trio_runs_in_a_worker(run):
 
 @posix_only
 def test_a_fork_finds_no_thread_of_ours(run):
-    source = """
-        import multiprocessing, os, psutil, time
-        counts = []
-        os.register_at_fork(before=lambda: counts.append(psutil.Process().num_threads()))
-        import winsafe_mp; winsafe_mp.install()
-        for _ in range(3):
-            multiprocessing.get_context("fork").Process(target=time.sleep, args=(1,), daemon=True).start()
-        print(counts)
-    """
-    assert succeeded(run.script(source)) == "[1, 1, 1]\n"
+    assert succeeded(run(PROGRAMS / "threads_at_a_fork.py")) == "[1, 1, 1]\n"
 
 
 # Beside other patchers
 
-PIPE_TO_A_FAILURE = """
-    import multiprocessing, multiprocessing.connection, sys, winsafe_mp
-    def work(link): link.send("sent"); raise KeyError("planted")
-    if __name__ == "__main__":
-        {}
-        winsafe_mp.install()
-        context = multiprocessing.get_context("spawn")
-        near, far = context.Pipe()
-        context.Process(target=work, args=(far,)).start()
-        multiprocessing.connection.wait([near])
-        print(near.recv())
-        near.recv()
-"""
-VENV_PYTHON = "Scripts/python.exe" if WINDOWS else "bin/python"
-PATCHERS = {
-    "a wrapped wait": "c = multiprocessing.connection; c.wait = (lambda f: lambda *a: f(*a))(c.wait)",
-    "a partial wait": "import functools; c = multiprocessing.connection; c.wait = functools.partial(c.wait)",
-    "a Popen subclass": f"import multiprocessing.popen_spawn_{'win32' if WINDOWS else 'posix'} as m; "
-    "m.Popen = type('Popen', (m.Popen,), {})",
-    # Wine lacks the call behind `copy2` from Python 3.12.
-    "a venv's launcher": "import os, shutil, venv; shutil.copy2 = shutil.copyfile; "
-    "venv.create('env', system_site_packages=True); "
-    f"multiprocessing.set_executable(os.path.abspath('env/{VENV_PYTHON}'))",
-}
 
-
-@pytest.mark.parametrize("patcher", PATCHERS.values(), ids=PATCHERS)
+@pytest.mark.parametrize("patcher", PATCHERS)
 def test_another_patcher_changes_nothing(run, patcher):
-    result = run.script(PIPE_TO_A_FAILURE.format(patcher))
+    result = run(PROGRAMS / "patched_pipe.py", patcher)
     assert result.stdout == "sent\n", result.stderr
     assert "WorkerDied" in result.stderr
     assert result.stderr.count(", in work") == 1, result.stderr
@@ -130,54 +86,17 @@ def test_another_patcher_changes_nothing(run, patcher):
 @needs("gymnasium")
 @pytest.mark.parametrize("name", ["a Popen subclass", *["a venv's launcher"] * WINDOWS])
 def test_vector_envs_work_beside_another_patcher(run, name):
-    source = f"""
-        import multiprocessing, gymnasium
-        from winsafe_mp.gymnasium import AsyncVectorEnv
-        if __name__ == "__main__":
-            {PATCHERS[name]}
-            envs = AsyncVectorEnv([lambda: gymnasium.make("CartPole-v1")], context="spawn")
-            print(envs.reset()[0].shape)
-            envs.close()
-    """
-    assert succeeded(run.script(source)) == "(1, 4)\n"
+    assert succeeded(run(PROGRAMS / "patched_vector_env.py", name)) == "(1, 4)\n"
 
 
 @needs("coverage")
 @pytest.mark.parametrize("method", METHODS)
 def test_the_exit_order_holds_under_coverage(run, method):
     run.write(".coveragerc", "[run]\nconcurrency = multiprocessing,thread\nsource = .\n")
-    source = """
-        import atexit, multiprocessing, sys, winsafe_mp
-        def work():
-            items = multiprocessing.Queue()
-            items.put("early")
-            atexit.register(lambda: (items.put("late"), print(items.get(), items.get(timeout=20))))
-        if __name__ == "__main__":
-            winsafe_mp.install()
-            multiprocessing.get_context(sys.argv[1]).Process(target=work).start()
-    """
-    result = run("-m", "coverage", "run", run.write("script.py", source).name, method)
+    result = run("-m", "coverage", "run", run.copy(PROGRAMS / "queue_in_an_exit_hook.py").name, method)
     assert result.stdout == "early late\n", result.stderr
 
 
 def test_the_background_thread_never_waits_for_the_thread_that_starts_it(run):
     """That one may be forking again already, and so be waiting for the background thread to stop."""
-    source = """
-        import threading
-        from winsafe_mp._processes import monitor
-
-        renewed = threading.Event()
-
-        def renew():
-            monitor.each_tick(renew)
-            renewed.set()
-
-        class SlowToReturn(monitor._Thread):
-            def __init__(self):
-                super().__init__()
-                print(renewed.wait(30))
-
-        monitor._Thread = SlowToReturn
-        monitor.each_tick(renew)
-    """
-    assert succeeded(run.script(source)) == "True\n"
+    assert succeeded(run(PROGRAMS / "slow_thread_start.py")) == "True\n"

@@ -1,43 +1,23 @@
 """The peers' own vector envs, unmodified, under `winsafe-mp run`."""
 
+from pathlib import Path
+
 import pytest
 
 from ..support import needs
 
-SCRIPT = """
-import multiprocessing
-from tests.vector.envs import Faulty
-
-if __name__ == "__main__":
-    {setup}
-    queue = multiprocessing.get_context("spawn").Queue()
-    envs = Vector([lambda: (queue.put("captured"), Faulty(fault="os._exit"))[1]], {method}="spawn")
-    print(queue.get(timeout=100))
-    envs.reset()
-    envs.step([0])
-"""
+PROGRAMS = Path(__file__).with_name("programs")
 
 
 @pytest.mark.parametrize(
-    ("setup", "method"),
+    "library",
     [
-        pytest.param(
-            "from gymnasium.vector import AsyncVectorEnv as Vector",
-            "context",
-            marks=needs("gymnasium"),
-            id="gymnasium",
-        ),
-        pytest.param(
-            "from stable_baselines3.common.vec_env import SubprocVecEnv as Vector",
-            "start_method",
-            marks=[needs("stable_baselines3"), pytest.mark.slow],
-            id="sb3",
-        ),
+        pytest.param("gymnasium", marks=needs("gymnasium")),
+        pytest.param("sb3", marks=[needs("stable_baselines3"), pytest.mark.slow]),
     ],
 )
-def test_a_dead_worker_is_named(run, setup, method):
-    run.write("train.py", SCRIPT.format(setup=setup, method=method))
-    result = run.protected("train.py")
+def test_a_dead_worker_is_named(run, library):
+    result = run.protected(PROGRAMS / "peer_worker_dies.py", library)
     assert result.stdout == "captured\n"
     assert result.stderr.count("died with exit code 9") == 1, result.stderr
     assert "Exception ignored" not in result.stderr

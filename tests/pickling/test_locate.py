@@ -6,6 +6,7 @@ import random
 import socket
 import threading
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ import pytest
 import winsafe_mp
 from winsafe_mp import FactoryError, check_factory
 from winsafe_mp._pickling.locate import locate
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 
 class Box:
@@ -212,19 +215,7 @@ def test_our_classes_add_the_path_and_keep_the_type():
 
 
 def test_stock_classes_do_too_under_install_and_no_child_complains(run):
-    result = run.script("""
-        import multiprocessing, threading, winsafe_mp
-        if __name__ == "__main__":
-            winsafe_mp.install()
-            spawn = multiprocessing.get_context("spawn")
-            steps = (each for each in range(3))
-            target = lambda config: config[0].put(1) or next(config[1])
-            spawn.Process(target=target, kwargs={"config": [spawn.Queue(), steps]}).start()
-            queue = spawn.Queue()
-            queue.put({"in the feeder": threading.Lock()})
-            queue.put("next")
-            queue.get()
-    """)
+    result = run(PROGRAMS / "unpicklable_in_stock_classes.py")
     assert "global 'steps'" in result.stderr and "is a generator" in result.stderr
     assert "obj['in the feeder']" in result.stderr
     assert result.stderr.count("Traceback") == 2

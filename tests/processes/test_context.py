@@ -5,6 +5,7 @@ import pickle
 import signal
 import threading
 from multiprocessing.connection import wait
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,8 @@ import winsafe_mp
 from winsafe_mp import WorkerDied
 
 from ..support import DEADLINE, METHODS, needs, needs_dill, succeeded
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 
 class Doubler(winsafe_mp.Process):
@@ -69,32 +72,11 @@ def test_a_subclass_keeps_its_pipe_in_an_attribute():
 
 
 def test_functions_and_classes_from_a_notebook_travel_both_ways(run):
-    cell = """if 1:
-        import dataclasses, winsafe_mp
-        @dataclasses.dataclass
-        class Score:
-            value: int
-        def work(queue): queue.put(Score(BASE + 1))
-        BASE, queue = 41, winsafe_mp.Queue()
-        winsafe_mp.Process(target=work, args=(queue,)).start()
-        print(queue.get() == Score(42))
-    """
-    assert succeeded(run("-c", cell)) == "True\n"
+    assert succeeded(run("-c", (PROGRAMS / "notebook_cell.py").read_text())) == "True\n"
 
 
 def test_a_scripts_own_functions_go_by_name_unless_they_are_under_the_guard(run):
-    source = """
-        import threading, winsafe_mp
-        LOCK = threading.Lock()
-        def top(link):
-            with LOCK: link.send("top")
-        if __name__ == "__main__":
-            def guarded(link): top(link); link.send("guarded")
-            near, far = winsafe_mp.Pipe()
-            winsafe_mp.Process(target=guarded, args=(far,)).start()
-            print(near.recv(), near.recv())
-    """
-    assert succeeded(run.script(source)) == "top guarded\n"
+    assert succeeded(run(PROGRAMS / "target_under_the_guard.py")) == "top guarded\n"
 
 
 @needs_dill
@@ -189,21 +171,4 @@ def test_a_wait_takes_more_than_63_handles():
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_128_workers(run):
-    source = """
-        import winsafe_mp
-        from multiprocessing.connection import wait
-        def work(link): link.send(link.recv() + 1)
-        if __name__ == "__main__":
-            pipes = [winsafe_mp.Pipe() for _ in range(128)]
-            workers = [winsafe_mp.Process(target=work, args=(far,), daemon=True) for _, far in pipes]
-            [each.start() for each in workers]
-            [near.send(number) for number, (near, _) in enumerate(pipes)]
-            waiting, total = {near for near, _ in pipes}, 0
-            while waiting:
-                for near in wait(waiting):
-                    total += near.recv()
-                    waiting.remove(near)
-            winsafe_mp.shutdown(workers, timeout=100)
-            print(total, {each.exitcode for each in workers})
-    """
-    assert succeeded(run.script(source)) == "8256 {0}\n"
+    assert succeeded(run(PROGRAMS / "many_workers.py")) == "8256 {0}\n"

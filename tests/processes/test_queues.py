@@ -4,6 +4,7 @@ import os
 import queue as stock_queue
 import signal
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +12,8 @@ import winsafe_mp
 from winsafe_mp import Process, Queue, WorkerDied, shutdown
 
 from ..support import DEADLINE, METHODS, posix_only
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 
 def started(target, *args, context=winsafe_mp):
@@ -73,16 +76,7 @@ def test_a_replacement_producer_makes_the_queue_whole_again():
 
 
 def test_get_raises_when_the_survivors_only_wait_for_work(run):
-    result = run.script("""
-        import winsafe_mp
-        def work(tasks, results):
-            while True: results.put(1 / tasks.get())
-        if __name__ == "__main__":
-            tasks, results = winsafe_mp.Queue(), winsafe_mp.Queue()
-            for _ in range(2): winsafe_mp.Process(target=work, args=(tasks, results), daemon=True).start()
-            for task in (1, 0, 2): tasks.put(task)
-            for _ in range(3): print(results.get())
-    """)
+    result = run(PROGRAMS / "idle_survivors.py")
     assert sorted(result.stdout.split()) == ["0.5", "1.0"]
     assert "WorkerDied" in result.stderr
     assert result.stderr.count(", in work") == 1

@@ -38,19 +38,7 @@ def test_the_same_program_prints_the_same(run, scene):
 
 @windows_only
 def test_what_windows_cannot_do_is_an_error_that_says_so(run):
-    source = """
-        import winsafe_mp; winsafe_mp.install(like_linux=True)
-        import fcntl, os, resource, signal
-        for call in (
-            lambda: resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30)),
-            lambda: resource.getrusage(resource.RUSAGE_CHILDREN),
-            lambda: fcntl.lockf(1, fcntl.LOCK_EX, 10),
-            lambda: os.killpg(0, signal.SIGINT),
-        ):
-            try: call()
-            except OSError as error: print(str(error).split()[0])
-    """
-    assert succeeded(run.script(source)) == "Windows\n" * 4
+    assert succeeded(run(PROGRAMS / "impossible_on_windows.py")) == "Windows\n" * 4
 
 
 @windows_only

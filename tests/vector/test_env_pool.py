@@ -10,6 +10,7 @@ import traceback
 from contextlib import closing
 from functools import partial
 from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -27,6 +28,8 @@ gym = pytest.importorskip("gymnasium", minversion="1.0")
 from winsafe_mp.gymnasium import AsyncVectorEnv  # noqa: E402
 
 from .envs import Faulty, Sampler, Stubborn, closed  # noqa: E402
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 ACTIONS = np.zeros(3, np.int64)
 
@@ -106,18 +109,8 @@ def test_a_hang_is_reported_with_its_stack(stage):
     assert "in arrive" in caught.value.traceback
 
 
-STALLING = """
-import winsafe_mp
-from tests.vector.envs import Faulty
-from winsafe_mp.gymnasium import AsyncVectorEnv
-
-winsafe_mp.install(stall_report=1)
-AsyncVectorEnv([Faulty, lambda: Faulty(fault="hang")], workers=1).step([0, 0])
-"""
-
-
 def test_without_a_timeout_a_stall_is_reported_and_the_wait_goes_on(run):
-    program, report = run.start("-c", STALLING), ""
+    program, report = run.start("-c", (PROGRAMS / "stalling.py").read_text()), ""
     for line in iter(program.stderr.readline, ""):
         report += line
         if "If it is stuck" in line:
@@ -235,26 +228,10 @@ def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch):
     assert usable_cores() == 1 or sys.platform != "linux"
 
 
-MACOS = """
-import resource, psutil, warnings
-from tests.vector.envs import Faulty
-from winsafe_mp._vector import wakeup
-from winsafe_mp.gymnasium import AsyncVectorEnv
-
-wakeup.USE_SEMAPHORES = False
-warnings.simplefilter("ignore")
-before = psutil.Process().num_fds()
-resource.setrlimit(resource.RLIMIT_NOFILE, (before + 20, 256))
-envs = AsyncVectorEnv([Faulty] * 12, context="fork", restarts=1)
-print((psutil.Process().num_fds() - before) // 12, envs.step([0] * 12)[0].sum())
-envs.processes[3].kill()
-print([envs.step([0] * 12)[1].sum().item() for _ in range(3)])
-"""
-
-
 @posix_only
 def test_the_pipes_of_macos_and_its_low_limit_on_open_files(run):
-    assert succeeded(run("-c", MACOS)).splitlines() == ["4 12.0", "[11.0, 11.0, 12.0]"]
+    printed = succeeded(run("-c", (PROGRAMS / "like_macos.py").read_text()))
+    assert printed.splitlines() == ["4 12.0", "[11.0, 11.0, 12.0]"]
 
 
 def test_messages_go_through_multiprocessings_own_pickler():
@@ -296,82 +273,33 @@ def test_bad_input_is_refused_before_any_process_starts(monkeypatch, factories, 
         AsyncVectorEnv(factories, **options)
 
 
-NO_GUARD = """
-import dataclasses, gymnasium as gym
-from winsafe_mp.gymnasium import AsyncVectorEnv
-from tests.vector.envs import Faulty
-print("imported")
-
-@dataclasses.dataclass
-class Note:
-    text: str
-
-class Mine(Faulty):
-    def note(self, given): return Note(given.text + "!")
-    def close(self): print("closed")
-
-gym.register("Mine-v0", Mine)
-envs = AsyncVectorEnv([lambda: gym.make("Mine-v0")])
-print(envs.call("note", Note("hi")) == (Note("hi!"),))
-"""
+NO_GUARD = PROGRAMS / "no_guard.py"
 
 
 @pytest.mark.parametrize("how", ["script", "notebook"])
 def test_no_guard_a_run_time_id_and_no_close(run, how):
-    result = run.script(NO_GUARD) if how == "script" else run("-c", NO_GUARD)
+    result = run(NO_GUARD) if how == "script" else run("-c", NO_GUARD.read_text())
     assert succeeded(result).split() == ["imported", "True", "closed"]
     assert run.leftovers() == []
 
 
 @pytest.mark.parametrize("why", ["needed", "asked"])
 def test_the_script_is_imported_when_needed_or_asked_for(run, why):
-    source = f"""
-        import functools
-        from tests.vector.envs import Faulty
-        from winsafe_mp.gymnasium import AsyncVectorEnv
-        print(__name__)
-
-        @functools.cache  # This pickles by name only.
-        def make(): return Faulty()
-
-        if __name__ == "__main__":
-            AsyncVectorEnv({"[make]" if why == "needed" else "[Faulty], import_main=True"}).close()
-    """
-    assert succeeded(run.script(source)).split() == ["__main__", "__mp_main__"]
+    assert succeeded(run(PROGRAMS / "imported_or_not.py", why)).split() == ["__main__", "__mp_main__"]
 
 
-STEPPING = """
-import os, time
-from functools import partial
-from multiprocessing.reduction import ForkingPickler
-from tests.vector.envs import Faulty
-from winsafe_mp.gymnasium import AsyncVectorEnv
-
-class Slow(Faulty):
-    def step(self, action):
-        time.sleep(0.05)
-        return super().step(action)
-
-envs = AsyncVectorEnv([partial(Slow, ".", index) for index in range(2)])
-try:
-    print("ready", os.getpid(), flush=True)
-    while True:
-        envs.step([0, 0])
-finally:
-    print("saved")
-    envs.close()
-"""
+STEPPING = PROGRAMS / "stepping.py"
 
 
 def test_ctrl_c_in_mid_step(run):
-    result = interrupted(run, "-c", STEPPING)
+    result = interrupted(run, "-c", STEPPING.read_text())
     assert result.stderr.count("Traceback") == 1, result.stderr
     assert result.stderr.splitlines()[-1] == "KeyboardInterrupt"
     assert (result.stdout, closed(run.folder)) == ("saved\n", [0, 1])
 
 
 def test_a_killed_parent_leaves_nothing(run):
-    parent = run.start("-c", STEPPING)
+    parent = run.start("-c", STEPPING.read_text())
     psutil.Process(int(parent.stdout.readline().split()[1])).kill()
     assert (run.finish(parent).stderr, run.leftovers()) == ("", [])
 

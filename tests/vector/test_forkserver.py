@@ -7,6 +7,7 @@ import random
 import signal
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -22,6 +23,8 @@ from winsafe_mp._vector.forkserver import ForkServer
 from winsafe_mp.gymnasium import AsyncVectorEnv
 
 from .envs import Faulty
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems spawn their workers")
 
@@ -101,48 +104,21 @@ def test_a_server_that_dies_during_a_start_gives_a_clear_error(monkeypatch):
         AsyncVectorEnv([Faulty])
 
 
-UNCLOSED_FILE = """
-import os, sys
-from tests.vector.envs import Faulty
-from winsafe_mp.gymnasium import AsyncVectorEnv
-
-def make():
-    sys.kept = open("notes.txt", "w")
-    sys.kept.write(str(os.getppid()))
-    return Faulty()
-
-AsyncVectorEnv([make]).close()
-print(int(open("notes.txt").read()) == os.getpid())
-"""
+UNCLOSED_FILE = PROGRAMS / "unclosed_file.py"
 
 
 def test_a_workers_unclosed_file_is_flushed(run):
-    assert succeeded(run.script(UNCLOSED_FILE)) == "False\n"
+    assert succeeded(run(UNCLOSED_FILE)) == "False\n"
 
 
 def test_workers_are_spawned_if_the_server_does_not_start(run):
     run.write("site/sitecustomize.py", "import os, sys\nif 'forkserver' in sys.orig_argv[-1]: os._exit(1)")
     point_there = "import os; os.environ['PYTHONPATH'] += os.pathsep + 'site'"
-    assert succeeded(run.script(point_there + UNCLOSED_FILE)) == "True\n"
+    assert succeeded(run.script(f"{point_there}\n{UNCLOSED_FILE.read_text()}")) == "True\n"
 
 
 def test_a_worker_that_holds_the_gil_dies_with_its_parent_but_not_with_the_starting_thread(run):
-    source = """
-import os
-from concurrent.futures import ThreadPoolExecutor
-from tests.vector.envs import Faulty
-from winsafe_mp.gymnasium import AsyncVectorEnv
-
-class Hog(Faulty):
-    def step(self, action):
-        print("hogging")
-        sum(range(1 << 60))
-
-with ThreadPoolExecutor(1) as thread:
-    envs = thread.submit(AsyncVectorEnv, [Hog]).result()
-envs.step([0])
-"""
-    parent = run.start("-c", source)
+    parent = run.start("-c", (PROGRAMS / "hogs_the_gil.py").read_text())
     assert parent.stdout.readline() == "hogging\n"
     parent.kill()
     assert (run.finish(parent).stderr, run.leftovers()) == ("", [])

@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import closing, contextmanager
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +20,8 @@ gym = pytest.importorskip("gymnasium", minversion="1.0")
 from winsafe_mp.gymnasium import AsyncVectorEnv  # noqa: E402
 
 from .envs import Faulty, Gated, Watched, closed  # noqa: E402
+
+PROGRAMS = Path(__file__).with_name("programs")
 
 ACTIONS = np.zeros(2, np.int64)
 
@@ -103,28 +106,8 @@ def test_with_sb3_it_is_an_eof_error_as_from_the_stock_class():
         envs.step(np.zeros(1, int))
 
 
-HANDLES_CTRL_C = """
-import signal, time
-from tests.vector.envs import Faulty
-from winsafe_mp.gymnasium import AsyncVectorEnv
-
-class Slow(Faulty):
-    def step(self, action):
-        self.count or print("ready", flush=True)
-        time.sleep(0.3)
-        return super().step(action)
-
-envs, pressed, steps = AsyncVectorEnv([Slow]), [], 0
-signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
-while not pressed:
-    steps += 1
-    assert envs.step([0])[0] == steps
-print(envs.step([0])[0].item() - steps)
-"""
-
-
 def test_ctrl_c_that_the_program_handles_interrupts_no_env(run):
-    assert succeeded(interrupted(run, "-c", HANDLES_CTRL_C)) == "1.0\n"
+    assert succeeded(interrupted(run, "-c", (PROGRAMS / "handles_ctrl_c.py").read_text())) == "1.0\n"
 
 
 @posix_only
@@ -141,25 +124,9 @@ def test_close_ends_a_busy_step_without_the_signals_that_users_send(tmp_path):
     assert (closed(tmp_path), envs.processes[0].exitcode) == ([0], 0)
 
 
-SUSPENDED = """
-import os, time
-from tests.vector.envs import Faulty
-from winsafe_mp.gymnasium import AsyncVectorEnv
-
-class Slow(Faulty):
-    def step(self, action):
-        for turn in range(10):
-            turn == 4 and print("stepping", flush=True)
-            time.sleep(0.06)
-        return super().step(action)
-
-print(AsyncVectorEnv([Slow], step_timeout=2).step([0])[1])
-"""
-
-
 @posix_only
 def test_a_suspended_job_does_not_time_out(run):
-    job = run.start("-c", SUSPENDED, start_new_session=True)
+    job = run.start("-c", (PROGRAMS / "suspended.py").read_text(), start_new_session=True)
     assert job.stdout.readline() == "stepping\n"
     os.killpg(job.pid, signal.SIGSTOP)
     time.sleep(2.5)  # Longer than the timeout.

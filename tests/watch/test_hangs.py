@@ -100,20 +100,7 @@ def test_a_broken_executor_ends_with_the_cause(run):
 
 
 def test_ctrl_c_ends_a_map_quietly(run):
-    source = """
-        import multiprocessing, time
-        if __name__ == "__main__":
-            try:
-                with multiprocessing.Pool(2, (ready := multiprocessing.Barrier(3)).wait) as pool:
-                    ready.wait()
-                    result = pool.map_async(time.sleep, [1000] * 2)
-                    result.wait(0.5)
-                    print("ready", flush=True)
-                    result.get()
-            except KeyboardInterrupt:
-                print("interrupted")
-    """
-    assert succeeded(interrupted(run, *RUN, run.write("script.py", source))) == "interrupted\n"
+    assert succeeded(interrupted(run, *RUN, PROGRAMS / "interrupted_map.py")) == "interrupted\n"
 
 
 def reported_lines(run, scene, function):

@@ -72,29 +72,7 @@ def test_daemon_workers_get_time_to_finish_a_write_and_end_quietly(run, method):
 
 
 def test_other_processes_outlive_a_killed_parent(run):
-    run.write(
-        "script.py",
-        """
-        import os, subprocess, sys, threading, winsafe_mp
-        WAIT = "import time; time.sleep(200)"
-
-        def spawn_helper(link):
-            link.send(subprocess.Popen([sys.executable, "-c", WAIT]).pid)
-            threading.Event().wait()
-
-        def wait(link):
-            link.send(os.getpid())
-            threading.Event().wait(200)
-
-        if __name__ == "__main__":
-            near, far = winsafe_mp.Pipe()
-            daemon = winsafe_mp.Process(target=spawn_helper, args=(far,), daemon=True)
-            daemon.start()
-            winsafe_mp.Process(target=wait, args=(far,)).start()
-            print(os.getpid(), daemon.pid, near.recv(), near.recv(), flush=True)
-            threading.Event().wait()
-        """,
-    )
+    run.copy(PROGRAMS / "outlive_the_parent.py")
     started = run.start("script.py")
     parent, daemon, *others = (psutil.Process(int(pid)) for pid in started.stdout.readline().split())
     parent.kill()
@@ -108,83 +86,22 @@ def test_other_processes_outlive_a_killed_parent(run):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_logger_that_is_never_closed_loses_nothing_and_is_quiet(run, method):
-    run.write(
-        "script.py",
-        """
-        import atexit, multiprocessing, sys, threading
-
-        def work(name):
-            lines, file = multiprocessing.Queue(4), open(name, "w")
-            copier = threading.Thread(target=lambda: file.writelines(iter(lines.get, None)), daemon=True)
-            copier.start()
-            atexit.register(lambda: (lines.put(None), copier.join(), file.close()))
-            for number in range(50):
-                lines.put(f"{number}\\n")
-
-        if __name__ == "__main__":
-            multiprocessing.set_start_method(sys.argv[1])
-            workers = [multiprocessing.Process(target=work, args=(name,)) for name in "ab"]
-            [each.start() for each in workers]
-            [each.join() for each in workers]
-            print([len(open(name).readlines()) for name in "ab"], [each.exitcode for each in workers])
-        """,
-    )
+    run.copy(PROGRAMS / "unclosed_logger.py")
     assert succeeded(run.protected("script.py", method)) == "[50, 50] [0, 0]\n"
 
 
 @needs("tensorboardX")
 def test_tensorboardx_loses_nothing_and_is_quiet(run):
-    run.write(
-        "script.py",
-        """
-        import multiprocessing, pathlib
-
-        def work():
-            import sys
-            sys.modules["torch"] = None  # It would import torch, which takes long and changes nothing.
-            import tensorboardX
-            writer = tensorboardX.SummaryWriter("logs")
-            for step in range(30):
-                writer.add_scalar("some_scalar", step, step)
-
-        if __name__ == "__main__":
-            worker = multiprocessing.get_context("spawn").Process(target=work)
-            worker.start()
-            worker.join()
-            print(sum(each.read_bytes().count(b"some_scalar") for each in pathlib.Path("logs").iterdir()))
-        """,
-    )
+    run.copy(PROGRAMS / "unclosed_tensorboardx.py")
     assert succeeded(run.protected("script.py")) == "30\n"
 
 
 def test_a_queues_reader_thread_is_quiet_at_exit(run):
-    source = """
-        import threading, winsafe_mp
-
-        def read_in_the_background():
-            queue, seen = winsafe_mp.Queue(), threading.Event()
-            threading.Thread(target=lambda: [seen.set() for _ in iter(queue.get, None)], daemon=True).start()
-            queue.put(1)
-            seen.wait()
-
-        if __name__ == "__main__":
-            worker = winsafe_mp.Process(target=read_in_the_background)
-            worker.start()
-            read_in_the_background()
-            worker.join()
-            print(worker.exitcode)
-    """
-    assert succeeded(run.script(source)) == "0\n"
+    assert succeeded(run(PROGRAMS / "reader_thread_at_exit.py")) == "0\n"
 
 
 @pytest.mark.parametrize("putter", ["parent", "child"])
 def test_items_that_nobody_will_read_do_not_block_the_exit(run, putter):
-    result = run.script(f"""
-        import winsafe_mp
-        if __name__ == "__main__":
-            queue = winsafe_mp.Queue()
-            put = lambda: [queue.put(bytes(1 << 20)) for _ in range(3)]
-            put() if {putter == "parent"} else winsafe_mp.Process(target=put).start()
-    """)
+    result = run(PROGRAMS / "unread_items.py", putter)
     assert result.returncode == 0
     assert "3 item(s) put on a queue were never delivered" in result.stderr
