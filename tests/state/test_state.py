@@ -105,7 +105,8 @@ def test_an_import_that_redirects_the_descriptor_of_the_output(run):
 
 
 def test_a_generator_that_nobody_seeded_is_fresh_in_each_worker(run):
-    source = "import numpy as np\nfor _ in 'ab': in_worker(lambda: print(np.random.rand()))"
+    # NumPy makes its global generator only at the first use, so the parent draws too.
+    source = "import numpy as np\nnp.random.rand()\nfor _ in 'ab': in_worker(lambda: print(np.random.rand()))"
     assert len(set(succeeded(run.protected(run.write("main.py", START + source), "spawn")).split())) == 2
 
 

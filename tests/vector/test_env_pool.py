@@ -6,8 +6,9 @@ import os
 import pickle
 import sys
 import threading
+import time
 import traceback
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
@@ -203,6 +204,20 @@ def test_an_envs_own_child_ends_with_its_worker():
     assert not child.is_running()
 
 
+def test_an_envs_own_child_ends_with_a_worker_that_is_killed():
+    with pytest.raises(WorkerDied), closing(AsyncVectorEnv([Faulty])) as envs:
+        child = psutil.Process(envs.call("start_child")[0])
+        envs.processes[0].kill()
+        envs.reset()
+    deadline = time.monotonic() + DEADLINE
+    with suppress(psutil.NoSuchProcess):
+        while child.status() != psutil.STATUS_ZOMBIE:  # In a container, nobody may collect an orphan.
+            if time.monotonic() > deadline:
+                child.kill()
+                pytest.fail("the child has outlived its worker")
+            psutil.wait_procs([child], timeout=0.05)
+
+
 def handles():
     return psutil.Process().num_handles() if WINDOWS else psutil.Process().num_fds()
 
@@ -283,9 +298,9 @@ def test_no_guard_a_run_time_id_and_no_close(run, how):
     assert run.leftovers() == []
 
 
-@pytest.mark.parametrize("why", ["needed", "asked"])
-def test_the_script_is_imported_when_needed_or_asked_for(run, why):
-    assert succeeded(run(PROGRAMS / "imported_or_not.py", why)).split() == ["__main__", "__mp_main__"]
+@pytest.mark.parametrize("variant", ["plain", "cached", "asked"])
+def test_the_script_is_imported_only_if_asked_for_when_it_has_no_effects(run, variant):
+    assert succeeded(run(PROGRAMS / "imported_or_not.py", variant)) == f"{variant == 'asked'}\n"
 
 
 STEPPING = PROGRAMS / "stepping.py"
