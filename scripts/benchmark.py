@@ -20,6 +20,7 @@ from pathlib import Path
 PARTS = {
     "overhead": "benchmark_overhead",
     "files": "benchmark_files",
+    "plain_line": "benchmark_plain_line",
     "plain_spawn": "benchmark_plain_spawn",
     "like_fork": "benchmark_like_fork",
     **dict.fromkeys(("shared_data", "warm_start"), "benchmark_cheap_start"),

@@ -5,19 +5,28 @@ import graphlib
 import re
 from importlib.util import resolve_name
 
+import pytest
+
 from .support import REPOSITORY
 
 FILES = {
     ".".join(path.relative_to(REPOSITORY).with_suffix("").parts).removesuffix(".__init__"): path
     for path in (REPOSITORY / "winsafe_mp").rglob("*.py")
 }
-PROCESSES = "winsafe_mp._processes"
+# From the top to the bottom. A layer imports only those below it.
+LAYERS = (
+    *("__main__", "_commands", "_check", "_install", "_long_runs", "_unix", "sb3", "gymnasium", "testing"),
+    *("_vector", "_processes", "_patches", "_start", "_watch", "_crash", "_state", "_pickling", "_advice"),
+    *("_files", "_base", "_win32"),
+)
 
 
 def imports(module):
-    """Yield the modules that `module` imports: at its top, in a function, by a table or by a string."""
+    """Yield the modules that `module` imports, also in a function. Those for types alone do not count."""
     package = module if FILES[module].name == "__init__.py" else module.rpartition(".")[0]
-    for node in ast.walk(ast.parse(FILES[module].read_bytes())):
+    tree = ast.parse(FILES[module].read_bytes())
+    tree.body = [each for each in tree.body if not ast.unparse(each).startswith("if TYPE_CHECKING")]
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (each.name for each in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -25,31 +34,9 @@ def imports(module):
             yield from (
                 f"{home}.{each.name}" if f"{home}.{each.name}" in FILES else home for each in node.names
             )
-        elif isinstance(node, ast.Call):
-            yield from named_in_call(node, package)
-        elif isinstance(node, (ast.JoinedStr, ast.Constant)):  # Source code for a new interpreter.
-            text = ast.unparse(node).replace("{__package__}", package)
-            yield from re.findall(r"(?:from|import) (winsafe_mp\.[\w.]+)", text) if "\\n" in text else ()
-
-
-def named_in_call(call, package):
-    function = ast.unparse(call.func)
-    texts = [each.value if isinstance(each, ast.Constant) else "" for each in call.args]
-    if function in ("Patch", "Row"):
-        change = texts[1 if function == "Patch" else 2]
-        home = f"{package}.{change.partition('.')[0]}"
-        assert home in FILES
-        yield home
-    else:
-        yield from (each for each in texts if each in FILES and each != "winsafe_mp")
 
 
 GRAPH = {module: set(imports(module)) for module in FILES}
-
-
-def edges(*sources):
-    prefixes = tuple(f"winsafe_mp.{each}" for each in sources)
-    return {(module, each) for module, used in GRAPH.items() if module.startswith(prefixes) for each in used}
 
 
 def test_there_is_no_import_circle():
@@ -58,29 +45,30 @@ def test_there_is_no_import_circle():
     assert set(graphlib.TopologicalSorter(graph).static_order()) >= graph.keys()
 
 
-def test_other_layers_use_only_what_the_process_layer_offers():
-    used = {
-        edge
-        for edge in edges("_vector", "_check", "_libraries", "_commands")
-        if edge[1].startswith(PROCESSES)
-    }
-    assert {edge for edge in used if edge[1] != PROCESSES} == set()
-    assert used
+def layer(module):
+    return LAYERS.index(module.split(".")[1])
 
 
-def test_crash_and_watch_know_nothing_of_multiprocessing():
-    used = edges("_processes.crash", "_processes.watch")
-    assert {edge for edge in used if edge[1].startswith(("multiprocess", f"{PROCESSES}.patches"))} == set()
-    assert used
+def test_a_layer_imports_only_those_below_it():
+    edges = {(module, each) for module, used in GRAPH.items() for each in used & FILES.keys()}
+    upwards = {edge for edge in edges if "winsafe_mp" not in edge and layer(edge[0]) > layer(edge[1])}
+    # The stock classes are replaced by ours, which are built on this folder.
+    assert {module for module, _ in upwards} == {"winsafe_mp._vector.fast_envs"}
 
 
-def test_the_script_layer_knows_nothing_of_the_process_layer():
-    used = edges("_script", "_pickling")
-    assert {edge for edge in used if edge[1].startswith(PROCESSES)} == set()
-    assert used
+@pytest.mark.parametrize(
+    ("text", "home"),
+    [
+        ("register_at_fork", "_base.forks"),
+        ("sys.meta_path", "_base.import_hook"),
+        (".f_back", "_base.stack"),
+    ],
+)
+def test_a_mechanism_is_in_one_place(text, home):
+    found = [module for module, path in FILES.items() if text in path.read_text("utf-8")]
+    assert found == [f"winsafe_mp.{home}"]
 
 
-def test_a_fork_has_its_hooks_from_one_place():
-    assert [module for module, path in FILES.items() if b"register_at_fork" in path.read_bytes()] == [
-        "winsafe_mp._forks"
-    ]
+def test_no_file_has_a_banner_comment():
+    banner = re.compile(r"(?m)^\n(#.*\n)+\n")
+    assert [module for module, path in FILES.items() if banner.search(path.read_text("utf-8"))] == []

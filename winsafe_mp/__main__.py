@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
 from . import __version__
+from ._base import values
 from ._commands import run
-from ._commands.run import count, existing_path, folder, seconds
+from ._commands.run import flag_type
 
 __all__ = ["main"]
 
@@ -45,7 +47,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.add_argument("--pickler", choices=("cloudpickle", "pickle", "dill"), default="cloudpickle")
     check.add_argument(
-        "--timeout", type=seconds, default=60.0, metavar="SECONDS", help="per stage (default: 60)"
+        "--timeout",
+        type=flag_type(values.seconds, "SECONDS"),
+        default=60.0,
+        metavar="SECONDS",
+        help="per stage (default: 60)",
     )
     check.add_argument("--json", action="store_true", help="print the outcome as JSON")
     check.set_defaults(handler=_check)
@@ -55,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
         help="add install() to the scripts of a project, such as PokemonRedExperiments",
         description="Print the edits that make the project safe. Nothing is changed without --write.",
     )
-    patch.add_argument("path", type=existing_path, metavar="PATH", help="a folder, or one Python file")
+    patch.add_argument("path", type=_existing_path, metavar="PATH", help="a folder, or one Python file")
     patch.add_argument("--write", action="store_true", help="apply the edits")
     patch.set_defaults(handler=_patch)
 
@@ -66,12 +72,28 @@ def _parser() -> argparse.ArgumentParser:
         "The exit code is 1 if a probe fails, else 0.",
     )
     doctor.add_argument(
-        "folder", type=folder, nargs="?", default=".", metavar="DIR", help="default: this one"
+        "folder",
+        type=flag_type(values.folder, "DIR"),
+        nargs="?",
+        default=".",
+        metavar="DIR",
+        help="default: this one",
     )
-    doctor.add_argument("--workers", type=count, metavar="N", help="check that N workers fit in memory")
+    doctor.add_argument(
+        "--workers",
+        type=flag_type(values.positive, "N"),
+        metavar="N",
+        help="check that N workers fit in memory",
+    )
     doctor.add_argument("--json", action="store_true", help="print the findings as JSON, for a bug report")
     doctor.set_defaults(handler=_doctor)
     return parser
+
+
+def _existing_path(text: str) -> str:
+    if not os.path.exists(text):
+        raise argparse.ArgumentTypeError(f"{os.path.abspath(text)} is not a folder or a file")
+    return text
 
 
 def _check(options: argparse.Namespace) -> int:

@@ -6,11 +6,11 @@ import os
 import subprocess
 import sys
 import threading
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ._base.settings import check_seconds
+from ._base import values
+from ._base.stack import callers, module_of
 
 __all__ = ["held"]
 
@@ -50,7 +50,7 @@ def held(
     if share not in _SHARE_FLAGS:
         raise ValueError(f"share must be one of {', '.join(map(repr, _SHARE_FLAGS))}, not {share!r}.")
     if seconds is not None:
-        seconds = min(check_seconds(seconds, "seconds"), threading.TIMEOUT_MAX)
+        seconds = min(values.seconds(seconds, "seconds"), threading.TIMEOUT_MAX)
     path = os.path.abspath(path)
     _require_holds()
     command = [sys.executable, "-I", "-S", "-c", _HOLDER, path, str(_SHARE_FLAGS[share])]
@@ -86,4 +86,4 @@ def _require_holds() -> None:
 
 def _in_pytest() -> bool:
     """Is pytest our caller? A program that a test has started may import it too, and has its variables."""
-    return any(frame.f_globals.get("__name__") == "_pytest.runner" for frame, _ in traceback.walk_stack(None))
+    return any(module_of(frame) == "_pytest.runner" for frame in callers())

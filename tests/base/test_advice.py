@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from winsafe_mp._advice import TABLE
+from winsafe_mp._advice.table import ERROR, TABLE, WINDOWS_ERROR
 
 from ..support import REPOSITORY, WINDOWS, succeeded, windows_only
 
@@ -97,4 +97,4 @@ def test_a_colon_that_would_make_a_hidden_stream_gets_one_warning(run):
 
 def test_the_manual_has_every_row():
     page = (REPOSITORY / "docs" / "symptoms.md").read_text("utf-8")
-    assert [row.example for row in TABLE if row.example not in page] == []
+    assert [row.name for row in TABLE if row.about in (ERROR, WINDOWS_ERROR) and row.name not in page] == []

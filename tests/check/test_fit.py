@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from winsafe_mp._check.trial import misfits
+from winsafe_mp._check.fit import misfits
 
 gym = pytest.importorskip("gymnasium")
 

@@ -1,103 +1,149 @@
 """Which lines of a file `check` runs. Each line that it must leave out ends with `# no`."""
 
-import ast
+import json
+import os
+import sys
 import textwrap
+import types
 
 import pytest
 
-from winsafe_mp._check.statements import select
+from winsafe_mp._check.loading import statements_of
+
+from ..support import needs
 
 SCRIPTS = {
     "settings, arguments and set-up": """
-        import argparse, os, sys
+        import argparse, atexit, os, sys
         sys.path.append("..")
-        os.environ["SDL_VIDEODRIVER"] = os.getenv("DRIVER")
+        os.environ["LEVEL"] = os.getenv("OTHER", "1")
         parser = argparse.ArgumentParser()
         parser.add_argument("--level")
-        args = parser.parse_args()
+        parser.add_argument("--out", type=argparse.FileType("w"), default="out")  # no
+        args = parser.parse_args([])
         CONFIG = dict(level=args.level)
         CONFIG["speed"] = int("2")
         run = wandb.init()  # no
         name = run.name  # no
-        def make_env(): return Env(**CONFIG)
-        atexit.register(save)  # no
-        open("trained", "w")  # no
+        def make_env(): return Env(**CONFIG, name=name)
+        atexit.register(print)  # no
+        with open(__file__) as file: TEXT = file.read()
+        LOG = open("trained", "w")  # no
+        os.makedirs("runs", exist_ok=True)  # no
     """,
-    "a local name is not the global one": """
-        env = build()  # no
-        def make_env():
-            env = Env()
-            return env
-        go(env)  # no
+    "a function is judged by its body, not by its name": """
+        def train_config(): return {"size": helper()}
+        def helper(n=2): return n and helper(n - 1)
+        def pretrain(): return save()
+        def save(): open("weights", mode="w").close()
+        CONFIG = train_config()
+        WEIGHTS = pretrain()  # no
+        BEST = max([1], key=lambda each: pretrain())  # no
+        def make_env(): return CONFIG, WEIGHTS, BEST
+    """,
+    "classes and decorators": """
+        from __future__ import annotations
+        import dataclasses, pathlib
+        @dataclasses.dataclass
+        class Config: size: Unknown = 3
+        class Logger:
+            def __init__(self): pathlib.Path("log").touch()
+        class Agent:
+            def update(self): Logger()
+        CONFIG, AGENT = Config(), Agent()
+        LOGGER = Logger()  # no
+        AGENT.update()  # no
+        def now(function): return function()
+        if True:  # no
+            @now
+            def train(): Logger()
     """,
     "training that the factory names": """
         model = PPO().learn(10)  # no
         def evaluate(model=model): pass  # no
-        def make_env(): return Env(model, seed, rate)
+        def make_env(): return Env(model, seed)
         for seed in range(3): experiment(seed)  # no
-        def go(): return agent.step()
-        rate = go()  # no
         while True: pass  # no
         raise SystemExit  # no
     """,
-    "the script's own set-up functions": """
-        LEVELS, SPACE = [], None
-        BOX = Box(0, 1)
-        class Maze: space = lambda: BOX
-        def load(): LEVELS.extend(read())
-        def add_ids(): gym.register("Maze-v0", entry_point="__main__:Maze")
-        def both(): add_ids(); launch()
-        def make_env(): return gym.make("Maze-v0", levels=LEVELS)
-        load()
-        add_ids()
-        both()  # no
-    """,
     "a list that is filled in a loop": """
+        from functools import partial
         make_env = []
-        for rank in range(4): make_env.append(partial(Env, rank))
+        for rank in range(4): make_env.append(partial(dict, rank))
         envs = SubprocVecEnv(make_env)  # no
     """,
-    "an import that fails": """
-        raise RuntimeError("no licence")
-    """,
-    "a guard": """
-        anything()
+    "outside a guard, also the assignments that the factory needs": """
+        import zlib
+        SEED = zlib.crc32(b"level")
+        SEEDS = [SEED]
+        env = zlib.crc32(b"a local name is not this one")  # no
+        open("trained", "w")  # no
+        def make_env():
+            env = SEEDS
+            return env
         if "__main__" == __name__: train()
     """,
-    "training outside a guard": """
-        model.learn(10)  # no
-        if __name__ == "__main__": evaluate()
+    "a guard that asks for the process": """
+        import multiprocessing as mp
+        if mp.parent_process() is None: open("trained", "w")
     """,
 }
 
 
+@pytest.fixture
+def run_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("LEVEL", "0")
+
+    def run_file(source):
+        (path := tmp_path / "checked.py").write_text(textwrap.dedent(source))
+        statements, module = statements_of("checked", "make_env"), types.ModuleType("checked")
+        module.__file__ = str(path)
+        monkeypatch.setitem(sys.modules, "checked", module)
+        statements.run(vars(module))
+        statements.run_under_guard(vars(module))
+        assert os.listdir() == ["checked.py"]
+        return module, [each.lineno for each in statements.skipped]
+
+    return run_file
+
+
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_only_what_is_harmless_or_needed_runs(name):
-    source = textwrap.dedent(SCRIPTS[name])
-    expected = [number for number, line in enumerate(source.splitlines(), 1) if line.endswith("# no")]
-    assert select(ast.parse(source), "make_env", is_library=False).skipped == expected
+def test_only_what_the_allow_list_has_runs(run_file, name):
+    lines = enumerate(SCRIPTS[name].splitlines(), 1)
+    assert run_file(SCRIPTS[name])[1] == [number for number, line in lines if line.endswith("# no")]
 
 
-def test_a_module_of_a_package_runs_whole_unless_it_trains():
-    assert select(ast.parse("prepare()"), "make_env", is_library=True).skipped == []
-    assert select(ast.parse("prepare()\nmodel.learn(1)"), "make_env", is_library=True).skipped == [1, 2]
-    assert select(ast.parse("def main(): pass\nmain()"), "make_env", is_library=True).skipped == [2]
+def test_an_import_that_fails_by_itself_fails(run_file):
+    with pytest.raises(RuntimeError, match="no licence"):
+        run_file("raise RuntimeError('no licence')")
 
 
-def test_a_guard_that_asks_for_the_process_does_not_run():
-    selection = select(ast.parse("if mp.parent_process() is None: train()"), "make_env", is_library=True)
-    assert (selection.everywhere, selection.guarded, selection.trains) == ([], True, False)
-
-
-def test_under_a_guard_only_a_missing_name_is_set():
+def test_under_a_guard_only_a_missing_name_is_set(run_file):
     source = """
+        import argparse
         SPEED = 1
-        def make_env(): return Env(args.level, SPEED)
+        def make_env(): return args.level, SPEED, model
         if __name__ == "__main__":
-            args = parse_args()
-            SPEED = measure()
+            parser = argparse.ArgumentParser()
+            parser.add_argument("--level", default=3)
+            args = parser.parse_args([])
+            SPEED = 2
             other = 1
+            model = open("trained", "w")
             launch(args)
     """
-    selection = select(ast.parse(textwrap.dedent(source)), "make_env", is_library=False)
-    assert [ast.unparse(node) for node in selection.under_guard] == ["args = parse_args()"]
+    module, skipped = run_file(source)
+    assert (module.args.level, module.SPEED, hasattr(module, "other"), skipped) == (3, 1, False, [11])
+
+
+@needs("gymnasium")
+def test_the_verdict_names_the_line_that_would_have_set_a_missing_name(run):
+    run.write("train.py", SCRIPTS["a function is judged by its body, not by its name"])
+    outcome = json.loads(run("-m", "winsafe_mp", "check", "train.py:make_env", "--json").stdout)
+    assert outcome["skipped_lines"] == [6, 7]
+    assert outcome["faults"][0]["fix"].startswith(
+        "Line 6 (`WEIGHTS = pretrain()`) was left out, and sets WEIGHTS"
+    )
+    assert not (run.folder / "weights").exists()

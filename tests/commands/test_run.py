@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import winsafe_mp
-from winsafe_mp import _errors
+from winsafe_mp._base import errors
 
 from ..support import METHODS, needs, succeeded
 
@@ -47,7 +47,7 @@ def test_run_is_like_python(run, program, ending):
         (["run", "python", "train.py"], "Leave out the word"),
         (["run", "--file-timeout", "-1", "x.py"], "zero or more"),
         (["run", "--worker-threads", "0", "x.py"], "1 or more"),
-        (["run", "--stall-report", "soon", "x.py"], "invalid seconds value"),
+        (["run", "--stall-report", "soon", "x.py"], "a number of seconds"),
         (["run", "--workers", "0", "x.py"], "1 or more"),
         (["run", "--step-timeout", "0", "x.py"], "more than zero"),
         (["run", "--restarts", "-1", "x.py"], "0 or more"),
@@ -75,10 +75,10 @@ def test_options_reach_workers_and_outrank_the_script(run):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("", "False 0.0 second False {}"),
+        ("", "False 0.0 second False None None"),
         (
             "--like-fork --stall-report 9 --rescue flag --workers auto --restarts 0",
-            "True 9.0 flag True {'workers': 'auto', 'restarts': 0}",
+            "True 9.0 flag True auto 0",
         ),
     ],
 )
@@ -162,13 +162,13 @@ def test_the_public_names():
 @pytest.mark.parametrize(
     "error",
     [
-        _errors.WorkerDied("env 1", 7, -9, "trace", "summary", "advice"),
-        _errors.WorkerTimeout("env 1", 7, -9, "stack", "summary"),
-        _errors.FileBusyError("held", "a.txt", ["viewer"], "b.txt", 32),
-        _errors.LockTimeout("held", "a.txt"),
-        _errors.FileBusyWarning("dropped"),
-        _errors.UnsafeNameError("colon"),
-        _errors.FactoryError("pickle", [_errors.Fault("f.lock", "is a lock", "move it")]),
+        errors.WorkerDied("env 1", 7, -9, "trace", "summary", "advice"),
+        errors.WorkerTimeout("env 1", 7, -9, "stack", "summary"),
+        errors.FileBusyError("held", "a.txt", ["viewer"], "b.txt", 32),
+        errors.LockTimeout("held", "a.txt"),
+        errors.FileBusyWarning("dropped"),
+        errors.UnsafeNameError("colon"),
+        errors.FactoryError("pickle", [errors.Fault("f.lock", "is a lock", "move it")]),
     ],
     ids=lambda error: type(error).__name__,
 )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from winsafe_mp._processes.crash.exit_codes import fatal_dump
+from winsafe_mp._crash.exit_codes import fatal_dump
 
 from ..support import METHODS, RUN, posix_only, succeeded, windows_only
 

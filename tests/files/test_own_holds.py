@@ -136,17 +136,17 @@ def test_the_threads_of_progress_bars_and_writers_are_not_waited_for(tmp_path):
 
 def test_a_handle_that_never_answers_is_left_out(path, monkeypatch):
     """Wine answers at once, where Windows waits for a call that is pending on the handle."""
-    from winsafe_mp import _win32
+    from winsafe_mp._win32 import win_events, win_holders
 
-    stock, asked, go_on = _win32._GetFileType, [], threading.Event()
+    stock, asked, go_on = win_holders._GetFileType, [], threading.Event()
 
     def file_type(handle):
         asked.append(handle)
         return go_on.wait() if handle == asked[0] else stock(handle)
 
     with open(path), open(os.devnull):
-        extra = [_win32.create_event(manual_reset=True) for _ in range(50)]  # One of these is asked first.
-        monkeypatch.setattr(_win32, "_GetFileType", file_type)
+        extra = [win_events.create_event(manual_reset=True) for _ in range(50)]  # One is asked first.
+        monkeypatch.setattr(win_holders, "_GetFileType", file_type)
         for _ in range(2):
             with pytest.raises(FileBusyError, match="this process"):
                 winsafe_mp.remove(path, timeout=LONG)

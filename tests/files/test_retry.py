@@ -10,9 +10,9 @@ import pytest
 
 import winsafe_mp
 from winsafe_mp import FileBusyError, retry_io
+from winsafe_mp._base.settings import settings
 from winsafe_mp._files import retry
 from winsafe_mp._files.classify import Cause, Evidence, judge
-from winsafe_mp._settings import settings
 
 
 def windows_error(code, path="frame.jpg"):

@@ -98,7 +98,7 @@ def test_an_executor_runs_on_it_and_its_broken_pool_is_explained(capfd):
         assert list(executor.map(abs, [-1, -2])) == [1, 2]
         with pytest.raises(concurrent.futures.process.BrokenProcessPool):
             executor.submit(os._exit, 5).result(DEADLINE)
-    winsafe_mp._processes.crash.printing.flush()
+    winsafe_mp._crash.printing.flush()
     assert "exit code 5" in capfd.readouterr().err
 
 

@@ -147,4 +147,4 @@ def test_in_a_jupyter_kernel(run):
 
 
 def test_a_plain_guarded_start_loads_none_of_this(run):
-    assert succeeded(run(PROGRAMS / "loaded_modules.py")) == "differences guard own_code source\n"
+    assert succeeded(run(PROGRAMS / "loaded_modules.py")) == "checksums differences guard source\n"

@@ -121,3 +121,9 @@ def test_globals_are_compared_once_for_each_function(run):
     result = run.protected(PROGRAMS / "counts_comparisons.py")
     assert result.stdout == "1 2\n1 2\n"
     assert (result.stderr.count("'FIRST'"), result.stderr.count("'SECOND'")) == (1, 1)
+
+
+def test_a_worker_loads_at_most_5000_of_our_lines(run):
+    counts = [int(each) for each in succeeded(run(PROGRAMS / "lines_loaded.py")).split()]
+    assert len(counts) == 3
+    assert all(1000 < each <= 5000 for each in counts), counts

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from winsafe_mp._script import allow_list, guard
+from winsafe_mp._state import allow_list, guard
 
 MAIN = "if __name__ == '__main__':\n"
 GUARDED = [

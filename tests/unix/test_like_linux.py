@@ -44,7 +44,8 @@ def test_what_windows_cannot_do_is_an_error_that_says_so(run):
 @windows_only
 def test_the_advice_knows_each_name_that_the_flag_gives(run):
     source = """
-        from winsafe_mp import _advice, _linux
-        print({*_linux.NEW_MODULES}.union(*_linux.NEW_NAMES.values()) ^ _advice.LIKE_LINUX_NAMES)
+        from winsafe_mp import _unix
+        from winsafe_mp._advice.wording import LIKE_LINUX_NAMES
+        print({*_unix.NEW_MODULES}.union(*_unix.NEW_NAMES.values()) ^ LIKE_LINUX_NAMES)
     """
     assert succeeded(run.script(source)) == "set()\n"

@@ -18,8 +18,9 @@ import psutil
 import pytest
 
 import winsafe_mp
-from winsafe_mp import FactoryError, WorkerDied, _machine
-from winsafe_mp._machine import usable_cores
+from winsafe_mp import FactoryError, WorkerDied
+from winsafe_mp._base import capacity
+from winsafe_mp._base.capacity import usable_cores
 
 from ..programs.faults import EXPECTED
 from ..support import DEADLINE, METHODS, WINDOWS, interrupted, posix_only, succeeded
@@ -177,7 +178,7 @@ def test_a_forgotten_vector_env_closes_its_envs_and_its_arrays_stay_valid(tmp_pa
 
 @pytest.mark.parametrize("method", METHODS)
 def test_workers_are_light_and_a_captured_queue_works(monkeypatch, method):
-    for name in winsafe_mp._processes.THREAD_VARIABLES:
+    for name in winsafe_mp._start.thread_cap.THREAD_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     queue = winsafe_mp.get_context(method).Queue()
     factories = [lambda index=index: (queue.put(index), Faulty())[1] for index in range(2)]
@@ -236,10 +237,10 @@ def test_a_closed_vector_env_holds_no_descriptor():
 
 
 def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch):
-    monkeypatch.setattr(_machine, "_CGROUP", tmp_path)
+    monkeypatch.setattr(capacity, "_CGROUP", tmp_path)
     for quota, limit in {"max 100000": None, "150000 100000": 2, "50000 100000": 1}.items():
         (tmp_path / "cpu.max").write_text(quota + "\n")
-        assert _machine._container_limit(["cpu.max"]) == limit
+        assert capacity._container_limit(["cpu.max"]) == limit
     assert usable_cores() == 1 or sys.platform != "linux"
 
 

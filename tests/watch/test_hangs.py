@@ -80,8 +80,8 @@ def test_any_other_thread_does_and_is_named_with_the_failure(run):
 def test_a_join_before_get_ends_where_locks_are_not_watched(run, method):
     """As on macOS."""
     without_locks = """
-        from winsafe_mp._processes import patches
-        patches.TABLE = tuple(each for each in patches.TABLE if each.module != "synchronize")
+        from winsafe_mp._patches import table
+        table.PROCESSES = [each for each in table.PROCESSES if each.module != "{}.synchronize"]
     """
     run.write("site/sitecustomize.py", without_locks)
     paths = os.pathsep.join([str(run.folder / "site"), str(REPOSITORY)])

@@ -1,6 +1,7 @@
 import pytest
 
-from winsafe_mp._processes.watch.verdict import Activity, Situation, Verdict, judge
+from winsafe_mp._watch.activity import Activity
+from winsafe_mp._watch.verdict import Situation, Verdict, judge
 
 FAR, OTHER, THIRD = (frozenset({token}) for token in (1, 2, 3))
 WAIT, DIED, EOF = Verdict.WAIT, Verdict.DIED, Verdict.EOF

@@ -16,8 +16,7 @@ import time
 from collections.abc import Callable
 
 from . import forks, log
-from .threads import own_threads
-from .wake_up import Bell, ring
+from .wake_up import WakeUp, wake
 
 if sys.platform == "win32":
     pass
@@ -28,8 +27,9 @@ _AWAKE_SECONDS = 10.0
 
 _actions: dict[Callable[[], object], bool] = {}  # Each with whether it keeps the thread awake.
 _lock = _thread.RLock()  # type: ignore[attr-defined, unused-ignore]
+own_threads: set[int] = set()  # The ids of this package's threads that `threading` does not know.
 _running: _Thread | None = None
-_bell: Bell | None = None
+_wake_up: WakeUp | None = None
 _due = _awake_until = 0.0
 
 
@@ -49,22 +49,22 @@ def _add(action: Callable[[], object], *, keeps_awake: bool) -> None:
         return  # The thread is awake, and must not wait for `_lock`: a fork holds that until it has stopped.
     if _running is None:
         _start()
-    if bell := _bell:
-        ring(bell.address)
+    if wake_up := _wake_up:
+        wake(wake_up.address)
 
 
 def stop_calling(action: Callable[[], object]) -> None:
     _actions.pop(action, None)
 
 
-def sleep_until_rung(parent_pid: int) -> str:
+def sleep_until_woken(parent_pid: int) -> str:
     """In a child: return the address at which the parent wakes the thread, or "" if it cannot sleep."""
-    global _bell
+    global _wake_up
     try:
-        _bell = Bell(parent_pid)
+        _wake_up = WakeUp(parent_pid)
     except OSError as error:
         log.debug(f"this worker looks for its parent's questions five times a second: {error}")
-    return _bell.address if _bell else ""
+    return _wake_up.address if _wake_up else ""
 
 
 def stay_awake() -> None:
@@ -130,10 +130,10 @@ class _Thread:
 
     def _sleep(self) -> bool:
         """Return False if the thread is to stop."""
-        global _bell
-        if (bell := _bell) and not (is_asked() or any(list(_actions.values()))):
-            if not bell.wait():
-                _bell = None
+        global _wake_up
+        if (wake_up := _wake_up) and not (is_asked() or any(list(_actions.values()))):
+            if not wake_up.wait():
+                _wake_up = None
             return not self._stop.acquire(blocking=False)
         return not self._stop.acquire(timeout=max(_due - time.monotonic(), 0.01))
 
@@ -150,8 +150,8 @@ class _Thread:
 
     def stop(self) -> None:
         self._stop.release()
-        if bell := _bell:
-            ring(bell.address)
+        if wake_up := _wake_up:
+            wake(wake_up.address)
         deadline = time.monotonic() + 2
         self._done.acquire(timeout=2)
         while os.path.exists(f"/proc/self/task/{self._native_id}") and time.monotonic() < deadline:
@@ -172,10 +172,10 @@ def _after_fork() -> None:
 
 
 def _in_child() -> None:
-    global _lock, _bell
-    if _bell:
-        _bell.close_after_fork()
-    _lock, _bell = type(_lock)(), None
+    global _lock, _wake_up
+    if _wake_up:
+        _wake_up.close_after_fork()
+    _lock, _wake_up = type(_lock)(), None
     _actions.clear()
 
 

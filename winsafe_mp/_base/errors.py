@@ -5,19 +5,9 @@ from __future__ import annotations
 import errno
 import functools
 from collections.abc import Sequence
-from types import TracebackType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 PIPE_ERRORS = (BrokenPipeError, ConnectionResetError)
-
-
-def raise_in_place(error: BaseException, context: BaseException | None) -> NoReturn:
-    """Raise `error` as if `context` were being handled. `from None` would hide the user's own error too."""
-    try:
-        raise error
-    finally:
-        error.__context__ = context
-        del error, context  # A cycle through this frame would keep a caught error alive.
 
 
 class WorkerDied(EOFError):
@@ -174,10 +164,3 @@ class FactoryError(Exception):
         if self.traceback:
             parts.append(f"In the worker:\n{self.traceback.rstrip()}")
         return "\n\n".join([*parts, *(f"  {fault}" for fault in self.faults)])
-
-
-def without_our_frames(frames: TracebackType | None) -> TracebackType | None:
-    """Drop the outermost frames of a traceback that only lead to the program's own code."""
-    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(("winsafe_mp.", "contextlib")):
-        frames = frames.tb_next
-    return frames

@@ -19,6 +19,7 @@ class ForkStage(enum.IntEnum):
     TABLES = 3  # The parent notes what the child gets a copy of. The child forgets what is not its own.
 
 
+_registrations: list[object] = []  # Python cannot take a hook back, so only the last of these acts.
 _before: list[tuple[ForkStage, Hook]] = []
 _in_parent: list[tuple[ForkStage, Hook]] = []
 _in_child: list[tuple[ForkStage, Hook]] = []
@@ -42,13 +43,22 @@ def _run(hooks: list[tuple[ForkStage, Hook]], *, first_to_last: bool) -> None:
             stack.callback(hook)
 
 
-if hasattr(os, "register_at_fork"):
-    # Hooks that are registered later run sooner. `logging` takes its lock in one, and the background thread
-    # may need that lock before it can stop.
-    import logging  # noqa: F401
+def go_first(*_: object) -> None:
+    """Have our hooks run ahead of all that have been registered with Python so far.
 
-    os.register_at_fork(
-        before=lambda: _run(_before, first_to_last=True),
-        after_in_parent=lambda: _run(_in_parent, first_to_last=False),
-        after_in_child=lambda: _run(_in_child, first_to_last=False),
-    )
+    `logging` takes its lock in one, and the background thread may need that lock before it can stop.
+    """
+    _registrations.append(mine := object())
+
+    def run(hooks: list[tuple[ForkStage, Hook]], first_to_last: bool) -> Hook:
+        return lambda: _run(hooks, first_to_last=first_to_last) if _registrations[-1] is mine else None
+
+    if hasattr(os, "register_at_fork"):  # Hooks that are registered later run sooner.
+        os.register_at_fork(
+            before=run(_before, True),
+            after_in_parent=run(_in_parent, False),
+            after_in_child=run(_in_child, False),
+        )
+
+
+go_first()

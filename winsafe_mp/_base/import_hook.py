@@ -1,46 +1,58 @@
-"""Learn of an import without causing it."""
+"""The one finder of this package on `sys.meta_path`: learn of an import, or change what it loads."""
 
 from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from . import own_loader
+
 Listener = Callable[[ModuleType], object]
-
-
-# Is given a module that has been found. It may return a context, in which that module then runs.
-Observer = Callable[[ModuleSpec], AbstractContextManager[None] | None]
-
-
-_listeners: dict[str, list[Listener]] = {}
+# Is given a module's name and what the other finders have found. It may return a spec to use instead.
+Hook = Callable[[str, ModuleSpec | None], ModuleSpec | None]
 
 
 def when_imported(name: str, listener: Listener) -> None:
-    """Call `listener` now if the module is loaded, and at each later import or reload. Safe to repeat."""
-    if listener not in (listeners := _listeners.setdefault(name, [])):
-        listeners.append(listener)
+    """Call `listener` now if the module is loaded, and at each later import or reload."""
+    _finder.listeners.setdefault(name, []).append(listener)
     _finder.go_first()
     if (module := sys.modules.get(name)) is not None:
         listener(module)
 
 
-def observe_imports(observer: Observer | None) -> None:
-    """Have `observer` asked about every import from now on, or with None, nobody."""
-    _finder.observer = observer
+def load_own_modules_quickly() -> None:
     _finder.go_first()
 
 
+def add_hook(hook: Hook, wants: Callable[[str], bool]) -> None:
+    """Ask `hook` about each import whose name it `wants`."""
+    _finder.hooks[hook] = wants
+    _finder.go_first()
+
+
+def remove_hook(hook: Hook) -> bool:
+    """Return whether it was there."""
+    return _finder.hooks.pop(hook, None) is not None
+
+
+def run_inside(spec: ModuleSpec, around: Callable[[ModuleType], AbstractContextManager[None]]) -> None:
+    """Have the module of `spec` run in the `with` block of `around(module)`."""
+    if hasattr(spec.loader, "exec_module"):
+        spec.loader = _Loader(spec, around)  # type: ignore[assignment]
+
+
 class _Finder:
-    """Finds nothing by itself: it asks the other finders, and wraps the loader of their answer."""
+    """Finds nothing by itself: it asks the other finders, and passes on their answer."""
 
     def __init__(self) -> None:
-        self._asking: set[tuple[int, str]] = set()  # Another hook of this kind will ask us in turn.
-        self.observer: Observer | None = None
+        self.listeners: dict[str, list[Listener]] = {}
+        self.hooks: dict[Hook, Callable[[str], bool]] = {}
+        self._asking: set[tuple[int, str]] = set()  # Another finder of this kind will ask us in turn.
 
     def go_first(self) -> None:
         if sys.meta_path[:1] != [self]:
@@ -49,8 +61,11 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        question, observer = (threading.get_ident(), name), self.observer
-        if not (name in _listeners or observer) or question in self._asking:
+        if own_loader.IS_USED and name.startswith("winsafe_mp.") and path:
+            return own_loader.find_own_module(name, path[0])
+        question = threading.get_ident(), name
+        hooks = [hook for hook, wants in list(self.hooks.items()) if wants(name)]
+        if not (hooks or name in self.listeners) or question in self._asking:
             return None
         self._asking.add(question)
         try:
@@ -58,16 +73,25 @@ class _Finder:
             spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
         finally:
             self._asking.discard(question)
-        if spec and hasattr(spec.loader, "exec_module"):
-            context = observer(spec) if observer else None
-            if context or name in _listeners:
-                spec.loader = _Loader(spec, context or nullcontext())  # type: ignore[assignment]
+        for hook in reversed(hooks):
+            if instead := hook(name, spec):
+                return instead
+        if spec and name in self.listeners:
+            run_inside(spec, lambda module: self._then_tell(name, module))
         return spec
+
+    @contextmanager
+    def _then_tell(self, name: str, module: ModuleType) -> Iterator[None]:
+        yield
+        for listener in self.listeners[name]:
+            listener(module)
 
 
 class _Loader:
-    def __init__(self, spec: ModuleSpec, context: AbstractContextManager[None]) -> None:
-        self._spec, self._context = spec, context
+    def __init__(
+        self, spec: ModuleSpec, around: Callable[[ModuleType], AbstractContextManager[None]]
+    ) -> None:
+        self._spec, self._around = spec, around
         self._stock: Any = spec.loader
 
     def __getattr__(self, name: str) -> Any:
@@ -75,10 +99,8 @@ class _Loader:
 
     def exec_module(self, module: ModuleType) -> None:
         module.__loader__ = self._spec.loader = self._stock  # The module never sees this wrapper.
-        with self._context:
+        with self._around(module):
             self._stock.exec_module(module)
-            for listener in _listeners.get(self._spec.name, ()):
-                listener(module)
 
 
 _finder = _Finder()

@@ -1,9 +1,8 @@
-"""Tell what happened: to `logging`, `warnings`, the file of `run --log`, and a console of any encoding."""
+"""Tell what happened: to `logging`, `warnings`, the run's log file, and a console of any encoding."""
 
 from __future__ import annotations
 
 import io
-import logging
 import os
 import sys
 import time
@@ -11,26 +10,25 @@ import warnings
 from collections.abc import Callable
 
 from .settings import settings
+from .stack import callers, package_of
 
-logger = logging.getLogger("winsafe_mp")
-# What a user must see is raised or warned. Without this, `logging` would print it a second time.
-logger.addHandler(logging.NullHandler())
-
+_DEBUG, _INFO, _WARNING = 10, 20, 30  # The levels of `logging`.
+NOTE_DELAY = 3.0  # Seconds in which a living worker may take back what it has given to `tell_parent`.
 _open_logs: dict[str, int] = {}
 _told: set[str] = set()
 to_parent: Callable[[str, str], bool] | None = None  # Set in a worker that has a crash report.
 
 
 def debug(message: str) -> None:
-    logger.debug("%s", message)
+    _to_logging(_DEBUG, message)
 
 
 def info(message: str) -> None:
-    _record(logging.INFO, message)
+    _record(_INFO, message)
 
 
 def warning(message: str) -> None:
-    _record(logging.WARNING, message)
+    _record(_WARNING, message)
 
 
 def tell(message: str) -> None:
@@ -56,9 +54,8 @@ def tell_parent(message: str, key: str = "") -> None:
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn from the caller's own line: the first outside this package, however deep the call came."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in ("winsafe_mp", "contextlib"):
-        frame, level = frame.f_back, level + 1
+    is_ours = [package_of(each) in ("winsafe_mp", "contextlib") for each in callers()]
+    level = [*is_ours[:-1], False].index(False) + 1
     warnings.warn(message, category, stacklevel=level)
 
 
@@ -77,13 +74,22 @@ def open_log(path: str) -> int:
     return _open_logs[path]
 
 
+def _to_logging(level: int, message: str) -> None:
+    """Nobody can be listening before `logging` has been imported, which would slow each worker's start."""
+    if hasattr(logging := sys.modules.get("logging"), "NullHandler") and logging:
+        logger = logging.getLogger("winsafe_mp")
+        if not logger.handlers:  # What a user must see is raised or warned. `logging` would print it again.
+            logger.addHandler(logging.NullHandler())
+        logger.log(level, "%s", message)
+
+
 def _record(level: int, message: str) -> None:
-    logger.log(level, "%s", message)
+    _to_logging(level, message)
     # Not a Handler: that needs the logger's level lowered, which would fill the script's own logs too.
-    if settings.log_file:
+    if settings.log:
         line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} pid {os.getpid()} {message}\n"
         try:
-            os.write(open_log(settings.log_file), line.encode("utf-8", "backslashreplace"))
+            os.write(open_log(settings.log), line.encode("utf-8", "backslashreplace"))
         except OSError as error:
             to_stderr(f"winsafe_mp cannot write to its log ({error}), so this goes here:\n{line}")
 

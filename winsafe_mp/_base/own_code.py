@@ -6,12 +6,14 @@ It is the script, every module outside the standard library and the installed pa
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import sys
 from types import FrameType, ModuleType
 from typing import Any
 
 from .settings import settings
+from .stack import callers, module_of
 
 MAIN = ("__main__", "__mp_main__")  # The script's name in the parent, and in a spawned worker.
 PLUMBING = ("winsafe_mp", "multiprocessing", "multiprocess")
@@ -72,7 +74,9 @@ def own_modules() -> dict[str, dict[str, Any]]:
     """
     main = sys.modules["__main__"]
     own = (
-        (name, each) for name, each in loaded_modules().items() if each is not main and is_own_module(name)
+        (name, each)
+        for name, each in loaded_modules().items()
+        if each is not main and not name.startswith("winsafe_mp.") and is_own_module(name)
     )
     scopes = ((name, namespace_of(each)) for name, each in own)
     return {name: each for name, each in scopes if not str(each.get("__file__")).endswith((".so", ".pyd"))}
@@ -80,10 +84,8 @@ def own_modules() -> dict[str, dict[str, Any]]:
 
 def is_called_by_own_code(*go_betweens: str) -> bool:
     """Is the nearest caller own code, if this package and the packages `go_betweens` are passed over?"""
-    frame: FrameType | None = sys._getframe(1)
-    while frame:
-        name, path = str(frame.f_globals.get("__name__")), frame.f_globals.get("__file__")
-        if name.partition(".")[0].replace("_frozen_", "") not in ("winsafe_mp", *go_betweens):
-            return is_own(name, path)
-        frame = frame.f_back
-    return False
+    return any(map(is_own_frame, itertools.islice(callers(skipping=("winsafe_mp", *go_betweens)), 1)))
+
+
+def is_own_frame(frame: FrameType) -> bool:
+    return is_own(module_of(frame), frame.f_globals.get("__file__"))

@@ -1,16 +1,15 @@
-"""Change a function or a method of another package, once that package has been imported.
-
-The tables in `_processes/patches` and in `_libraries` say what to change, and this is how.
-"""
+"""Put a function of ours in the place of another package's. Every such change is made by `replace`."""
 
 from __future__ import annotations
 
 import functools
-import importlib
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
+
+# Is given the stock object. It returns what takes its place, or None if it has altered that object itself.
+Change = Callable[[Any], Any]
 
 _GENERATOR = 0x20  # `inspect.CO_GENERATOR`, without that module's slow import.
 _IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
@@ -24,69 +23,48 @@ def find(root: object, path: str) -> Any:
     return functools.reduce(getattr, filter(None, path.split(".")), root)
 
 
-def require(root: object, needs: Iterable[str]) -> None:
-    """Raise `OtherShape` unless `root` has all of `needs`.
+def replace(root: Any, target: str, change: Change, *, aliased: bool = False) -> Callable[[], None]:
+    """Put what `change` makes of the target in its place. Return a function that puts the target back.
 
-    A need is "name", "name(a, b)" for a function whose parameters begin so, or "name:a" for one whose
-    code mentions the attribute `a`.
-    """
-    for need in needs:
-        name, _, attribute = need.partition(":")
-        name, _, parameters = name.rstrip(")").partition("(")
-        try:
-            found = find(root, name)
-        except (AttributeError, ImportError):
-            raise OtherShape(f"it has no {name}") from None
-        while hasattr(found, "__wrapped__"):
-            found = found.__wrapped__
-        code = getattr(found, "__code__", None)
-        takes = ", ".join(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ())
-        if parameters and not f"{takes},".startswith(f"{parameters},"):
-            raise OtherShape(f"it takes {takes or 'nothing'}, not {parameters}")
-        if attribute and not (code and attribute in code.co_names):
-            raise OtherShape(f"its {name} does not use {attribute}")
-
-
-def load_change(name: str) -> Any:
-    """Return the function that a table names as "file.function". So no file is loaded before its use."""
-    file, _, function = name.rpartition(".")
-    return getattr(importlib.import_module(f"winsafe_mp.{file}"), function)
-
-
-def replace(root: Any, target: str, change: Callable[[Any], Any], *, aliased: bool) -> object:
-    """Put what `change` makes of the target in its place, and return what is there now.
-
-    `change` returns None if it has altered the target itself. Of a static or class method, it gets and
-    returns the plain function. With `aliased`, the names that programs have imported are covered too.
+    Of a static or class method, `change` gets and returns the plain function. With `aliased`, the names
+    under which programs have imported the target are covered too.
     """
     path, _, name = target.rpartition(".")
     owner = find(root, path)
     if isinstance(owner, type) and owner.__flags__ & _IMMUTABLE:
         raise OtherShape("this build of the class cannot be changed")
-    method = vars(owner).get(name)
-    kind = type(method) if isinstance(method, (staticmethod, classmethod)) else None
-    stock = method.__func__ if kind else find(owner, name)
-    if aliased and can_redirect(stock):
-        redirect(stock, change)
+    before = vars(owner).get(name)
+    kind = type(before) if isinstance(before, (staticmethod, classmethod)) else None
+    stock = before.__func__ if kind else find(owner, name)
+    if isinstance(stock, Builtin):  # However many changes a built-in function has, it gets one stand-in.
+        return replace(stock, "calls", change)
+    if aliased and _can_redirect(stock):
+        _redirect(stock, change)
     elif (ours := change(stock)) is not None:
         if isinstance(stock, BuiltinFunctionType):
-            ours = _Builtin(stock, ours, owner.__name__, name)
+            ours = Builtin(stock, ours, getattr(owner, "__name__", ""), name)
         elif isinstance(ours, FunctionType):
             functools.update_wrapper(ours, stock)
         setattr(owner, name, kind(ours) if kind else ours)
         if aliased:
             _replace_aliases(stock, ours)
-    return find(owner, name)
+    after = vars(owner).get(name)
+
+    def undo() -> None:
+        if vars(owner).get(name) is after:  # Else the program has put its own there since.
+            delattr(owner, name) if before is None else setattr(owner, name, before)
+
+    return undo
 
 
-def can_redirect(function: object) -> bool:
+def _can_redirect(function: object) -> bool:
     """The code of a closure or a generator can be swapped only for code of the same kind."""
     if not isinstance(function, FunctionType):
         return False
     return not (function.__closure__ or function.__code__.co_flags & _GENERATOR)
 
 
-def redirect(function: Any, change: Callable[[Any], Any]) -> None:
+def _redirect(function: Any, change: Change) -> None:
     """Make `function` call `change(copy of function)`. Every earlier reference to it is then covered."""
     stock = FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
     stock.__kwdefaults__ = function.__kwdefaults__
@@ -110,15 +88,18 @@ def _replace_aliases(stock: object, ours: object) -> None:
             names.update({alias: ours for alias, value in list(names.items()) if value is stock})
 
 
-class _Builtin:
+class Builtin:
     """Stands in for a built-in function, so it pickles by name and does not bind as a method."""
 
-    def __init__(self, stock: Callable[..., Any], ours: Callable[..., Any], module: str, name: str) -> None:
+    def __init__(self, stock: Callable[..., Any], calls: Callable[..., Any], module: str, name: str) -> None:
         functools.update_wrapper(self, stock)
-        self.__module__, self._name, self._ours = module, name, ours
+        self.__module__, self._name, self.calls = module, name, calls
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._ours(*args, **kwargs)
+        return self.calls(*args, **kwargs)
 
     def __reduce__(self) -> str:
         return self._name
+
+    def __repr__(self) -> str:
+        return f"<winsafe_mp: {vars(self)['__wrapped__']!r}>"

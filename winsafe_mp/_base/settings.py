@@ -1,44 +1,44 @@
-"""The options in force in this process. Workers receive a copy when they start."""
+"""The options in force in this process, and what else it knows about itself. Workers inherit a copy."""
 
 from __future__ import annotations
 
-import numbers
 import os
 from collections.abc import Callable
 
-DEFAULT_FILE_TIMEOUT = 30.0
-DEFAULT_STALL_REPORT = 60.0
+from .options import TABLE, Options
 
 
-class Settings:
+class Settings(Options):
+    """Each option is an attribute. `_OWN` lists the attributes that a worker does not inherit."""
+
+    stall_report: float  # 0 is off.
+    log: str | None
+    rescue: str | None
+
     def __init__(self) -> None:
+        vars(self).update({name: row.default for name, row in TABLE.items()})
         self.installed = False
         self.pinned: frozenset[str] = frozenset()  # Set on the command line, which outranks the script.
-        self.file_timeout = DEFAULT_FILE_TIMEOUT
-        self.droppable: tuple[str, ...] = ()
-        self.like_fork = False
-        self.warm_start = False
-        self.like_linux = False
-        # What `like_linux` keeps for this process, and a worker inherits.
+        self.protect: Callable[..., object] = lambda *_: (
+            None
+        )  # `_patches.protect`, once that has been called.
+        self.threads_are_capped = False
+        # What `like_linux` keeps for this process.
         self.process_group: int | None = None
         self.open_files: tuple[int, int] | None = None
         self.niceness = 0
-        self.own_packages: tuple[str, ...] = ()
-        self.stall_report = DEFAULT_STALL_REPORT  # 0 is off.
-        self.rescue: str | None = None
-        self.fast_envs = False
-        self.fast_env_options: dict[str, object] = {}  # Keyword arguments for our vector envs.
-        self.log_file: str | None = None
-        self.worker_threads: int | None = None
-        self.threads_are_capped = False  # In this worker.
-        self.started_like_fork = False  # This worker has, so its own workers need its state too.
+
+        self.is_starting = False  # This worker is importing own code, or unpickling its target.
+        self.started_like_fork = False  # If so, its own workers need its state too.
+        self.lacks_script = False  # It was sent parts of the script, and has not imported it.
+        self.ties_children = False  # It runs an env, and whatever that starts must end with it.
         self.env_index: int | None = None  # Set while a worker with several envs runs one of them.
-        self.activate: Callable[[], None] | None = None  # Applies the patches. Each worker calls it.
 
     def for_worker(self) -> dict[str, object]:
-        return {**vars(self), "env_index": None, "started_like_fork": False}
+        return {name: value for name, value in vars(self).items() if name not in _OWN}
 
 
+_OWN = ("is_starting", "started_like_fork", "lacks_script", "ties_children", "env_index")
 settings = Settings()
 
 
@@ -46,19 +46,6 @@ def disabled() -> bool:
     return os.environ.get("WINSAFE_MP_DISABLE", "").strip().lower() not in ("", "0", "false", "no")
 
 
-def check_seconds(value: object, name: str) -> float:
-    """Return `value` as a number of seconds, or say why it is none."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number of seconds, not {value!r}.")
-    if not float(value) >= 0:
-        raise ValueError(f"{name} must be zero or more seconds, not {value!r}.")
-    return float(value)
-
-
-def check_count(value: object, name: str, least: int) -> int:
-    """Return `value` as a whole number, or say why it is none."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    if int(value) < least:
-        raise ValueError(f"{name} must be {least} or more, not {value!r}.")
-    return int(value)
+def patience() -> float:
+    """Return the seconds after which a wait counts as long, even if `stall_report` is off."""
+    return settings.stall_report or TABLE["stall_report"].default

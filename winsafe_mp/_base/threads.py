@@ -15,11 +15,11 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, TypeVar
 
+from .background import own_threads
 from .own_code import is_own_module
 
 T = TypeVar("T")
 
-own_threads: set[int] = set()  # The ids of this package's threads that `threading` does not know.
 more_timers: list[Callable[[], list[str]]] = []  # Each describes timers of ours that are pending.
 more_handlers: dict[Any, Any] = {}  # By signal: the handlers of `like_linux`, which `signal` does not know.
 

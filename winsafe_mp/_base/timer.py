@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import time
 
+CLEANUP_SECONDS = 5  # For a daemon worker to finish a write, after Ctrl-C or its parent's death.
+
 
 class Timer:
     """Counts the time between calls of `expired()`, which the caller makes often.

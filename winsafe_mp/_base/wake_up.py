@@ -16,10 +16,9 @@ if sys.platform == "win32":
     import _winapi
 
     from .. import _win32
-    from .._win32 import win_events
 
 
-class Bell:
+class WakeUp:
     """Raises `OSError` on a system that has no means for one, such as macOS."""
 
     _identities: list[object]
@@ -28,7 +27,7 @@ class Bell:
         if sys.platform == "win32":
             self.address = f"winsafe_mp-{os.urandom(8).hex()}"
             parent = _winapi.OpenProcess(_win32.SYNCHRONIZE, False, parent_pid)
-            self._handles = [win_events.create_event(manual_reset=False, name=self.address), parent]
+            self._handles = [_win32.call("CreateEventW", None, False, False, self.address), parent]
         elif sys.platform == "linux" and hasattr(os, "pidfd_open") and os.path.isdir("/proc/self/fd"):
             self._handles = [move_high(each) for each in (os.pidfd_open(parent_pid), *os.pipe())]
             self._identities = [identity(each) for each in self._handles]
@@ -37,16 +36,16 @@ class Bell:
             raise OSError("this system cannot wait for another process's end")
 
     def wait(self) -> bool:
-        """Return True when it is rung, and False once the parent has ended or the program has closed it."""
+        """Return True when it is woken, and False once the parent has ended or the program has closed it."""
         if sys.platform == "win32":
-            return win_events.wait_any(self._handles, _winapi.INFINITE) == 0
+            return _winapi.WaitForMultipleObjects(self._handles, False, _winapi.INFINITE) == 0
         else:
             parent, reader, _ = self._handles
             poller = select.poll()
             for each in (parent, reader):
                 poller.register(each, select.POLLIN)
-            rung = self._is_open() and poller.poll() == [(reader, select.POLLIN)]
-            return rung and self._is_open() and bool(os.read(reader, 4096))
+            woken = self._is_open() and poller.poll() == [(reader, select.POLLIN)]
+            return woken and self._is_open() and bool(os.read(reader, 4096))
 
     def _is_open(self) -> bool:
         return [identity(each) for each in self._handles] == self._identities
@@ -57,11 +56,11 @@ class Bell:
                 os.close(each)
 
 
-def ring(address: str) -> None:
+def wake(address: str) -> None:
     try:
         if sys.platform == "win32":
-            event = win_events.create_event(manual_reset=False, name=address)
-            win_events.set_event(event)
+            event = _win32.call("CreateEventW", None, False, False, address)  # This opens the worker's.
+            _win32.call("SetEvent", event)
             _winapi.CloseHandle(event)
         else:
             path, inode = address.split()

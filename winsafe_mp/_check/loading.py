@@ -7,10 +7,10 @@ import importlib.util
 import sys
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 
 from .._base.own_code import is_own
-from .statements import Selection, select
+from .statements import Statements
 
 
 def module_name(path: Path) -> str:
@@ -28,33 +28,27 @@ def module_name(path: Path) -> str:
     return name
 
 
-def load(name: str, wanted: str) -> tuple[ModuleType, Selection | None]:
-    """Return the module, and which of its statements ran. There is no choice for an installed one."""
+def statements_of(name: str, wanted: str) -> Statements | None:
+    """Return None for an installed module, which is imported whole."""
     spec = importlib.util.find_spec(name)
     if not spec or not isinstance(spec.loader, SourceFileLoader) or not is_own(name, spec.loader.path):
-        return importlib.import_module(name), None
+        return None
     path = Path(spec.loader.path)
-    tree = ast.parse(path.read_bytes(), path)
     in_package = (path.parent / "__init__.py").is_file()
-    selection = select(tree, wanted, is_library=in_package)
-    if name in sys.modules or len(selection.everywhere) == len(tree.body):
-        return importlib.import_module(name), selection
+    return Statements(ast.parse(path.read_bytes(), path), str(path), wanted, in_package=in_package)
+
+
+def load(name: str, statements: Statements | None) -> ModuleType:
+    spec = importlib.util.find_spec(name)
+    if not (spec and statements) or name in sys.modules:
+        return importlib.import_module(name)
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    exec(_compile(selection.everywhere, module), vars(module))
+    statements.run(vars(module))
     if spec.parent and spec.parent != name:
         setattr(sys.modules[spec.parent], name.rpartition(".")[2], module)
-    return module, selection
-
-
-def run_guarded_part(module: ModuleType, selection: Selection) -> None:
-    exec(_compile(selection.under_guard, module), vars(module))
+    return module
 
 
 def load_in_worker(name: str, wanted: str) -> None:
-    module, _ = load(name, wanted)
-    for key, value in vars(module).items():  # An env's entry point may be "__main__:MyEnv".
-        vars(sys.modules["__main__"]).setdefault(key, value)
-
-
-def _compile(statements: list[ast.stmt], module: ModuleType) -> CodeType:
-    return compile(ast.Module(statements, []), str(module.__file__), "exec", dont_inherit=True)
+    for key, value in vars(load(name, statements_of(name, wanted))).items():
+        vars(sys.modules["__main__"]).setdefault(key, value)  # An env's entry point may be "__main__:MyEnv".

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import io
+import marshal
 import pickle
 from collections.abc import Iterable
 from types import CodeType
@@ -11,11 +12,14 @@ from typing import Any
 
 from .._base.backend import Backend, get_backend
 from .._base.settings import settings
+from .._pickling.hooked import hooked_pickler
 from .._pickling.locate import Findings, locate
 from .._pickling.messages import dumps
-from .._pickling.objects import ATOMS, is_shared
+from .._pickling.objects import is_shared
 
 PICKLERS = ("cloudpickle", "pickle", "dill")
+
+_shared: list[object] = []  # In the trial worker: the queues and locks that came among its arguments.
 
 
 def examine(named: Iterable[tuple[str, object]], pickler: str, *, at_start: bool) -> tuple[Findings, str]:
@@ -47,37 +51,32 @@ def pack(value: object, pickler: str, shared: list[object] | None = None) -> byt
     copies_functions = pickler in ("cloudpickle", "winsafe_mp")
     if copies_functions and shared is None:
         return dumps(value)
-    base: Any = _backend(pickler).reduction.ForkingPickler
-    if copies_functions:
-        from cloudpickle import CloudPickler
 
-        from .._pickling.recipes import RECIPES
+    def hook(each: Any) -> Any:
+        # This sees every object, even one that `locate` could not reach.
+        name = getattr(each, "name", None) if issubclass(type(each), io.IOBase) else None
+        if name not in (None, "<stdout>", "<stderr>") and (each.closed or each.writable()):
+            raise pickle.PicklingError(f"{name} is an open file, which loading could wipe")
+        if copies_functions and type(each) is CodeType:  # cloudpickle would drop the name of its file.
+            return marshal.loads, (marshal.dumps(each),)
+        if shared is None or not is_shared(each):
+            return None
+        shared.append(each)
+        return _shared_at, (len(shared) - 1,)
 
-        # Its own recipe for code drops the file name, and the worker's traceback would show no source.
-        table = {**CloudPickler.dispatch_table, CodeType: RECIPES[CodeType]}
-        base = type("Pickler", (CloudPickler,), {"dispatch_table": table})
-
-    class Careful(base):  # type: ignore[misc]
-        def persistent_id(self, each: Any) -> int | None:
-            # This sees every object, even one that `locate` could not reach.
-            name = getattr(each, "name", None) if issubclass(type(each), io.IOBase) else None
-            if name not in (None, "<stdout>", "<stderr>") and (each.closed or each.writable()):
-                raise pickle.PicklingError(f"{name} is an open file, which loading could wipe")
-            if shared is None or type(each) in ATOMS or not is_shared(each):
-                return None
-            if not any(each is other for other in shared):
-                shared.append(each)
-            return next(index for index, other in enumerate(shared) if other is each)
-
-    file = io.BytesIO()
-    Careful(file).dump(value)
+    stock = _backend(pickler).reduction.ForkingPickler
+    base = importlib.import_module("cloudpickle").CloudPickler if copies_functions else stock
+    hooked_pickler(base, file := io.BytesIO(), hook).dump(value)
     return file.getvalue()
 
 
 def unpack(data: bytes, pickler: str, shared: list[object]) -> Any:
-    base: Any = importlib.import_module("dill" if pickler == "dill" else "pickle").Unpickler
-    find_shared = {"persistent_load": staticmethod(shared.__getitem__)}
-    return type("Unpickler", (base,), find_shared)(io.BytesIO(data)).load()
+    _shared[:] = shared
+    return importlib.import_module("dill" if pickler == "dill" else "pickle").loads(data)
+
+
+def _shared_at(index: int) -> object:
+    return _shared[index]
 
 
 def _backend(pickler: str) -> Backend:

@@ -10,21 +10,25 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
+from .._advice import look_up
+from .._advice.table import TRIAL_ERROR
+from .._base import values
 from .._base.backend import get_backend
 from .._base.errors import FactoryError, Fault, WorkerDied
-from .._base.settings import check_seconds, settings
+from .._base.settings import settings
+from .._crash.exit_codes import advise
 from .._crash.printing import leave_to_caller, settle
 from .._pickling.factories import require_factories
 from .._pickling.locate import name_of
 from .._processes.context import get_context, make_process
-from .._processes.teardown import stop
-from .._start.handover import Options
-from .._start.sharing import SpawnableLocks, backend_for, fork_only_locks
+from .._start.parent import gather_facts
+from .._start.sharing import backend_for, fork_only_locks
 from .._state.guard import NO_FILE, why_not_importable
 from .._watch.popen import worker_of
-from .diagnosis import diagnose
+from .._watch.stopping import stop
 from .packing import PICKLERS, examine, pack
 from .report import NO_GUARD, FactoryReport, human_size
+from .spawnable_locks import SpawnableLocks
 from .trial import Message, run_trial
 
 STAGES = ("pickle", "start", "unpickle", "build", "reset", "step", "send", "close")
@@ -107,7 +111,7 @@ def check_named(
     """Each worker first calls `prepare`, which loads the user's script. `quiet` keeps them off stdout."""
     if pickler not in PICKLERS:
         raise ValueError(f"pickler must be one of {', '.join(map(repr, PICKLERS))}, not {pickler!r}.")
-    timeout = check_seconds(timeout, "timeout")
+    timeout = values.seconds(timeout, "timeout")
     require_factories(named)
     trials = {id(value): _Trial(name, value, pickler) for name, value in reversed(named)}  # Each once.
     ordered = list(dict.fromkeys(trials[id(value)] for _, value in named))
@@ -159,15 +163,17 @@ class _Trial:
 
     def start(self, prepare: Callable[[], None] | None, quiet: bool) -> None:
         backend = backend_for(self._shared)
-        if locks := fork_only_locks(self._shared):
-            self._spawnable_locks = SpawnableLocks(get_backend(backend), locks)
-        options = Options(self._spawnable_locks.dumps if self._spawnable_locks else None)
+        locks = fork_only_locks(self._shared)
         # Without `install()`, a stock worker imports the script, guard or not. So does `prepare`.
-        if not settings.installed or (prepare and not settings.like_fork):
-            options = options._replace(import_main=True)
+        imports = not settings.installed or bool(prepare and not settings.like_fork)
+        role = "trial" if imports or locks else "process"
+        facts = gather_facts(role=role, import_main=imports, is_own_class=True, is_daemon=True)
         self._link, far = get_context(backend=backend).Pipe()
         arguments = (far, self._shared, self.pickler, prepare, quiet)
-        process = make_process(backend, "spawn", options, target=run_trial, args=arguments, daemon=True)
+        process = make_process(backend, facts, target=run_trial, args=arguments)
+        if locks:
+            self._spawnable_locks = SpawnableLocks(get_backend(backend), locks)
+            process._winsafe_recipes = self._spawnable_locks.recipes
         self._started_at = time.time()
         with far:
             process.start()
@@ -206,7 +212,7 @@ class _Trial:
         elif kind is Message.FAULTS:
             raise FactoryError(stage, [each._replace(path=each.path or self.name) for each in body[0]])
         elif kind is Message.ERROR:
-            raise FactoryError(stage, [diagnose(self.name, stage, *body)], body[2])
+            raise FactoryError(stage, [_fault_for(self.name, stage, *body)], body[2])
         else:
             try:
                 pickle.loads(body[0])
@@ -272,3 +278,15 @@ class _Trial:
                 process.close()
         if self._spawnable_locks:
             self._spawnable_locks.settle()
+
+
+def _fault_for(name: str, stage: str, kinds: Sequence[str], message: str, traceback: str) -> Fault:
+    """Turn an exception in the trial worker into a fault. `kinds` names its class and the bases of that."""
+    fix = look_up(TRIAL_ERROR, " ".join(kinds), message)[1] or advise(1, traceback, native=False)
+    general = (
+        "See the traceback. If the same call works in the main process, it relies on something that a worker "
+        'lacks, such as what was set up under `if __name__ == "__main__":`. Do that inside the factory.'
+    )
+    if stage == "unpickle":
+        general = "Something that it captures pickles but does not load. Create that inside the factory."
+    return Fault(name, f"raised {kinds[0]} in the worker: {message}", fix or general)

@@ -1,156 +1,148 @@
-"""Choose the top-level statements of a file that `check` may run. Nothing here runs any of them.
+"""Run the top-level statements of a file that `check` may run, and note those that it may not.
 
-A worker imports a script that has a main guard, so all that is outside the guard may run. In any other
-script some line starts the training, and there is no telling which. So a statement runs only if it is
-plainly harmless, or the factory needs it and it shows no sign of training.
+Some line of a script starts the training, and there is no telling which. So a statement runs only if the
+allow-list has it. There is one exception. If a file has a main guard or is part of a package, every worker
+imports it, so an assignment outside the guard also runs if the factory needs its name.
 """
 
 from __future__ import annotations
 
 import ast
+import contextlib
 import dis
+import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from types import CodeType
-from typing import NamedTuple
+from typing import Any
 
+from .._pickling.definitions import codes_in, global_names
+from .._pickling.objects import walk
+from .._state.allow_list import stays_inside
 from .._state.source import Script
 
+# These two only choose the words of a message. They never let a line run.
 _LEARNS = r".*\.learn"
-_TRAINS = r"(.*\.)?(learn|fit|main|step|train\w*|make_vec\w*|\w*Vec(tor)?Env|Pool|Process\w*|DataLoader)"
-_REGISTERS = r"(?!atexit\.)(.*\.)?register(_\w*env\w*)?|_?register\w*"
-_SETS_UP = rf"{_REGISTERS}|sys\.path\..*|os\.(chdir|add_dll_directory|environ\b.*)|\w+\.use|.*load_dotenv"
-_CHANGES = r"(\w+)\.(.*\.)?(append|extend|insert|update|add|add_\w+|setdefault|set_defaults)"
-_MINOR = rf"{_SETS_UP}|{_CHANGES}|print|.*\.(makedirs|mkdir|debug|info|warn|warning|seed)"
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_TRAINS = r"(.*\.)?(learn|fit|main|step|train|make_vec\w*|\w*Vec(tor)?Env|Pool|Process\w*|DataLoader)"
 
 
-class Selection(NamedTuple):
-    everywhere: list[ast.stmt]  # For this process and for the worker.
-    under_guard: list[ast.stmt]  # What the factory needs from there. A worker never runs it.
-    skipped: list[int]  # The first lines of the statements outside a guard that are left out.
-    guarded: bool
-    trains: bool  # Outside a guard.
-    is_trainer: bool  # The name that was asked for is itself a function that trains.
+class Statements:
+    """The statements of one file, for the factory whose global name is `wanted`.
 
-
-def select(tree: ast.Module, wanted: str, *, is_library: bool) -> Selection:
-    """`wanted` is the factory's global name. A library runs whole, unless it shows signs of training."""
-    functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
-    known = Script(tree).guards
-    guards = [node for node in tree.body if node in known and isinstance(node, ast.If)]
-    # A guard that asks for the process, and not for the module's name, is true in the checking process.
-    true_here = [node for node in guards if "__name__" not in ast.unparse(node.test)]
-    outside = [_Statement(node, functions) for node in tree.body if node not in guards]
-    inside = [_Statement(node, functions) for guard in guards for node in guard.body]
-    trains = any(each.calls_any(_LEARNS if guards else _TRAINS) for each in outside)
-    chosen = outside if (guards or is_library) and not trains else _safe_part(outside, wanted)
-
-    bound = {name for each in chosen for name in each.binds}
-    missing = _needed(chosen, {wanted}, _SETS_UP)[1] - bound
-    late = _needed(inside, missing, _REGISTERS)[0]
-    left = {each.node for each in outside if each not in chosen}
-    target = _Statement(ast.parse(f"{wanted}()").body[0], functions) if wanted in functions else None
-    return Selection(
-        everywhere=[node for node in tree.body if node not in left and node not in true_here],
-        under_guard=[each.node for each in late],
-        skipped=[each.node.lineno for each in outside if each.node in left and each.calls != {"print"}],
-        guarded=bool(guards),
-        trains=trains,
-        is_trainer=target is not None and target.calls_any(f"{_LEARNS}|main|train"),
-    )
-
-
-def _safe_part(statements: list[_Statement], wanted: str) -> list[_Statement]:
-    needed = _needed(statements, {wanted}, _SETS_UP)[0]
-    chosen: list[_Statement] = []
-    bound: set[str] = set()
-    unset: set[str] = set()
-    for index, each in enumerate(statements):
-        # A `raise` that nothing has been left out before is how the import really ends.
-        fails = isinstance(each.node, (ast.Raise, ast.Assert)) and len(chosen) == index
-        if (each in needed or each.harmless or fails) and not each.reads_now & (unset - bound):
-            chosen.append(each)
-            bound |= each.binds
-        else:
-            unset |= each.binds
-    return chosen
-
-
-def _needed(statements: list[_Statement], names: set[str], always: str) -> tuple[list[_Statement], set[str]]:
-    """Return the statements that give `names` their values, and every name that those use in turn.
-
-    Those with a call that matches `always` come too: an env relies on them without naming anything.
+    Attributes:
+        skipped: The statements that have been left out.
+        is_guarded: The file has a main guard.
     """
-    allowed = [each for each in statements if not (each.calls_any(_TRAINS) or each.does_unknown_work)]
-    while True:
-        found = [each for each in allowed if (each.binds | each.changes) & names or each.calls_any(always)]
-        more = names.union(*(each.reads | each.binds for each in found))
-        if more == names:
-            return found, names
-        names = more
+
+    def __init__(self, tree: ast.Module, path: str, wanted: str, *, in_package: bool) -> None:
+        self._tree, self._path, self._wanted = tree, path, wanted
+        self._guards = [
+            node for node in Script(tree).guards if node in tree.body and isinstance(node, ast.If)
+        ]
+        self.is_guarded = bool(self._guards)
+        self._is_imported = self.is_guarded or in_package
+        self._under_guard: list[ast.stmt] = []
+        self.skipped: list[ast.stmt] = []
+
+    def run(self, scope: dict[str, Any]) -> None:
+        """Run what is outside the guards."""
+        needed = self._needed([each for each in self._tree.body if each not in self._guards])
+        for node in self._outside_guards():
+            is_assignment, text = isinstance(node, (ast.Assign, ast.AnnAssign)), ast.unparse(node)
+            is_needed = is_assignment and not needed.isdisjoint(self.binds(node))
+            makes_folder = isinstance(node, ast.Expr) and bool(re.search(r"dirs?\(.*exist_ok=True", text))
+            if is_assignment and not (is_needed or self._is_imported):
+                self._try(node, scope)
+            elif not (isinstance(node, ast.Expr) and text.startswith("print(")):
+                self._run(node, scope, in_any_case=self._is_imported and (is_needed or makes_folder))
+
+    def _try(self, node: ast.stmt, scope: dict[str, Any]) -> None:
+        """Only the training needs this one, so it may fail, as a parser does that lacks an argument."""
+        try:
+            with contextlib.redirect_stderr(io.StringIO()):
+                self._run(node, scope)
+        except (Exception, SystemExit):
+            self.skipped.append(node)
+
+    def _outside_guards(self) -> Iterator[ast.stmt]:
+        for node in self._tree.body:
+            if not isinstance(node, ast.If) or node not in self._guards:
+                yield node
+            elif re.fullmatch(r"__name__ (!=|not in) .*", ast.unparse(node.test)):
+                self._under_guard += node.orelse
+                yield from node.body
+            else:
+                self._under_guard += node.body
+                yield from node.orelse
+
+    def run_under_guard(self, scope: dict[str, Any]) -> None:
+        """Run what the factory lacks from there, and what registers an env. A worker never runs these."""
+        outside = [each for each in self._tree.body if each not in self._guards]
+        missing = self._needed(outside, then=self._under_guard) - scope.keys()
+        missing &= {name for each in self._under_guard for name in self.binds(each)}
+        for node in self._under_guard:
+            # As `parser.add_argument(...)` does.
+            changes = not self.binds(node) and self._reads(node) & missing and stays_inside(node, scope)
+            if changes or self.binds(node) & missing or _calls(node, r"(.*\.)?register\w*"):
+                self._run(node, scope)
+
+    def _run(self, node: ast.stmt, scope: dict[str, Any], *, in_any_case: bool = False) -> None:
+        is_exit = isinstance(node, (ast.Expr, ast.If)) and _calls(node, "sys.exit")
+        # After a statement has been left out, one that ends the script may do so for that reason.
+        may_end = self.skipped and (is_exit or isinstance(node, (ast.Raise, ast.Assert)))
+        if (in_any_case or stays_inside(node, scope)) and not may_end:
+            try:
+                return exec(self._compile(node), scope)
+            except NameError:  # It uses what a statement that was left out would have made.
+                if not self.skipped:
+                    raise
+        self.skipped.append(node)
+
+    def _needed(self, statements: list[ast.stmt], then: list[ast.stmt] | None = None) -> set[str]:
+        """Name the globals that the factory leads to. Those that only `then` binds are followed too."""
+        bound = {name for each in statements for name in self.binds(each)}
+        steps = [(self.binds(each), self._reads(each)) for each in statements]
+        steps += [(self.binds(each) - bound, self._reads(each)) for each in then or ()]
+        # An env's id leads to its class through the registry, which cannot be followed.
+        classes = (each.name for each in statements if isinstance(each, ast.ClassDef))
+        names = {self._wanted} if self._wanted else set(classes)
+        while more := {name for binds, reads in steps if binds & names for name in reads} - names:
+            names |= more
+        return names
+
+    def binds(self, node: ast.stmt) -> set[str]:
+        """Ask the compiler, which alone knows a global `env` from a function's own."""
+        return {
+            each.argval for each in dis.get_instructions(self._compile(node)) if each.opname == "STORE_NAME"
+        }
+
+    def _reads(self, node: ast.stmt) -> set[str]:
+        code = self._compile(node)
+        texts = (each for inner in codes_in(code) for each in inner.co_consts if isinstance(each, str))
+        # An env's entry point names its class in a text, as in "__main__:Maze".
+        return {*global_names(code), *(each.rpartition(":")[2] for each in texts if ":" in each)}
+
+    def _compile(self, node: ast.stmt) -> CodeType:
+        future = [each for each in self._tree.body if getattr(each, "module", "") == "__future__"]
+        return compile(ast.Module([*future, node], []), self._path, "exec", dont_inherit=True)
+
+    def seems_to_train(self) -> bool:
+        """Does a line outside any guard seem to start the training?"""
+        skipped = (each for each in self.skipped if each not in self._under_guard)
+        return any(self._leads_to(each, _LEARNS if self.is_guarded else _TRAINS) for each in skipped)
+
+    def target_seems_to_train(self) -> bool:
+        is_function = any(
+            isinstance(each, ast.FunctionDef) and each.name == self._wanted for each in self._tree.body
+        )
+        return is_function and self._leads_to(ast.parse(f"{self._wanted}()"), f"{_LEARNS}|main|train")
+
+    def _leads_to(self, node: ast.AST, pattern: str) -> bool:
+        functions = [each for each in self._tree.body if isinstance(each, ast.FunctionDef)]
+        called = walk([node], lambda caller: (each for each in functions if _calls(caller, each.name)))
+        return any(_calls(each, pattern) for each in called)
 
 
-class _Statement:
-    """What running one statement does, the script's own functions that it calls included."""
-
-    def __init__(self, node: ast.stmt, functions: dict[str, ast.FunctionDef]) -> None:
-        self.node, defines = node, isinstance(node, _DEFINITIONS)
-        nodes = list(_executed([node]))
-        self.binds = _names(node, "STORE_NAME", nested=False)
-        self.reads = _names(node, "LOAD_NAME") | _names(node, "LOAD_GLOBAL")
-        self.reads_now = ({each.id for each in nodes if isinstance(each, ast.Name)} & self.reads) - self.binds
-
-        visible, called = set(self.reads), set[str]()
-        while not defines and (new := (_calls(nodes) & functions.keys()) - called):
-            called |= new
-            for function in (functions[name] for name in new):
-                nodes += _executed(function.body)
-                self.binds |= _names(function, "STORE_GLOBAL")
-                visible |= _names(function, "LOAD_GLOBAL")
-        # A decorator such as `@hydra.main()` only prepares a call.
-        self.calls = set() if defines else _calls(nodes)
-
-        for each in nodes:  # An env's entry point names its class in a string.
-            if isinstance(each, ast.Constant) and isinstance(each.value, str) and ":" in each.value:
-                self.reads.add(each.value.rpartition(":")[2])
-        parts = [each for each in nodes if isinstance(each, (ast.Attribute, ast.Subscript))]
-        stored = {ast.unparse(each.value) for each in parts if isinstance(each.ctx, ast.Store)}
-        changed = {each for each in self.calls if re.fullmatch(_CHANGES, each)} | stored
-        self.changes = {re.split(r"\W", each)[0] for each in changed} & visible
-        self.calls |= stored & {"os.environ"}
-
-        # A call whose result is thrown away is made for its effect, and that may be the training.
-        effects = _calls(each.value for each in nodes if isinstance(each, ast.Expr)) - called
-        assigns = defines or isinstance(node, (ast.Assign, ast.AnnAssign))
-        self.does_unknown_work = not assigns and not all(re.fullmatch(_MINOR, each) for each in effects)
-        unusual = any(isinstance(each, (ast.For, ast.While)) for each in nodes) or isinstance(node, ast.Raise)
-        self.harmless = defines or not (self.calls or unusual)
-
-    def calls_any(self, pattern: str) -> bool:
-        return any(re.fullmatch(pattern, each) for each in self.calls)
-
-
-def _executed(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """Walk `nodes`, but not into the bodies of the functions that they only define."""
-    pending = list(nodes)
-    while pending:
-        yield (node := pending.pop())
-        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
-            pending += [*node.decorator_list, node.args]
-        else:
-            pending += [node.args] if isinstance(node, ast.Lambda) else ast.iter_child_nodes(node)
-
-
-def _calls(nodes: Iterable[ast.AST]) -> set[str]:
-    return {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
-
-
-def _names(node: ast.stmt, operation: str, *, nested: bool = True) -> set[str]:
-    """Ask the compiler, which alone knows a global `env` from a function's own."""
-    pending, names = [compile(ast.Module([node], []), "<check>", "exec", dont_inherit=True)], set()
-    while pending:
-        code = pending.pop()
-        names |= {each.argval for each in dis.get_instructions(code) if each.opname == operation}
-        pending += [each for each in code.co_consts if nested and isinstance(each, CodeType)]
-    return names
+def _calls(node: ast.AST, pattern: str) -> bool:
+    names = (ast.unparse(each.func) for each in ast.walk(node) if isinstance(each, ast.Call))
+    return any(re.fullmatch(pattern, each) for each in names)

@@ -16,8 +16,8 @@ from typing import Any
 
 from .._base.errors import FactoryError, Fault
 from .._crash.recorder import format_error
-from .loading import load, load_in_worker, module_name, run_guarded_part
-from .statements import Selection
+from .loading import load, load_in_worker, module_name, statements_of
+from .statements import Statements
 
 _FUNCTION = r"(?P<place>.+?):(?P<name>[^\W\d][\w.]*)\s*(?P<call>\(.*)?"
 _ENV_ID = r"((?P<place>.+):)?(?P<id>[\w.-]+(/[\w.-]+)?)(?<!\.py)"
@@ -29,7 +29,7 @@ class CheckTarget:
 
     def __init__(self, text: str, arguments: Sequence[str]) -> None:
         self.text, self._arguments = text, arguments
-        self.selection: Selection | None = None
+        self.statements: Statements | None = None
         self.in_worker: Callable[[], None] | None = None  # Loads the same file there.
         self.by_name: Callable[[], object] | None = None  # Calls the target there, with nothing to pickle.
 
@@ -49,7 +49,7 @@ class CheckTarget:
     def _function(self, place: str, name: str, call: str | None, pickler: str) -> list[tuple[str, Any]]:
         args, kwargs = self._literals(call or "()")
         module = self._load(place, name.partition(".")[0], pickler)
-        if self.selection and self.selection.is_trainer:
+        if self.statements and self.statements.target_seems_to_train():
             fix = "Name the function that builds one env and returns it, such as make_env."
             raise self._error("starts the training, so it was not called.", fix)
         try:
@@ -91,9 +91,10 @@ class CheckTarget:
         sys.path.insert(0, os.getcwd())
         try:
             name = module_name(Path(place).resolve()) if is_file else place
-            module, self.selection = load(name, wanted)
-            if self.selection:
-                run_guarded_part(module, self.selection)
+            self.statements = statements_of(name, wanted)
+            module = load(name, self.statements)
+            if self.statements:
+                self.statements.run_under_guard(vars(module))
         except SystemExit as error:
             fix = "If it needs arguments, give them after `--`: winsafe-mp check TARGET -- ARGUMENTS"
             raise self._error(f"exits while it is imported, with {error.code!r}.", fix) from None
@@ -103,7 +104,9 @@ class CheckTarget:
                 fix = f"Install {error.name!r} into this Python, or run this from the folder that has it."
             raise self._error(f"cannot be imported: {error!r}", fix, format_error(error)) from None
         self.in_worker = functools.partial(load_in_worker, name, wanted)
-        is_script = self.selection and (self.selection.trains or (is_file and self.selection.guarded))
+        is_script = self.statements and (
+            self.statements.seems_to_train() or (is_file and self.statements.is_guarded)
+        )
         if is_script and pickler == "cloudpickle":
             import cloudpickle
 

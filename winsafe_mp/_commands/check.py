@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import dataclasses
 import functools
 import json
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -39,10 +41,12 @@ def check_target(text: str, arguments: Sequence[str], pickler: str, timeout: flo
     else:
         outcome.update(ok=True, reports=[dataclasses.asdict(report) for report in reports])
         verdict = _success(reports)
-    outcome["skipped_lines"] = skipped = target.selection.skipped if target.selection else []
+    outcome["skipped_lines"] = skipped = (
+        [each.lineno for each in target.statements.skipped] if target.statements else []
+    )
     if skipped:
         lines = ", ".join(map(str, skipped[:8])) + ", ..." * (len(skipped) > 8)
-        verdict = f"So that no training starts, lines with no main guard were left out: {lines}.\n\n{verdict}"
+        verdict = f"These lines may train or change a file, and were left out: {lines}.\n\n{verdict}"
     print(json.dumps(outcome, indent=2) if as_json else log.printable(verdict, sys.stdout))
     return 0 if outcome["ok"] else 1
 
@@ -64,7 +68,7 @@ def _check(target: CheckTarget, pickler: str, timeout: float, quiet: bool) -> li
         if not (reports and reports[0].makes_factories):
             raise
     reports = check_made(named, reports, check)
-    if target.selection and target.selection.trains:
+    if target.statements and target.statements.seems_to_train():
         if not settings.installed:
             fix = 'Put the lines that train under `if __name__ == "__main__":`.'
             raise FactoryError("start", [Fault(target.text, "is in a script with no main guard.", fix)])
@@ -78,13 +82,18 @@ def _refit(fault: Fault, target: CheckTarget) -> Fault:
     if fault.problem.startswith("cannot be called without arguments") and target.by_name:
         name = target.text.partition("(")[0] if target.text.endswith(")") else target.text
         return fault._replace(fix=f"Give its arguments, as in: winsafe-mp check \"{name}('CartPole-v1', 0)\"")
-    if (
-        target.selection
-        and target.selection.skipped
-        and ("NameError" in fault.problem or "has no '" in fault.problem)
-    ):
-        fix = 'If a line that was not run defines it, put the training under `if __name__ == "__main__":`.'
-        return fault._replace(fix=f"{fault.fix} {fix}" if "has no '" in fault.problem else fix)
+    missing = re.search(r"name '(\w+)' is not defined|has no '(\w+)", fault.problem)
+    if missing and target.statements and (skipped := target.statements.skipped):
+        name = missing[1] or missing[2]
+        setting = [each for each in skipped if name in target.statements.binds(each)]
+        first = (setting or skipped)[0]
+        what = f"Line {first.lineno} (`{ast.unparse(first).splitlines()[0]}`) was left out"
+        fix = (
+            f"{what}, and {'sets' if setting else 'may set'} {name}. check runs only what is known to change "
+            f"no file. Set {name} in the factory, or outside a main guard that holds the training: "
+            '`if __name__ == "__main__":`.'
+        )
+        return fault._replace(fix=fix if setting or missing[1] else f"{fault.fix} {fix}")
     return fault
 
 

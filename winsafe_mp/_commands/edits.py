@@ -6,23 +6,14 @@ import ast
 import re
 from collections.abc import Iterator
 
+from .._files.writers import WRITERS
 from .._state.source import Script
 from .editable_file import EditableFile
 from .source_names import Names
 
-# Image writers that take their path first, and its keyword.
-_IMAGE_WRITERS = {
-    "cv2.imwrite": "filename",
-    "imageio.imwrite": "uri",
-    "matplotlib.image.imsave": "fname",
-    "matplotlib.pyplot.imsave": "fname",
-    "mediapy.write_image": "path",
-    "skimage.io.imsave": "fname",
-}
+# By the names that programs call them by: the writers that `install()` makes wait for a held file.
 _PROTECTED = {
-    *_IMAGE_WRITERS,
-    *("matplotlib.pyplot.savefig", "numpy.save", "numpy.savetxt", "numpy.savez", "numpy.savez_compressed"),
-    *("cv2.VideoWriter", "imageio.mimsave", "torch.jit.save", "torch.save"),
+    each.public or f"{each.module}.{each.name}": each for each in WRITERS if each.whole or each.protection
 }
 _SAVE_NAMES = re.compile(
     r"save(fig|txt|z|_file|_model|_weights|_checkpoint|_pretrained|_replay_buffer)?|m?im(save|write)"
@@ -50,16 +41,14 @@ class Patcher:
         self.installs = installed or self._is_entry_script()
         self._add_header(install=self.installs and not installed)
 
-    # Saves
-
     def _visit(self, call: ast.Call) -> None:
         function, meanings = call.func, self.names.imported(call.func)
         last_name = getattr(function, "attr", None) or getattr(function, "id", "")
-        if not (meanings & _PROTECTED or _SAVE_NAMES.fullmatch(last_name)):
+        if not (meanings & _PROTECTED.keys() or _SAVE_NAMES.fullmatch(last_name)):
             return
         if meanings and self.names.ambiguous(function):
             reason = "may mean something else here"
-        elif not meanings & _PROTECTED:
+        elif not meanings & _PROTECTED.keys():
             reason = "is not a call that patch knows; install() protects it if it uses open(), torch or SB3"
         elif not self._saves_the_preview(call, min(meanings)):
             reason = "needs no edit: install() makes it wait for a held file"
@@ -72,14 +61,14 @@ class Patcher:
         self.left_alone.append((call.lineno, f"{_shortened(ast.unparse(function))}() {reason}"))
 
     def _saves_the_preview(self, call: ast.Call, writer: str) -> bool:
-        if writer not in _IMAGE_WRITERS:
+        if writer not in _PROTECTED or not _PROTECTED[writer].image:
             return False
-        paths = call.args[:1] or [each.value for each in call.keywords if each.arg == _IMAGE_WRITERS[writer]]
+        paths = call.args[:1] or [
+            each.value for each in call.keywords if each.arg == _PROTECTED[writer].keyword
+        ]
         return bool(paths) and all(
             name.lower().startswith(_PREVIEW) for name in self.names.file_names(paths[0])
         )
-
-    # The top of the file
 
     def _add_after(self, node: ast.stmt, statement: str) -> None:
         source = self.source

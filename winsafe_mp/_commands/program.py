@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from importlib.machinery import BuiltinImporter, SourceFileLoader, SourcelessFileLoader
 from types import ModuleType, TracebackType
 
-from .._base.errors import without_our_frames
+from .._base.stack import without_our_frames
 
 _replaced: list[ModuleType] = []  # The launcher's own `__main__` is still running.
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from .._base.errors import WorkerDied
+from .recorder import when_formatted
 from .shown import on_screen, remember, source
 
 E = TypeVar("E", bound=BaseException)
@@ -79,3 +80,6 @@ def _wrap(previous: Callable[..., object]) -> Callable[..., None]:
                 each._brief = False
 
     return hook
+
+
+when_formatted.append(mark_shown)  # A failure of this worker's own worker is shown as part of its text.

@@ -13,16 +13,17 @@ from typing import Any
 
 from .._base import background, forks, log
 from .._base.errors import WorkerDied, died_class
+from .._base.log import NOTE_DELAY
 from .._base.timer import Timer
+from .children import living, remembered
 from .hooks import watch_hooks
-from .record import Event, Printing, Worker, living, remembered
-from .report import Ending, News
+from .record import Event, Printing, Worker
+from .report import Ending, Notice
 from .shown import on_screen, printed_itself, remember, source, sources, was_ctrl_c
 
 _RAISED_WITHIN = 2.0  # How long a report waits for Python to print it as part of an error.
 _PROVED_WITHIN = 10.0
 _BUSY_SECONDS = 20.0
-NOTE_DELAY = 3.0  # For this long a living worker may take a note back.
 
 _due: dict[Worker, Timer] = {}
 _next_look = Timer(0.9)
@@ -77,7 +78,7 @@ def _tell_notes(worker: Worker, delay: float) -> None:
     """Print what the worker has to say to the user, once for all workers."""
     now = time.monotonic()
     for (kind, number), text in list(worker.report.records.items()):
-        if kind is News.NOTE and text and now - worker.notes.setdefault(number, now) >= delay:
+        if kind is Notice.NOTE and text and now - worker.notes.setdefault(number, now) >= delay:
             log.tell_once(f"warning: {text}")
 
 

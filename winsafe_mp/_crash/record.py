@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import enum
-import json
 import os
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from .._base import forks, log
+from .._advice.table import GUARD_ADVICE
+from .._base import log
 from .._base.errors import WorkerDied
-from .._base.wake_up import ring
-from . import exit_codes
-from .report import STACK_SIGNAL, Ending, Kind, News, Question, Report
+from .._base.wake_up import wake
+from . import children, exit_codes
+from .report import STACK_SIGNAL, Ending, Kind, Notice, Question, Report
 
 _ENDINGS = tuple(Ending)
-_MOST_REMEMBERED = 64
-
-_living: dict[Worker, None] = {}
-_remembered: dict[Worker, None] = {}
 
 
 class Printing(enum.Enum):
@@ -92,7 +88,7 @@ class Worker:
     def started(self, handle: Handle) -> None:
         self.pid, self._handle = handle.pid, handle
         self.report.close_place()
-        _living[self] = None
+        children.add(self)
 
     def ended(self, exitcode: int) -> None:
         with self._lock:
@@ -101,8 +97,7 @@ class Worker:
             self.report.refresh()
             self.exitcode, self._handle = exitcode, None
             self._held_ends = bool(self.ends)
-            _remember(self)
-            _living.pop(self, None)
+            children.note_end(self)
         self.ends, self.kept, self.proxies, self.answer_request = [], [], [], None
         if self.failed:
             log.info(f"crash report: {self.error()}")
@@ -139,8 +134,6 @@ class Worker:
             time.sleep(pause)
             pause = min(pause * 2, 0.02)
 
-    # How it ended
-
     def said(self, kind: Kind, number: int = 0) -> bool:
         return (kind, number) in self.report.records
 
@@ -158,7 +151,7 @@ class Worker:
     @property
     def traceback(self) -> str:
         if ending := self.ending:
-            return self.report.text(ending)
+            return str(self.report.value(ending))
         return exit_codes.fatal_dump(self.report.dumps, self.exitcode or 0)
 
     def label(self) -> str:
@@ -171,15 +164,13 @@ class Worker:
         summary = f"{self.label()} died{during and f' {during}'} with {exit_codes.describe(code or 0)}"
         if self.ending is Ending.NO_GUARD:
             summary += ": the script has no main guard."
-            advice = exit_codes.GUARD_ADVICE
+            advice = GUARD_ADVICE
         else:
             summary += f": {exit_codes.last_line(self.traceback)}" if self.ending else "."
-            advice = self.report.text(News.ADVICE) or exit_codes.advise(
+            advice = self.report.value(Notice.ADVICE) or exit_codes.advise(
                 code or 0, self.traceback, native=bool(self.traceback) and not self.ending
             )
         return WorkerDied(self.name, self.pid, code, self.traceback, summary, advice)
-
-    # Who prints that
 
     def advance(self, event: Event) -> bool:
         """Return whether `event` changed the state."""
@@ -195,25 +186,23 @@ class Worker:
     def shown(self) -> bool:
         return self.printing is Printing.DONE
 
-    # Questions to a living child
-
     def ask(self, question: Question) -> int:
         """Return the number under which to look for the answer."""
         number = self.report.count_up(question)
         self.report.refresh()
-        if self.exitcode is None and (address := self.report.text(News.LISTENING)):
-            ring(address)
+        if self.exitcode is None and (address := self.report.value(Notice.LISTENING)):
+            wake(address)
         return number
 
     def answer(self, question: Question, number: int) -> Any:
         self.report.refresh()
-        answered, answer = json.loads(self.report.text(question) or "[0, null]")
+        answered, answer = self.report.value(question) or (0, None)
         return answer if answered >= number else None
 
     def signal_for_stack(self) -> bool:
         """For a child that holds the GIL, and so cannot answer: have its stack written to `report.dumps`."""
         self.refresh()
-        if not (STACK_SIGNAL and self.pid and self.exitcode is None and self.said(News.LISTENING)):
+        if not (STACK_SIGNAL and self.pid and self.exitcode is None and self.said(Notice.LISTENING)):
             return False
         self.report.dumps = ""
         os.kill(self.pid, STACK_SIGNAL)
@@ -222,7 +211,7 @@ class Worker:
     def stack(self) -> str:
         """Ask a hanging child where it is."""
         number = self.ask(Question.STACK)
-        self.wait(3, lambda: not self.said(News.LISTENING) or self.answer(Question.STACK, number))
+        self.wait(3, lambda: not self.said(Notice.LISTENING) or self.answer(Question.STACK, number))
         if answer := self.answer(Question.STACK, number):
             return str(answer["text"])
         if self.signal_for_stack():
@@ -231,41 +220,3 @@ class Worker:
             self.refresh()
             return self.report.dumps.strip()
         return ""
-
-
-def living() -> list[Worker]:
-    return list(_living)
-
-
-def is_starting(pid: int) -> bool:
-    """Is this a child that has not yet begun to run its target?"""
-    found = [each for each in living() if each.pid == pid]
-    for worker in found:
-        worker.report.refresh()
-    return any(not each.said(News.RUNNING) for each in found)
-
-
-def remembered() -> list[Worker]:
-    """Return the ended workers that still matter: those that failed, or left forks behind."""
-    return list(_remembered)
-
-
-def _remember(worker: Worker) -> None:
-    _remembered[worker] = None
-    # One older record is looked at each time, so that this costs the same however many have ended.
-    for each in (worker, remembered()[0]):
-        is_surplus = each is not worker and len(_remembered) > _MOST_REMEMBERED
-        if not each.still_matters() or (is_surplus and not each.left_forks()):
-            _remembered.pop(each, None)
-        elif is_surplus:
-            _remembered[each] = _remembered.pop(each, None)
-
-
-def _forget_after_fork() -> None:
-    for worker in (*_living, *_remembered):
-        worker.report.close_after_fork()
-    _living.clear()
-    _remembered.clear()
-
-
-forks.at_fork(forks.ForkStage.TABLES, in_child=_forget_after_fork)

@@ -6,19 +6,22 @@ import faulthandler
 import os
 import sys
 import time
-import traceback
 import zlib
+from collections.abc import Callable
 
-from .._base import advice, background, forks, log
-from .._base.errors import without_our_frames
+from .._base import background, forks, log
 from .._base.machine import is_running
-from .._state import differences
-from . import exit_codes, hooks
-from .report import STACK_SIGNAL, Ending, Kind, News, Question, Report
+from .._base.stack import without_our_frames
+from .._state.differences import comparison
+from .report import STACK_SIGNAL, Ending, Kind, Notice, Question, Report
 
 _HOLD_SECONDS = 1.5  # The parent looks about once a second.
 
+# A worker that has run out of memory or of descriptors cannot import, and must report that all the same.
+_NO_IMPORT = (ImportError, MemoryError, OSError)
+
 current: Recorder | None = None
+when_formatted: list[Callable[[BaseException], object]] = []
 
 
 class Recorder:
@@ -58,15 +61,15 @@ class Recorder:
         except OSError:  # The number is free. Take it, before one of the program's files does.
             os.dup2(2, self._dumps_to, inheritable=False)
 
-    def say(self, kind: Kind, text: object = "", number: int = 0) -> bool:
+    def say(self, kind: Kind, value: object = "", number: int = 0) -> bool:
         try:
-            return self.report.append(kind, text, number)
+            return self.report.append(kind, value, number)
         except OSError as error:
             log.info(f"{self.name} cannot write its crash report: {error}")
             return False
 
     def _note(self, key: str, text: str) -> bool:
-        return self.say(News.NOTE, text, zlib.crc32(ascii(key).encode()))
+        return self.say(Notice.NOTE, text, zlib.crc32(ascii(key).encode()))
 
     def exiting(self, error: SystemExit) -> None:
         if error.code not in (None, 0):
@@ -77,9 +80,8 @@ class Recorder:
         kind, text = _kind(error), format_error(error)
         if kind is Ending.NO_GUARD:  # The stock text is long, and names `freeze_support`, which misleads.
             text = text.rpartition("RuntimeError")[0] + "RuntimeError: this line starts a process on import\n"
-        fix = (advice.for_error(error) or differences.advice(text)) if kind is Ending.ERROR else ""
-        if fix:
-            self.say(News.ADVICE, fix)
+        if fix := _advice_for(error, kind, text):
+            self.say(Notice.ADVICE, fix)
         recorded, parent_lives = self.say(kind, text), is_running(self.parent_pid)
         if kind is Ending.RELEASED or (kind is Ending.PIPE_CLOSED and not parent_lives):
             if summary := getattr(error, "summary", ""):  # The sibling's own traceback has been shown.
@@ -88,12 +90,7 @@ class Recorder:
         # A child whose stderr goes elsewhere, such as to a log of its own, prints there in any case.
         if recorded and parent_lives and log.screen() == self._screen and self._parent_prints(kind):
             return
-        self.say(News.PRINTED, log.screen())
-        fix = (
-            exit_codes.GUARD_ADVICE
-            if kind is Ending.NO_GUARD
-            else fix or exit_codes.advise(1, text, native=False)
-        )
+        self.say(Notice.PRINTED, log.screen())
         log.to_stderr(f"Process {self.name}:\n{text}{fix and chr(10) + fix}")
 
     def _parent_prints(self, kind: Ending) -> bool:
@@ -120,11 +117,29 @@ class Recorder:
 def format_error(error: BaseException) -> str:
     """Format a traceback, less our own frames at its top."""
     frames = without_our_frames(error.__traceback__)
-    hooks.mark_shown(error)  # A grandchild's failure travels on inside this text.
+    for listener in when_formatted:
+        listener(error)
     try:
+        import traceback
+
         return "".join(traceback.format_exception(type(error), error, frames))
-    except MemoryError:
-        return f"{type(error).__name__}\n"
+    except _NO_IMPORT:
+        lines = ["Traceback (most recent call last):"]
+        while frames:
+            code, number, frames = frames.tb_frame.f_code, frames.tb_lineno, frames.tb_next
+            lines.append(f'  File "{code.co_filename}", line {number}, in {code.co_name}')
+        return "\n".join([*lines, f"{type(error).__name__}: {error}\n"])
+
+
+def _advice_for(error: BaseException, kind: Ending, text: str) -> str:
+    try:
+        from .._advice import for_error, look_up, table
+        from .exit_codes import last_line
+    except _NO_IMPORT:  # The parent then goes by the text.
+        return ""
+    if kind is not Ending.ERROR:
+        return table.GUARD_ADVICE if kind is Ending.NO_GUARD else ""
+    return for_error(error) or comparison.advice(text) or look_up(table.WORKER_ERROR, last_line(text))[1]
 
 
 def _kind(error: BaseException) -> Ending:

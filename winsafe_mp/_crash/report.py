@@ -1,20 +1,22 @@
 """The file through which a child tells its parent how it ended, even from a native crash.
 
 It has no lasting name, so nothing is left behind however either side dies. It starts with a few
-counters, which only the parent writes. After them come records (NUL, kind, number and escaped text
-with spaces between, newline), and the plain text that `faulthandler` writes.
+counters, which only the parent writes. After them come records (NUL, then kind, number and a marshalled
+value in hex with spaces between, then a newline), and the plain text that `faulthandler` writes.
 """
 
 from __future__ import annotations
 
 import contextlib
 import enum
+import marshal
 import os
 import re
 import signal
 import struct
 import sys
 import threading
+from typing import Any
 
 from .._base.descriptors import identity, move_high
 from .._base.machine import temp_folder
@@ -49,7 +51,7 @@ class Ending(enum.Enum):
     RELEASED = "the parent ended a wait of its that was hopeless"
 
 
-class News(enum.Enum):
+class Notice(enum.Enum):
     """What else a child tells its parent."""
 
     LISTENING = "it answers questions, and can be woken at this address"
@@ -63,17 +65,19 @@ class News(enum.Enum):
     PASSED = "it has passed that end on to another process"
 
 
-Kind = Question | Ending | News
+Kind = Question | Ending | Notice
 
 # Makes a child that holds the GIL write its stack. No program sends a signal of so high a number.
 STACK_SIGNAL: int | None = None
 if sys.platform == "linux":
     STACK_SIGNAL = signal.SIGRTMAX - 3
 
-_KINDS: dict[bytes, Kind] = {each.name.encode(): each for kinds in (Question, Ending, News) for each in kinds}
+_KINDS: dict[bytes, Kind] = {
+    each.name.encode(): each for kinds in (Question, Ending, Notice) for each in kinds
+}
 _OFFSETS = {question: 4 * index for index, question in enumerate(Question)}
 _HEADER = struct.Struct(f"<{len(Question)}I")
-_RECORD = re.compile(rb"\0(\w+) (\d+) ([^\n]*)\n")
+_RECORD = rb"\0(\w+) (\d+) ([0-9a-f]*)\n"
 _MOST_TEXT = 1 << 18
 
 
@@ -81,14 +85,14 @@ class Report:
     """One side's view of the file.
 
     Attributes:
-        records: The last text of each kind and number.
+        records: The last value of each kind and number.
         dumps: The end of what `faulthandler` has written.
         place: In the parent, what the child needs to open the file.
     """
 
     def __init__(self, descriptor: int | None = None, place: int | str | None = None) -> None:
         self.descriptor, self.place = descriptor, place
-        self.records: dict[tuple[Kind, int], str] = {}
+        self.records: dict[tuple[Kind, int], Any] = {}
         self.dumps = ""
         self._identity = None if descriptor is None else identity(descriptor)
         self._lock = threading.RLock()
@@ -121,11 +125,11 @@ class Report:
             self.descriptor = None
         return self.descriptor
 
-    def append(self, kind: Kind, text: object = "", number: int = 0) -> bool:
-        data = b"\0%s %d %s\n" % (kind.name.encode(), number, str(text).encode("unicode_escape"))
+    def append(self, kind: Kind, value: Any = "", number: int = 0) -> bool:
+        data = b"\0%s %d %s\n" % (kind.name.encode(), number, marshal.dumps(value, 2).hex().encode())
         return self._write(data, None)
 
-    def text(self, kind: Kind) -> str:
+    def value(self, kind: Kind) -> Any:
         return self.records.get((kind, 0), "")
 
     def counters(self) -> dict[Question, int]:
@@ -146,9 +150,9 @@ class Report:
             if (last := data.rfind(b"\0")) > data.rfind(b"\n"):
                 data = data[:last]  # A record that is still being written.
             self._offset += len(data)
-            for kind, number, text in _RECORD.findall(data):
-                self.records[_KINDS[kind], int(number)] = text.decode("unicode_escape")
-            if plain := _RECORD.sub(b"", data):
+            for kind, number, value in re.findall(_RECORD, data):
+                self.records[_KINDS[kind], int(number)] = marshal.loads(bytes.fromhex(value.decode()))
+            if plain := re.sub(_RECORD, b"", data):
                 self.dumps = (self.dumps + plain.decode("ascii", "replace").replace("\r", ""))[-_MOST_TEXT:]
 
     def in_use(self) -> bool:

@@ -1,20 +1,16 @@
-"""Which failures the user has seen already, so that one fault is shown once.
-
-Ctrl-C counts as one: it reaches every process, and only this one's `KeyboardInterrupt` is printed.
-"""
+"""Which failures the user has seen already, so that one fault is shown once."""
 
 from __future__ import annotations
 
-import contextlib
-import sys
 import time
 import weakref
-from collections.abc import Iterator
 
 from .._base.errors import WorkerDied
 from .._base.log import screen
-from .record import Event, Worker, living, remembered
-from .report import Ending, News
+from .children import living, remembered
+from .ctrl_c import interrupted_here
+from .record import Event, Worker
+from .report import Ending, Notice
 
 _SAME_FAULT_WITHIN = 10.0  # Seconds. Sixteen workers with one bug make one message.
 _printed: dict[object, float] = {}  # When each fault was last shown. `_key` tells one from another.
@@ -44,7 +40,7 @@ def remember(worker: Worker) -> None:
 
 def printed_itself(worker: Worker) -> bool:
     worker.report.refresh()
-    return worker.report.text(News.PRINTED) == (screen() or "nowhere")
+    return bool(worker.report.value(Notice.PRINTED) == (screen() or "nowhere"))
 
 
 def on_screen(worker: Worker) -> bool:
@@ -54,24 +50,6 @@ def on_screen(worker: Worker) -> bool:
 
 def _lately(key: object) -> bool:
     return key in _printed and time.monotonic() - _printed[key] < _SAME_FAULT_WITHIN
-
-
-def note_interrupt() -> None:
-    _printed[KeyboardInterrupt] = time.monotonic()
-
-
-@contextlib.contextmanager
-def noting_interrupt() -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        note_interrupt()
-        raise
-
-
-def interrupted_here() -> bool:
-    errors = sys.exc_info()[1], getattr(sys, "last_value", None)
-    return _lately(KeyboardInterrupt) or any(isinstance(each, KeyboardInterrupt) for each in errors)
 
 
 def was_ctrl_c(worker: Worker) -> bool:

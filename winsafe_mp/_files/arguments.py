@@ -8,38 +8,14 @@ import io
 import os
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+
+from .writers import WRITERS
 
 Place = int | str  # An argument's position or keyword.
 
 
-class _Known(NamedTuple):
-    """A writer that makes its file anew, unless its `mode` or `append` says otherwise."""
-
-    position: int  # A method's object is at 0.
-    keyword: str
-    any_suffix: bool = False  # It makes one file, in the same format whatever the suffix.
-
-
-_KNOWN = {
-    "cv2.imwrite": _Known(0, "filename"),
-    "matplotlib.Figure.savefig": _Known(1, "fname"),
-    "matplotlib.imsave": _Known(0, "fname"),
-    "matplotlib.savefig": _Known(0, "fname"),
-    "numpy.save": _Known(0, "file"),
-    "numpy.savetxt": _Known(0, "fname"),
-    "numpy.savez": _Known(0, "file"),
-    "numpy.savez_compressed": _Known(0, "file"),
-    "pandas.NDFrame.to_csv": _Known(1, "path_or_buf"),
-    "pathlib.Path.write_bytes": _Known(0, "self", any_suffix=True),
-    "pathlib.Path.write_text": _Known(0, "self", any_suffix=True),
-    "PIL.Image.save": _Known(1, "fp"),
-    "stable_baselines3.BaseAlgorithm.save": _Known(1, "path", any_suffix=True),
-    "stable_baselines3.OffPolicyAlgorithm.save_replay_buffer": _Known(1, "path", any_suffix=True),
-    "stable_baselines3.VecNormalize.save": _Known(1, "save_path", any_suffix=True),
-    "torch.save": _Known(1, "f", any_suffix=True),
-}
-
+_KNOWN = {f"{each.module.partition('.')[0]}.{each.name}": each for each in WRITERS if each.whole}
 # Parameters that take the path, best first.
 _PATH_NAMES = (
     *("path", "fname", "filename", "file", "fp", "f", "path_or_buf", "filepath", "file_path", "file_name"),

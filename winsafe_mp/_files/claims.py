@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from .._base import forks
 from .._base.errors import FileBusyError
-from . import retry
+from . import holds, retry
 from .names import AnyPath, checked, plain
 
 _PID_FILE = ".winsafe_mp.pid"
@@ -31,7 +31,7 @@ class Claim:
     def release(self) -> None:
         if self in _claims and self._pid == os.getpid():
             _claims.discard(self)
-            with retry.bypass():
+            with holds.bypass():
                 self._lock.release()
 
     def __fspath__(self) -> str:
@@ -60,7 +60,7 @@ def claim_dir(path: AnyPath) -> Claim:
     deadline = time.perf_counter() + _WAIT_FOR_LOCK
     while True:
         try:
-            with retry.bypass():
+            with holds.bypass():
                 lock_file = retry.with_retries(lock.acquire, retry.resolve(None))
         except portalocker.AlreadyLocked:
             if time.perf_counter() > deadline:

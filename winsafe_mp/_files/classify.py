@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 if sys.platform == "win32":
+    from .. import _win32
     from .._win32 import win_files
 
 NOT_FOUND, ACCESS_DENIED, SHARING, LOCKED, NOT_EMPTY = 2, 5, 32, 33, 145
@@ -94,9 +95,16 @@ def diagnose_deletion(error: OSError) -> Diagnosis:
     return diagnosis._replace(deleting=True)
 
 
+def diagnose_copy(error: OSError, path: str) -> Diagnosis:
+    """Judge an error of `CopyFile2`, which names no file. `path` is the one that is likely to be held."""
+    diagnosis = diagnose(error)._replace(path=path, unlinking=False)
+    # After that code, `shutil.copy2` tries again with `open()`, which waits.
+    return diagnosis._replace(cause=Cause.PERMANENT) if diagnosis.code == ACCESS_DENIED else diagnosis
+
+
 def _hidden_code(error: OSError) -> int | None:
     if sys.platform == "win32" and error.errno in (errno.EACCES, errno.EINVAL):
-        code = win_files.last_crt_error()
+        code = _win32.last_crt_error()
         if code and OSError(0, "", None, code).errno == error.errno:
             return code
         if error.errno == errno.EACCES:  # Other I/O came between, such as a library's own cleanup.

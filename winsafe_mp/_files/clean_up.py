@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 import time
-import traceback
 from typing import NamedTuple
+
+from .._base.stack import callers
+from .holds import clean_ups
 
 _GOES_ON_FOR = 1.0  # Seconds. A deletion that comes later is no part of the same clean-up.
 
@@ -16,22 +17,18 @@ class _CleanUp(NamedTuple):
     refused: set[str]  # Each file is refused only once, so that a caller who tries again gets it.
 
 
-# By the functions on the stack. Those that get here again have gone on after such an error.
-clean_ups: dict[object, _CleanUp] = {}
-
-
 def note_wait(began: float, path: str) -> None:
     """The deletion of `path` has waited in vain."""
-    clean_up = clean_ups.setdefault(_callers(), _CleanUp([(began, began)], set()))
+    clean_up = clean_ups.setdefault(_callers(), _CleanUp([], set()))
     clean_up.waits.append((began, time.time()))
     clean_up.refused.add(path)
 
 
 def refuse_if_written(path: str) -> None:
     """Raise what the stock deletion would have, if `path` was written to while this clean-up waited."""
-    for callers, each in list(clean_ups.items()):
+    for key, each in list(clean_ups.items()):
         if time.time() > each.waits[-1][1] + _GOES_ON_FOR:
-            clean_ups.pop(callers, None)
+            clean_ups.pop(key, None)
     if (clean_up := clean_ups.get(_callers())) and path not in clean_up.refused:
         try:
             written = os.lstat(path).st_mtime
@@ -43,4 +40,4 @@ def refuse_if_written(path: str) -> None:
 
 
 def _callers() -> object:
-    return frozenset(frame.f_code for frame, _ in traceback.walk_stack(sys._getframe(2)))
+    return frozenset(frame.f_code for frame in callers(skipping=["winsafe_mp"]))

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from .._base.errors import FileBusyError, LockTimeout
-from . import retry
+from . import holds, retry
 from .atomic import atomic_write
 from .names import AnyPath, checked, plain, reachable, resolved, tagged
 from .target import Target, refusal
@@ -46,7 +46,7 @@ def locked(path: AnyPath, timeout: float | None = None) -> Iterator[None]:
         return
     lock = filelock.FileLock(lock_file)
     try:
-        with retry.bypass():
+        with holds.bypass():
             lock.acquire(timeout=seconds, poll_interval=_POLL_SECONDS)
     except filelock.Timeout:
         raise LockTimeout(
@@ -59,7 +59,7 @@ def locked(path: AnyPath, timeout: float | None = None) -> Iterator[None]:
         yield
     finally:
         _held.discard(mine)
-        with retry.bypass():  # Releasing deletes the lock file, which the next writer may have open.
+        with holds.bypass():  # Releasing deletes the lock file, which the next writer may have open.
             lock.release()
 
 
@@ -84,7 +84,7 @@ def append(
     deadline = time.perf_counter() + seconds
     path = Target(checked(path)).path
     try:
-        with locked(path, seconds), retry.bypass():
+        with locked(path, seconds), holds.bypass():
             retry.with_retries(partial(_add, path, record, mark), max(deadline - time.perf_counter(), 0))
     except FileBusyError as busy:
         saved = unsaved_path(path)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any, ParamSpec, TypeVar, overload
 
-from . import retry
+from . import holds, retry
 from .classify import Judge, diagnose, diagnose_deletion
 from .names import AnyPath, checked, reachable
 from .target import refusal
@@ -48,7 +48,7 @@ def retry_io(fn: Callable[..., Any] | None = None, *, timeout: float | None = No
 
 
 def _run(action: Callable[[], T], timeout: float | None, judge: Judge = diagnose) -> T:
-    with retry.bypass(timeout):  # One deadline holds: this one, not that of `install()` inside it.
+    with holds.bypass(timeout):  # One deadline holds: this one, not that of `install()` inside it.
         return retry.with_retries(action, retry.resolve(timeout), judge)
 
 

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from .._base import log
-from . import retry, temps
+from . import holds, retry, temps
 from .classify import ACCESS_DENIED
 from .names import plain, reachable, resolved
 from .target import Target, refusal, sync
@@ -44,7 +44,7 @@ def overwriting(path: str) -> Iterator[str]:
     try:
         yield temp
         must_keep = not droppable
-        _Rewritable(final).commit(written, retry.enclosing_timeout(), droppable)
+        _Rewritable(final).commit(written, holds.enclosing_timeout(), droppable)
     except BaseException as error:
         if must_keep:
             keep(written, final, error)
@@ -111,7 +111,7 @@ class _Rewritable(Target):
             raise refusal(errno.ENOSPC, self.path)
         spare = unsaved_path(self.path)  # Without this second name, a kill would leave no whole file.
         try:
-            with retry.bypass(), open(temp, "rb") as new, open(self.path, "wb") as file:
+            with holds.bypass(), open(temp, "rb") as new, open(self.path, "wb") as file:
                 with suppress(OSError):  # Some file systems have no links.
                     os.link(temp, spare)
                 shutil.copyfileobj(new, file, 1 << 20)

@@ -7,19 +7,19 @@ import os
 import random
 import stat
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
-from .._base import log
-from .._base.errors import FileBusyError, FileBusyWarning, raise_in_place
-from .._base.settings import check_seconds, settings
+from .._base import log, values
+from .._base.errors import FileBusyError, FileBusyWarning
+from .._base.settings import settings
+from .._base.stack import raise_in_place
 from .._base.threads import active_threads
 from . import own_holds
 from .classify import SHARING, Cause, Diagnosis, Judge, diagnose
 from .holders import busy_error, find_holders, waiting_line
+from .holds import still_held
 from .names import plain
 
 if sys.platform == "win32":
@@ -34,8 +34,6 @@ _FIRST_LOOK = 3  # Most holds have ended by this try, and a look at our own hand
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.1
 
 _jitter = random.SystemRandom()  # The global generator belongs to the experiment and its seed.
-_thread = threading.local()
-still_held: set[str] = set()  # Droppable files whose last write was dropped.
 _warned: set[str] = set()
 
 
@@ -54,7 +52,7 @@ class StillHeld(Exception):
 
 
 def resolve(timeout: float | None) -> float:
-    return settings.file_timeout if timeout is None else check_seconds(timeout, "timeout")
+    return settings.file_timeout if timeout is None else values.seconds(timeout, "timeout")
 
 
 def is_droppable(path: str) -> bool:
@@ -70,32 +68,6 @@ def is_droppable(path: str) -> bool:
         elif fnmatch.fnmatchcase(whole, pattern) or fnmatch.fnmatchcase(whole, f"*/{pattern}"):
             return True
     return False
-
-
-def mark_free(path: str | None) -> None:
-    """Note a write that worked, so that the next hold of a droppable file is waited for again."""
-    if path and still_held:
-        still_held.discard(os.path.abspath(path))
-
-
-@contextmanager
-def bypass(timeout: float | None = None) -> Iterator[None]:
-    """Make the functions that `install()` wraps fail at once in this thread, for code with its own loop."""
-    before = bypassed(), enclosing_timeout()
-    _thread.bypass, _thread.timeout = True, timeout
-    try:
-        yield
-    finally:
-        _thread.bypass, _thread.timeout = before
-
-
-def bypassed() -> bool:
-    return getattr(_thread, "bypass", False)
-
-
-def enclosing_timeout() -> float | None:
-    """Return the timeout of the `retry_io` call that this thread is in, if it has one."""
-    return getattr(_thread, "timeout", None)
 
 
 def keep_trying(action: Callable[[], T], error: OSError, timeout: float, judge: Judge = diagnose) -> T:

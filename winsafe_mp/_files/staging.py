@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from .._base.errors import FileBusyError
-from . import retry, temps
+from . import holds, retry, temps
 from .names import AnyPath, checked, plain, reachable, split_name
 from .target import Target, prepare, refusal
 from .unsaved import keep
@@ -128,7 +128,7 @@ class _OldContent:
             self.busy = held.as_error()
 
     def _copy(self) -> None:
-        with retry.bypass():
+        with holds.bypass():
             shutil.copyfile(self._path, self._temp)
         earlier = min(os.path.getmtime(self._path), time.time() - _CLOCK_STEP)
         os.utime(self._temp, (earlier, earlier))

@@ -10,7 +10,7 @@ from functools import partial
 
 from .._base import log
 from .._base.settings import settings
-from . import retry, temps
+from . import holds, retry, temps
 from .names import plain, reachable, resolved
 
 if sys.platform == "win32":
@@ -48,7 +48,7 @@ def _flush(temp: str) -> None:
         flags = os.O_RDWR | os.O_BINARY
     else:
         flags = os.O_RDONLY
-    with retry.bypass():
+    with holds.bypass():
         descriptor = os.open(temp, flags)
     try:
         sync(descriptor)
@@ -141,7 +141,7 @@ class Target:
             self.place(temp)
 
         retry.with_retries(attempt, retry.resolve(timeout), about=self.path)
-        retry.mark_free(self.path)
+        holds.mark_free(self.path)
         self._sync_folder()
 
     def _commit_or_drop(self, temp: str, timeout: float | None) -> None:
@@ -151,14 +151,14 @@ class Target:
         except OSError as error:
             first = error
         else:
-            retry.mark_free(self.path)
+            holds.mark_free(self.path)
             return
         retry.try_or_drop(partial(self.place, temp), first, self.path, timeout, partial(temps.discard, temp))
 
     def place(self, temp: str) -> None:
         if not settings.installed:
             return os.replace(temp, self.path)
-        with retry.bypass():  # `install()` has wrapped this in a loop of its own.
+        with holds.bypass():  # `install()` has wrapped this in a loop of its own.
             return os.replace(temp, self.path)
 
     def _has_arrived(self, temp: str, new: os.stat_result) -> bool:

@@ -20,8 +20,8 @@ from collections.abc import Callable
 
 from .._base import log
 from .._base.machine import is_running, temp_folder
+from .holds import bypass
 from .names import tagged
-from .retry import bypass
 
 _OURS = re.compile(r"\.wsmp-([0-9a-f]{8})-(\d{1,9})-[0-9a-f]+(\..*)?")
 _SPARED = ".keep"  # Added to a temporary name, it marks that file or folder as finished data.

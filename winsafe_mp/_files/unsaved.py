@@ -9,7 +9,7 @@ from functools import partial
 
 from .._base import log
 from .._base.errors import FileBusyError
-from . import retry, temps
+from . import holds, retry, temps
 from .names import plain, reachable, tagged
 
 
@@ -44,7 +44,7 @@ def _set_aside(temp: str, path: str) -> str:
     for place, timeout in ((os.replace, 1.0), (shutil.copyfile, 0.0), (os.link, 0.0)):
         saved = unsaved_path(path)
         try:
-            with retry.bypass():
+            with holds.bypass():
                 retry.with_retries(partial(place, temp, saved), timeout)
         except OSError as error:
             log.info(f"{place.__name__} cannot take {plain(temp)} to {plain(saved)}: {error}")

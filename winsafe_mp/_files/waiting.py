@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 import time
@@ -11,12 +12,25 @@ from typing import TypeVar
 
 from .._base import log
 from .._base.errors import FileBusyError
-from . import retry, temps
-from .allowance import allowance
+from .._base.settings import settings
+from .._base.stack import callers, package_of
+from . import holds, retry, temps
 from .classify import Judge, diagnose
 
 T = TypeVar("T")
 
+_CLEAN_UP = 0.5
+# By package and function: the callers that expect a failure and deal with it, and the most seconds to wait
+# for them. They are looked for on the stack, once a call has failed.
+_LIMITS = {
+    # A lock polls, and deletes a file that the next owner may have open.
+    **{("filelock", name): 0.0 for name in ("acquire", "release", "_acquire", "_release")},
+    ("portalocker", "release"): 0.0,
+    ("joblib", "delete_folder"): 0.0,  # It has a loop of its own.
+    ("logging", "doRollover"): 2.0,
+    ("tempfile", "_cleanup"): _CLEAN_UP,  # A `TemporaryDirectory` that was left to the garbage collector.
+}
+_MAY_IGNORE_ERRORS = {("shutil", "rmtree"), ("tempfile", "_rmtree")}
 _FORGET_AFTER = 60.0
 _no_wait_until: dict[str | None, float] = {}  # For files that a caller who expects failure gave up on.
 
@@ -31,21 +45,31 @@ def wait_or_drop(
     """Repeat a call that has just raised `error`. It changes the file `written`, if any."""
     if written and retry.is_droppable(written):
         return retry.try_or_drop(again, error, written, None, drop, judge)
-    allowed, started = allowance(), time.perf_counter()
+    limit, waits, started = _callers_limit(), holds.time_waited(), time.perf_counter()
+    failure_is_expected, left = limit < math.inf, max(min(limit, settings.file_timeout) - sum(waits), 0)
     # A log that cannot rotate tries again for each record, and must not wait each time.
-    known = allowed.failure_is_expected and started < _no_wait_until.get(error.filename, 0)
+    known = failure_is_expected and started < _no_wait_until.get(error.filename, 0)
     try:
-        return retry.keep_trying(again, error, 0 if known else max(allowed.seconds - allowed.used, 0), judge)
+        return retry.keep_trying(again, error, 0 if known else left, judge)
     except retry.StillHeld as held:
-        if not allowed.failure_is_expected:
-            held.waited += allowed.used
+        if not failure_is_expected:
+            held.waited += sum(waits)
             held.give_up()
         if len(_no_wait_until) > 1000:
             _no_wait_until.clear()
         _no_wait_until[error.filename] = time.perf_counter() + _FORGET_AFTER
     finally:
-        allowed.used += time.perf_counter() - started
+        waits.append(time.perf_counter() - started)
     raise error
+
+
+def _callers_limit() -> float:
+    limit = math.inf
+    for frame in callers():
+        caller = package_of(frame), frame.f_code.co_name
+        ignores_errors = caller in _MAY_IGNORE_ERRORS and frame.f_locals.get("ignore_errors")
+        limit = min(limit, _CLEAN_UP if ignores_errors else _LIMITS.get(caller, math.inf))
+    return limit
 
 
 def protected(
@@ -55,12 +79,12 @@ def protected(
     try:
         result = action()
     except OSError as error:
-        if retry.bypassed():
+        if holds.bypassed():
             raise
         first = error
     else:
         if written:
-            retry.mark_free(written)
+            holds.mark_free(written)
         return result
     return wait_or_drop(action, first, written, drop, judge)
 
@@ -78,7 +102,7 @@ def ready_to_write(path: T) -> T | str:
         name = os.fsdecode(path)  # type: ignore[arg-type]
 
         def try_to_open() -> T | str:
-            with retry.bypass():
+            with holds.bypass():
                 os.close(os.open(name, os.O_WRONLY | os.O_BINARY))
             return path
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import multiprocessing.util
 import numbers
 import os
 import threading
@@ -14,8 +15,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from .._base import advice, log
-from .._base.patching import OtherShape
+from .._base import log
 from .._base.settings import settings
 from .._files.atomic import atomic_path
 from .signals import before_being_ended
@@ -25,8 +25,6 @@ _learning: set[int] = set()  # The ids of the models that are inside `learn()`.
 
 def watch_learn(base: Any) -> None:
     """Wrap `learn` in every algorithm, present or future: some never call the one of their base class."""
-    if not all(hasattr(base, name) for name in ("learn", "save", "get_vec_normalize_env")):
-        raise OtherShape("it lacks learn, save or get_vec_normalize_env")
 
     def init_subclass(algorithm: Any, /, **options: Any) -> None:
         super(base, algorithm).__init_subclass__(**options)
@@ -89,7 +87,8 @@ class _Rescue:
             try:
                 outcome = f"To resume: {self._write()}"
                 if exit_follows:
-                    advice.say_last(outcome)
+                    # The lowest priority comes last: after the workers' reports, and after any advice.
+                    multiprocessing.util.Finalize(None, log.tell, (outcome,), exitpriority=-200)
             except Exception as error:  # The error that ended learn() is the one to raise.
                 outcome = f"The rescue to {self._folder} failed: {error!r}"
             self._done = True

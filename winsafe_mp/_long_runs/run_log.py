@@ -1,4 +1,4 @@
-"""Write the start of a run and the way it ended into the file of `run --log`."""
+"""Write the start of a run and the way it ended into the file of the option `log`."""
 
 from __future__ import annotations
 
@@ -13,47 +13,57 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from datetime import timedelta
 from importlib import metadata
 
 from .. import __version__
 from .._base import log
-from .._base.errors import without_our_frames
 from .._base.settings import settings
+from .._base.stack import uncaught_error, without_our_frames
 from .signals import before_being_ended
 
 _PACKAGES = ("numpy", "torch", "gymnasium", "gym", "stable_baselines3")
 
 
-@contextmanager
-def logged(command: Sequence[str]) -> Iterator[None]:
-    """Record the run that is this block, and the exit that follows it."""
-    assert settings.log_file
-    pid, started = os.getpid(), time.time()
+class _RunLog:
+    def __init__(self) -> None:
+        self._pid, self._started = 0, time.time()
+        self._ending: str | None = None  # How the script ended, if `run` has said. Empty once it is written.
 
-    def ended(how: str) -> None:
-        if os.getpid() == pid:  # A child of `os.fork()` leaves through this block too.
-            log.info(f"run ended after {timedelta(seconds=round(time.time() - started))} {how}")
+    def begin(self, command: Sequence[str]) -> None:
+        assert settings.log
+        line = subprocess.list2cmdline(command) if sys.platform == "win32" else shlex.join(command)
+        log.info(f"run started: {line}\n  in {os.getcwd()}\n  with {', '.join(_versions())}")
+        if self._pid != os.getpid():  # Else the program has only chosen another file.
+            self._pid = os.getpid()
+            _log_thread_errors()
+            if not faulthandler.is_enabled():
+                faulthandler.enable(log.open_log(settings.log))
+            atexit.register(before_being_ended(lambda reason: self._write(f"by {reason}")))
+            atexit.register(self._at_exit)
 
-    line = subprocess.list2cmdline(command) if sys.platform == "win32" else shlex.join(command)
-    log.info(f"run started: {line}\n  in {os.getcwd()}\n  with {', '.join(_versions())}")
-    _log_thread_errors()
-    if not faulthandler.is_enabled():
-        faulthandler.enable(log.open_log(settings.log_file))
-    # Threads and workers may go on for hours after the script's last line, so these wait for the exit.
-    at_exit = ExitStack()
-    atexit.register(at_exit.close)
-    at_exit.callback(before_being_ended(lambda reason: ended(f"by {reason}")))
-    try:
-        yield
-    except SystemExit as stop:
-        at_exit.callback(ended, "with success" if stop.code in (None, 0) else f"by sys.exit({stop.code!r})")
-        raise
-    except BaseException as error:
-        ended(f"by {_kind(error)}:\n{_format(error)}")
-        raise
-    at_exit.callback(ended, "with success")
+    def script_ended(self, error: BaseException | None) -> None:
+        """Threads and workers may go on for hours after the last line, so a good end waits for the exit."""
+        if error is None or isinstance(error, SystemExit):
+            code = error and error.code
+            self._ending = "with success" if code in (None, 0) else f"by sys.exit({code!r})"
+        else:
+            self._ending = ""
+            self._write(f"by {_kind(error)}:\n{_format(error)}")
+
+    def _at_exit(self) -> None:
+        if self._ending is None and (error := uncaught_error()):
+            self.script_ended(error)
+        elif self._ending != "":  # Without `run`, nothing tells the code that was given to `sys.exit()`.
+            self._write(self._ending or "with no uncaught error")
+
+    def _write(self, how: str) -> None:
+        if os.getpid() == self._pid:  # A child of `os.fork()` gets here too.
+            log.info(f"run ended after {timedelta(seconds=round(time.time() - self._started))} {how}")
+
+
+run_log = _RunLog()
 
 
 def _versions() -> Iterator[str]:

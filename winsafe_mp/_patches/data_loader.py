@@ -1,24 +1,15 @@
-"""Protect the workers that other libraries start."""
+"""Say what happened to a worker of torch's `DataLoader` that has failed."""
 
 from __future__ import annotations
 
-import multiprocessing
 import re
 import weakref
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
-from .. import _patches
-from .._base.patching import OtherShape
 from .._crash.printing import add_cause
-from .._state import differences
+from .._state.differences import comparison
 from .._watch.popen import records_of
-
-
-def attach(module: ModuleType) -> None:
-    _patches.attach("multiprocess")
-
 
 _iterators: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -57,19 +48,6 @@ def advise_like_fork(stock: Callable[..., None]) -> Callable[..., None]:
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         stock(self, *args, **kwargs)
-        self.exc_msg += differences.advice(self.exc_msg)
+        self.exc_msg += comparison.advice(self.exc_msg)
 
     return __init__
-
-
-def accept_fork(stock: property) -> property:
-    """It accepts only the names in `get_all_start_methods()`, which goes on telling the truth."""
-    if not (setter := stock.fset):
-        raise OtherShape("it cannot be set")
-
-    def set_context(self: Any, context: Any) -> None:
-        if context in ("fork", "forkserver"):
-            context = multiprocessing.get_context(context)
-        setter(self, context)
-
-    return stock.setter(set_context)

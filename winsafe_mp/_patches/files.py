@@ -1,59 +1,68 @@
-"""The table of the standard library's file functions that `install()` replaces, on Windows only.
+"""Make the standard library's file functions wait for a held file. Only Windows needs that.
 
-A replacement calls the stock function, and does more only if that fails. Then a function below,
-with the same parameters, says what the call means: whether to wait, what to drop, and what to advise.
+A replacement calls the stock function, and does more only if that fails. Then a function below, with the same
+parameters, says what the call means. The code that waits is loaded when it is first needed.
 """
 
 from __future__ import annotations
 
+import sys
+
+assert sys.platform == "win32"
+
 import errno
 import functools
-import io
 import os
-import pkgutil
-import re
-import sys
-import tempfile
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from .. import _win32
 from .._base import log
-from .._base.machine import temp_folder
-from .._files import clean_up, retry, temps
-from .._files.classify import ACCESS_DENIED, Cause, Diagnosis, Judge, diagnose, diagnose_deletion
-from .._files.hints import LOST_BLOCK, add_hint, hint_for_path, hint_for_rename
-from .._files.names import plain
-from .._files.waiting import wait_or_drop
+from .._files import holds
 
-if sys.platform == "win32":
-    from .._win32 import win_files
+Function = Callable[..., Any]
+
+_NEED_NO_ADVICE = {
+    ("open file", errno.ENOENT),
+    ("create file", errno.EEXIST),
+    ("create folder", errno.EEXIST),
+}
+_warned_of_stream: list[bool] = []
 
 
 class _Meaning(NamedTuple):
-    hint: Callable[[OSError], str | None] = lambda error: None
+    """What one call does.
+
+    Attributes:
+        action: What it does to `path`, in the words of the table of advice.
+        waits: Whether it may be repeated.
+        written: The file that it changes. A deletion names none: if it were dropped, its caller would
+            believe that the file is gone.
+        drop: What to do in its place, if that file is droppable and held.
+    """
+
+    action: str = ""
+    path: Any = None
     waits: bool = True
-    # The file that the call changes, and what to do in its place if that file is droppable.
-    # A deletion names none: its caller would believe that the file is gone.
     written: Any = None
     drop: Callable[[], Any] = lambda: None
-    judge: Judge = diagnose
 
 
 def _open(file: Any, mode: str = "r", *more: Any, **options: Any) -> _Meaning:
     overwrites = "w" in mode or "a" in mode
     has_opener = options.get("opener") or len(more) > 5  # It may do anything, so it is not ours to repeat.
     return _Meaning(
-        functools.partial(hint_for_path, path=file, creating=overwrites or "x" in mode),
+        *("create file" if overwrites or "x" in mode else "open file", file),
         waits=not has_opener,
         written=file if overwrites and not has_opener else None,
         drop=lambda: open(file, mode, *more, **{**options, "opener": _scratch_file}),
     )
 
 
-def _os_open(path: Any, flags: int, mode: int = 0o777, **options: Any) -> _Meaning:
+def _open_descriptor(path: Any, flags: int, mode: int = 0o777, **options: Any) -> _Meaning:
     return _Meaning(
-        functools.partial(hint_for_path, path=path, creating=bool(flags & os.O_CREAT)),
+        *("create file" if flags & os.O_CREAT else "open file", path),
         waits=not flags & os.O_EXCL,  # Lock files and `tempfile` take a refusal as their answer.
         written=path if flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND) else None,
         drop=lambda: _scratch_file(path, flags),
@@ -61,102 +70,118 @@ def _os_open(path: Any, flags: int, mode: int = 0o777, **options: Any) -> _Meani
 
 
 def _rename(src: Any, dst: Any, **options: Any) -> _Meaning:
-    source, target = os.fsdecode(src), os.fsdecode(dst)
-
     def drop() -> None:
-        if os.path.isdir(source):
-            raise IsADirectoryError(f"{source} is a folder, and its droppable target is held.")
-        temps.discard(source)
+        from .._files import temps
 
-    return _Meaning(lambda error: hint_for_rename(error, source, target), written=target, drop=drop)
+        if os.path.isdir(src):
+            raise IsADirectoryError(f"{os.fsdecode(src)} is a folder, and its droppable target is held.")
+        temps.discard(os.fsdecode(src))
+
+    action = f"rename {'folder' if os.path.isdir(src) else 'file'}" if os.path.lexists(src) else ""
+    return _Meaning(action, dst, written=dst, drop=drop)
 
 
 def _remove(path: Any, **options: Any) -> _Meaning:
-    return _Meaning(judge=diagnose_deletion)
+    return _Meaning()
 
 
-def _mkdir(path: Any, mode: int = 0o777, **options: Any) -> _Meaning:
-    return _Meaning(functools.partial(hint_for_path, path=path, creating=True, folder=True), waits=False)
+def _make_folder(path: Any, mode: int = 0o777, **options: Any) -> _Meaning:
+    return _Meaning("create folder", path, waits=False)
 
 
 def _copy(existing_file_name: str, new_file_name: str, *more: Any, **options: Any) -> _Meaning:
-    def judge(error: OSError) -> Diagnosis:
-        diagnosis = diagnose(error)._replace(path=new_file_name, unlinking=False)  # The error names no file.
-        if diagnosis.code == ACCESS_DENIED:  # `shutil.copy2` then tries `open()`.
-            return diagnosis._replace(cause=Cause.PERMANENT)
-        return diagnosis._replace(path=existing_file_name) if _unreadable(existing_file_name) else diagnosis
+    from .._win32 import win_files
 
-    return _Meaning(written=None if _unreadable(existing_file_name) else new_file_name, judge=judge)
+    if win_files.probe(existing_file_name, win_files.GENERIC_READ):
+        return _Meaning(path=existing_file_name)
+    return _Meaning(path=new_file_name, written=new_file_name)
 
 
 def _attach_to_block(*arguments: Any) -> _Meaning:
-    return _Meaning(lambda error: LOST_BLOCK if error.errno == errno.ENOENT else None, waits=False)
+    return _Meaning("attach to shared memory", "", waits=False)
 
 
-_TABLE: dict[str, Callable[..., _Meaning]] = {
-    "io.open": _open,
-    "builtins.open": _open,
-    "os.open": _os_open,
-    "os.replace": _rename,
-    "os.rename": _rename,
-    "os.remove": _remove,
-    "os.unlink": _remove,
-    "os.mkdir": _mkdir,
-    "_winapi.OpenFileMapping": _attach_to_block,  # `SharedMemory` attaches through it.
-}
-if sys.version_info >= (3, 12):
-    _TABLE["_winapi.CopyFile2"] = _copy  # `shutil.copy2`, `move` and `copytree` copy through it.
-if sys.version_info < (3, 11):  # This pathlib keeps its own references.
-    _TABLE |= {
-        "pathlib._NormalAccessor.open": _open,
-        "pathlib._NormalAccessor.replace": _rename,
-        "pathlib._NormalAccessor.rename": _rename,
-        "pathlib._NormalAccessor.unlink": _remove,
-        "pathlib._NormalAccessor.mkdir": _mkdir,
-    }
+def _retrying(meaning: Callable[..., _Meaning], stock: Function) -> Function:
+    # A `__del__` may call this after the globals of this module have been wiped.
+    finalizing, still_held = sys.is_finalizing, holds.still_held
+    creates, clean_ups = meaning in (_open, _open_descriptor), holds.clean_ups if meaning is _remove else {}
+    if stock.__module__ == "io":
+        stock.__module__ = "_io"  # Before 3.12. An earlier alias of `io.open` must still pickle.
 
-TARGETS = tuple(_TABLE) if sys.platform == "win32" else ()
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if clean_ups and args and not (finalizing() or holds.bypassed()):
+            from .._files.clean_up import refuse_if_written
 
-_warned_of_stream: list[bool] = []
-_replacements: dict[object, _Retrying] = {}  # By stock function, so that `open is io.open` stays true.
+            refuse_if_written(os.fsdecode(args[0]))
+        try:
+            result = stock(*args, **kwargs)
+        except OSError as error:
+            if finalizing():
+                raise
+            failed = meaning(*args, **kwargs)
+            # Cloud, network and mapped files give EINVAL. A rename may miss a file that a scanner has.
+            maybe_held = error.errno in (errno.EACCES, errno.EINVAL) or error.filename2 is not None
+            if not (maybe_held and failed.waits) or holds.bypassed():
+                _add_advice(error, failed)
+                raise
+            first = error
+        else:
+            if still_held and not finalizing():
+                holds.mark_free(_name(meaning(*args, **kwargs).written))
+            if creates and args and ":" in f"{args[0]}"[2:] and not finalizing():
+                _warn_of_stream(_name(meaning(*args, **kwargs).written))
+            return result
+        return _wait(functools.partial(stock, *args, **kwargs), first, meaning, failed)
 
-
-def protect() -> None:
-    if _replacements:
-        return
-    if io.open.__module__ == "io":
-        io.open.__module__ = "_io"  # Before 3.12. An earlier alias must still pickle.
-    for target in TARGETS:
-        home, _, name = target.rpartition(".")
-        owner = pkgutil.resolve_name(home)
-        stock = getattr(owner, name, None)
-        if stock is not None:
-            ours = stock if isinstance(stock, _Retrying) else _Retrying(stock, target)
-            setattr(owner, name, _replacements.setdefault(stock, ours))
+    return call
 
 
-def default_to_utf8() -> None:
-    """Have text files be UTF-8 unless an encoding is given, as on Linux."""
-    for ours in _replacements.values():
-        if ours._meaning is _open:
-            ours.__wrapped__ = _with_utf8(ours.__wrapped__)
-    vars(io)["text_encoding"] = lambda encoding, stacklevel=2: "utf-8" if encoding is None else encoding
+open_file, open_descriptor, rename, remove, make_folder, copy, attach_to_block = (
+    functools.partial(_retrying, each)
+    for each in (_open, _open_descriptor, _rename, _remove, _make_folder, _copy, _attach_to_block)
+)
 
 
-def _with_utf8(stock: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(stock)
-    def open(
-        file: Any, mode: str = "r", buffering: int = -1, encoding: Any = None, *more: Any, **options: Any
-    ) -> Any:
-        is_default = encoding is None and isinstance(mode, str) and "b" not in mode
-        return stock(file, mode, buffering, "utf-8" if is_default else encoding, *more, **options)
+def one_deadline(stock: Function) -> Function:
+    """For a function that makes many calls: they share one timeout."""
+    finalizing = sys.is_finalizing
 
-    return open
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if finalizing():
+            return stock(*args, **kwargs)
+        with holds.one_deadline():
+            return stock(*args, **kwargs)
+
+    return call
+
+
+def _wait(again: functools.partial[Any], first: OSError, meaning: object, failed: _Meaning) -> Any:
+    with _win32.keeping_crt_error():  # `classify` needs it, and an import may fail to open a file.
+        from .._files import classify, clean_up, waiting
+    judge: classify.Judge = classify.diagnose_deletion if meaning is _remove else classify.diagnose
+    if meaning is _copy:
+        judge = functools.partial(classify.diagnose_copy, path=failed.path)
+    began = time.time()
+    try:
+        return waiting.wait_or_drop(again, first, _name(failed.written), failed.drop, judge)
+    except OSError as error:
+        if meaning is _remove and again.args:
+            clean_up.note_wait(began, os.fsdecode(again.args[0]))
+        _add_advice(error, failed)
+        raise
+
+
+def _add_advice(error: OSError, failed: _Meaning) -> None:
+    if failed.action and (failed.action, error.errno) not in _NEED_NO_ADVICE and error.errno != errno.EMFILE:
+        with _win32.keeping_crt_error():
+            from .._advice import add_to_file_error
+
+            add_to_file_error(error, failed.action, _name(failed.path))
 
 
 def _warn_of_stream(path: str | None) -> None:
     """NTFS takes "12:30.png" for a hidden stream of the file "12", and gives no error."""
-    stream = re.split(r"[\\/]", os.path.splitdrive(plain(path or ""))[1])[-1].partition(":")[2]
+    stream = os.path.basename(path or "").partition(":")[2]
     if stream and not stream.endswith(("Zone.Identifier", "$DATA")) and not _warned_of_stream:
         _warned_of_stream.append(True)
         log.tell_parent(
@@ -166,66 +191,15 @@ def _warn_of_stream(path: str | None) -> None:
         )
 
 
-class _Retrying:
-    """Stands in for a built-in function, so it pickles by name and does not bind as a method."""
-
-    __wrapped__: Callable[..., Any]
-
-    def __init__(self, stock: Callable[..., Any], target: str) -> None:
-        functools.update_wrapper(self, stock)
-        self.__module__, _, self._name = target.rpartition(".")
-        self._meaning = _TABLE[target]
-        self._creates = self._meaning in (_open, _os_open)
-        # A `__del__` may call this after the globals of this module have been wiped.
-        self._still_held, self._finalizing = retry.still_held, sys.is_finalizing
-        self._clean_ups = clean_up.clean_ups if self._meaning is _remove else {}
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._clean_ups and args and not (self._finalizing() or retry.bypassed()):
-            clean_up.refuse_if_written(os.fsdecode(args[0]))
-        try:
-            result = self.__wrapped__(*args, **kwargs)
-        except OSError as error:
-            if self._finalizing():
-                raise
-            call = self._meaning(*args, **kwargs)
-            # Cloud, network and mapped files give EINVAL. A rename may miss a file that a scanner has.
-            maybe_held = error.errno in (errno.EACCES, errno.EINVAL) or error.filename2 is not None
-            if not (maybe_held and call.waits) or retry.bypassed():
-                add_hint(error, call.hint(error))
-                raise
-            first = error
-        else:
-            if self._still_held and not self._finalizing():
-                retry.mark_free(_name(self._meaning(*args, **kwargs).written))
-            if self._creates and args and ":" in f"{args[0]}"[2:] and not self._finalizing():
-                _warn_of_stream(_name(self._meaning(*args, **kwargs).written))
-            return result
-        again, began = functools.partial(self.__wrapped__, *args, **kwargs), time.time()
-        try:
-            return wait_or_drop(again, first, _name(call.written), call.drop, call.judge)
-        except OSError as error:
-            if self._meaning is _remove and args:
-                clean_up.note_wait(began, os.fsdecode(args[0]))
-            add_hint(error, call.hint(error))
-            raise
-
-    def __reduce__(self) -> str:
-        return self._name
-
-    def __repr__(self) -> str:
-        return f"<winsafe_mp: retrying {self.__wrapped__!r}>"
-
-
 def _name(path: Any) -> str | None:
     return os.fsdecode(path) if isinstance(path, (str, bytes, os.PathLike)) else None
 
 
-def _unreadable(path: str) -> bool:
-    return sys.platform == "win32" and bool(win_files.probe(path, win_files.GENERIC_READ))
-
-
 def _scratch_file(path: object, flags: int) -> int:
     """Open a file that vanishes when closed. Not the null device: some writers seek and read back."""
+    import tempfile
+
+    from .._base.machine import temp_folder
+
     with tempfile.TemporaryFile(dir=temp_folder()) as file:
         return os.dup(file.fileno())

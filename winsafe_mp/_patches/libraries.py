@@ -1,161 +1,123 @@
-"""The table of everything that `install()` changes in other libraries.
-
-A row is applied as soon as its module has been imported. Until then neither that library nor the
-row's module in this package is loaded.
-"""
+"""What `install()` does for the writers in `_files.writers`, and for libraries that open files natively."""
 
 from __future__ import annotations
 
-import functools
-import sys
+import io
+import os
+import zipfile
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any
 
 from .._base import log
-from .._base.import_hook import when_imported
-from .._base.patching import OtherShape, find, load_change, replace, require
-from .._base.settings import settings
+from .._base.errors import FileBusyError
+from .._files import temps
+from .._files.classify import LOCKED, Cause, Diagnosis, diagnose
+from .._files.overwrite import overwriting
+from .._files.waiting import is_file, protected, ready_to_write
+from .._files.writers import Writer
 
 
-class Row(NamedTuple):
-    """One change to another library.
+def staged(writer: Writer, stock: Callable[..., Any]) -> Callable[..., Any]:
+    """Leave the old checkpoint whole until the new one is."""
 
-    Attributes:
-        module: The module that defines the target.
-        target: A function, a class or "Class.method" in it. Empty for the module itself.
-        change: "file.function" in this package. It is given the target, and returns what takes its
-            place, or None if it has changed the target itself.
-        takes: The names of the target's first parameters, where the change relies on them.
-        when: Whether this platform needs it.
-        option: The option of `install()` that asks for it, if it is not for everyone.
-    """
+    def save(*args: Any, **kwargs: Any) -> Any:
+        given = writer.path_in(args, kwargs)
+        if not isinstance(given, (str, os.PathLike)) or not isinstance(path := os.fspath(given), str):
+            return stock(*args, **kwargs)
+        if writer.adds_suffix and not Path(path).suffix:
+            path = f"{Path(path)}{writer.adds_suffix}"
+        with overwriting(path) as temp:
+            result = writer.call_with(given if temp is path else temp, stock, args, kwargs)
+            if temp is not path and writer.module.startswith("torch.") and _is_cut_short(temp):
+                raise OSError(f"{path} was not replaced: the new file is incomplete. Is the disk full?")
+        return result
 
-    module: str
-    target: str
-    change: str
-    takes: tuple[str, ...] = ()
-    when: bool = True
-    option: str = ""
+    return save
 
 
-_WINDOWS = sys.platform == "win32"
-_SB3 = "stable_baselines3.common"
-_SUBPROC = f"{_SB3}.vec_env.subproc_vec_env"
-_ASYNC = "gymnasium.vector.async_vector_env"
-_LOADER = "torch.utils.data.dataloader"
-
-TABLE = (
-    # Processes
-    Row("multiprocess", "", "_patches.data_loader.attach"),
-    Row(_SUBPROC, "SubprocVecEnv.__init__", "_patches.stock_envs.name_workers"),
-    Row(_SUBPROC, "SubprocVecEnv.close", "_patches.stock_envs.close_sb3", ("self",)),
-    Row(_ASYNC, "AsyncVectorEnv.__init__", "_patches.stock_envs.name_workers"),
-    Row(
-        _ASYNC,
-        "AsyncVectorEnv._raise_if_errors",
-        "_patches.stock_envs.name_failed_envs",
-        ("self", "successes"),
-    ),
-    Row(
-        _ASYNC,
-        "AsyncVectorEnv.close_extras",
-        "_patches.stock_envs.close_gymnasium",
-        ("self", "timeout", "terminate"),
-    ),
-    Row(_LOADER, "_MultiProcessingDataLoaderIter.__init__", "_patches.data_loader.remember"),
-    Row(_LOADER, "_MultiProcessingDataLoaderIter._try_get_data", "_patches.data_loader.add_cause_of_death"),
-    Row(
-        "torch.utils.data._utils.signal_handling",
-        "_error_if_any_worker_fails",
-        "_patches.data_loader.add_cause_of_death",
-    ),
-    Row("torch._utils", "ExceptionWrapper.__init__", "_patches.data_loader.advise_like_fork"),
-    Row(_LOADER, "DataLoader.multiprocessing_context", "_patches.data_loader.accept_fork", when=_WINDOWS),
-    # Long runs
-    Row(f"{_SB3}.base_class", "BaseAlgorithm", "_long_runs.rescue.watch_learn", option="rescue"),
-    # Files
-    Row("torch.serialization", "save", "_patches.savers.save", ("obj", "f")),
-    Row("torch.jit._serialization", "save", "_patches.savers.jit_save", ("m", "f")),
-    Row("torch.jit._script", "RecursiveScriptModule.save", "_patches.savers.jit_save", ("self", "f")),
-    Row(f"{_SB3}.base_class", "BaseAlgorithm.save", "_patches.savers.save_model", ("self", "path")),
-    Row(
-        f"{_SB3}.off_policy_algorithm",
-        "OffPolicyAlgorithm.save_replay_buffer",
-        "_patches.savers.save_replay_buffer",
-        ("self", "path"),
-    ),
-    Row(
-        f"{_SB3}.vec_env.vec_normalize",
-        "VecNormalize.save",
-        "_patches.savers.save_normalizer",
-        ("self", "save_path"),
-    ),
-    Row("safetensors", "serialize_file", "_patches.savers.serialize_file", when=_WINDOWS),
-    Row("h5py._hl.files", "File.__init__", "_patches.openers.open_file", ("self", "name", "mode"), _WINDOWS),
-    Row("cv2", "imwrite", "_patches.openers.imwrite", when=_WINDOWS),
-    Row("cv2", "imread", "_patches.openers.imread", when=_WINDOWS),
-    Row("cv2", "VideoWriter.__init__", "_patches.openers.open_video", when=_WINDOWS),
-    Row("cv2", "VideoWriter.open", "_patches.openers.open_video", when=_WINDOWS),
-    Row("imageio_ffmpeg._io", "write_frames", "_patches.openers.imageio_frames", ("path",), _WINDOWS),
-    Row(
-        "moviepy.video.io.ffmpeg_writer",
-        "FFMPEG_VideoWriter.__init__",
-        "_patches.openers.moviepy_writer",
-        ("self", "filename"),
-        _WINDOWS,
-    ),
-    Row(
-        "moviepy.audio.io.ffmpeg_audiowriter",
-        "FFMPEG_AudioWriter.__init__",
-        "_patches.openers.moviepy_writer",
-        ("self", "filename"),
-        _WINDOWS,
-    ),
-    Row("IPython.core.interactiveshell", "", "_patches.openers.share_open", when=_WINDOWS),
-    Row("joblib.externals.loky.backend.spawn", "get_preparation_data", "_patches.loky.preparation_data"),
-    Row("loky.backend.spawn", "get_preparation_data", "_patches.loky.preparation_data"),
-    # Vector envs
-    Row(_SUBPROC, "SubprocVecEnv", "_vector.fast_envs.sb3", option="fast_envs"),
-    Row(_ASYNC, "AsyncVectorEnv", "_vector.fast_envs.gymnasium", option="fast_envs"),
-)
+def _is_cut_short(path: str) -> bool:
+    """Do not count on torch to notice that the last buffer of its archive could not be written."""
+    with open(path, "rb") as file:
+        return b"PK".startswith(file.read(2)) and not zipfile.is_zipfile(file)
 
 
-# For each row, the objects that already carry its change. A reload makes new ones, or leaves the old.
-_changed: dict[Row, list[object]] = {}
+def wait_first(writer: Writer, stock: Callable[..., Any]) -> Callable[..., Any]:
+    """For a writer that cannot be called twice, such as one that starts ffmpeg: the wait comes first."""
+
+    def write(*args: Any, **kwargs: Any) -> Any:
+        return writer.call_with(ready_to_write(writer.path_in(args, kwargs)), stock, args, kwargs)
+
+    return write
 
 
-def protect() -> None:
-    """Apply the rows of the libraries that are loaded, and the others when theirs are. Safe to repeat."""
-    for name in sorted({row.module for row in TABLE}):
-        when_imported(name, _listener(name))
+def imwrite(writer: Writer, stock: Callable[..., bool]) -> Callable[..., bool]:
+    """OpenCV opens files in C++, garbles names that are not ASCII, and fails without raising."""
+
+    def imwrite(filename: Any, img: Any, *args: Any, **kwargs: Any) -> bool:
+        import cv2
+
+        path = os.fspath(filename) if isinstance(filename, os.PathLike) else filename
+        # Only a file that exists can be held.
+        if not isinstance(path, str) or "." not in path or (path.isascii() and not is_file(path)):
+            return stock(filename, img, *args, **kwargs)
+        encoded, data = cv2.imencode(path[path.rindex(".") :], img, *args, **kwargs)
+        if not encoded:
+            return False
+        try:
+            with open(path, "wb") as file:
+                file.write(data.data)
+        except FileBusyError:
+            raise
+        except OSError as error:
+            log.to_stderr(f"cv2.imwrite returns False: {error}")  # OpenCV too prints, and does not raise.
+            return False
+        return True
+
+    return imwrite
 
 
-@functools.cache
-def _listener(name: str) -> Callable[[ModuleType], None]:
-    return functools.partial(_apply_rows, name)
+def imread(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """The stock function would look for the garbled name, and miss what `imwrite` has just saved."""
+
+    def imread(filename: Any, *args: Any, **kwargs: Any) -> Any:
+        import cv2
+        import numpy
+
+        flags = args[0] if args else kwargs.get("flags", cv2.IMREAD_COLOR)
+        is_usual = isinstance(flags, int) and len(args) < 2 and "dst" not in kwargs
+        if not is_usual or str(filename).isascii() or not is_file(filename):
+            return stock(filename, *args, **kwargs)
+        data = numpy.fromfile(filename, numpy.uint8)
+        return cv2.imdecode(data, flags) if data.size else None
+
+    return imread
 
 
-def _apply_rows(name: str, module: ModuleType) -> None:
-    for row in TABLE:
-        if row.module == name and row.when and (not row.option or getattr(settings, row.option)):
-            try:
-                _apply(row, module)
-            except (AttributeError, ImportError, OtherShape) as error:
-                what = f"{row.module}.{row.target}".rstrip(".")
-                problem = f"skipped {what}: winsafe_mp does not know this version of it ({error})"
-                if row.option:
-                    log.tell_once(f"{row.option} is off, because it {problem}")
-                else:
-                    log.warning(problem)
+def open_hdf5(writer: Writer, stock: Callable[..., None]) -> Callable[..., None]:
+    """HDF5 opens and locks its files in C."""
+
+    def __init__(self: Any, name: Any, mode: str = "r", *args: Any, **kwargs: Any) -> None:
+        def open_at(path: Any) -> None:
+            stock(self, path, mode, *args, **kwargs)
+
+        if not isinstance(name, (str, bytes, os.PathLike)):
+            return open_at(name)
+        path = os.fsdecode(name)
+
+        def judge(error: OSError) -> Diagnosis:
+            if f"GetLastError() = {LOCKED})" in str(error):  # Another program has it open through HDF5.
+                return Diagnosis(Cause.HELD, LOCKED, path, unlinking=False)
+            return diagnose(error, path)
+
+        # Not "a" or "r+": their callers go on to read what is in the file.
+        written = path if mode == "w" else None
+        protected(lambda: open_at(name), written, lambda: open_at(temps.scratch_path(path)), judge)
+
+    return __init__
 
 
-def _apply(row: Row, module: ModuleType) -> None:
-    stock, changed = find(module, row.target), _changed.setdefault(row, [])
-    if not any(stock is each for each in changed):
-        require(module, [f"{row.target}({', '.join(row.takes)})"])
-        change = load_change(row.change)
-        ours = replace(module, row.target, change, aliased="." not in row.target)
-        for others in _changed.values():  # Ours calls the stock one, so it carries the earlier changes too.
-            if others is changed or any(stock is each for each in others):
-                others.append(ours)
+def share_open(module: ModuleType) -> None:
+    """The `open` of a notebook's cell calls the `io.open` that IPython found when it started."""
+    vars(module)["io_open"] = io.open

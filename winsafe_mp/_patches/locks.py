@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._base.backend import Backend
-from .._start import handover
+from .._watch import handover
 from .._watch.ends import Channel, End
 from .._watch.wait import watched
 

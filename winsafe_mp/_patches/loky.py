@@ -11,8 +11,7 @@ from .._start.new_interpreter import call_in_new_interpreter
 
 def _install(options: dict[str, object]) -> None:
     vars(settings).update(options)
-    if settings.activate:
-        settings.activate()
+    settings.protect()
 
 
 def preparation_data(stock: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""`Manager` and `ProcessPoolExecutor`, which keep processes of their own."""
+"""Keep a Manager alive for the workers that use it, and report a call on it that does not return."""
 
 from __future__ import annotations
 
@@ -8,9 +8,8 @@ from typing import Any
 
 from .._base import background
 from .._base.backend import Backend
-from .._crash.record import living, remembered
-from .._start import handover
-from .._watch.stall import Stall
+from .._crash.children import living, remembered
+from .._watch import handover
 
 
 def reduce(backend: Backend, stock: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -25,9 +24,11 @@ def reduce(backend: Backend, stock: Callable[[Any], Any]) -> Callable[[Any], Any
 class _StallReporter:
     """Any program that has a Manager's address could end a wait on it, so there is never proof of a hang."""
 
-    _stall: Stall | None = None
+    _stall: Any = None
 
     def __call__(self) -> None:
+        from .._watch.stall import Stall
+
         self._stall = self._stall or Stall("a Manager", thread=threading.main_thread())
         self._stall.tick(dict.fromkeys([*living(), *remembered()], ""))
 

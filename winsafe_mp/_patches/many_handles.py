@@ -10,7 +10,7 @@ import _winapi
 import threading
 from collections.abc import Callable, Iterable
 
-from .._win32 import win_events
+from .._win32 import MAX_WAIT
 
 StockWait = Callable[[Iterable[int], int], list[int]]
 
@@ -20,9 +20,9 @@ def exhaustive_wait(backend: object, stock: StockWait) -> StockWait:
 
     def wait(handles: Iterable[int], milliseconds: int) -> list[int]:
         handles = list(handles)
-        if len(handles) <= win_events.MAX_WAIT:
+        if len(handles) <= MAX_WAIT:
             return stock(handles, milliseconds)
-        size = win_events.MAX_WAIT - 1
+        size = MAX_WAIT - 1
         groups = [handles[start : start + size] for start in range(0, len(handles), size)]
         ready = [handle for group in groups for handle in stock(group, 0)]
         if ready or not milliseconds:
@@ -34,6 +34,8 @@ def exhaustive_wait(backend: object, stock: StockWait) -> StockWait:
 
 
 def _wait_for_any(groups: list[list[int]], milliseconds: int) -> None:
+    from .._win32 import win_events
+
     done = win_events.create_event(manual_reset=True)
 
     def watch(group: list[int]) -> None:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 from .._base.backend import Backend
-from .._pickling.messages import by_value, may_go_by_value
 
 _SMALL = 2048  # A pickler that has written more has grown, and is not worth keeping.
 
@@ -32,6 +31,8 @@ def dumps(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
         try:
             pickler.dump(obj)
         except Exception as error:
+            from .._pickling.messages import by_value, may_go_by_value
+
             if not may_go_by_value(error, pickler, [("obj", obj)]):
                 raise
         else:
@@ -48,7 +49,10 @@ def dumps(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return stock(cls, obj, *args, **kwargs)
         except Exception as error:
-            backend.add_faults_to(error, [("obj", obj)], "dill", at_start=False)
+            if not finalizing():
+                from .._pickling.messages import name_faults
+
+                name_faults(error, [("obj", obj)], at_start=False, backend=backend)
             raise
 
-    return with_dill if backend.pickler == "dill" else with_pickle
+    return with_dill if backend.uses_dill else with_pickle

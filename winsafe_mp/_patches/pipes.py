@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import functools
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._base.backend import Backend
-from .._watch.connection import WatchedConnection, reduce_end, stock_class
 from .._watch.ends import Channel, End
-from .._watch.wait import Wait
 
 
 def pipe(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -27,10 +25,12 @@ def wait(backend: Backend, stock: Callable[..., list[Any]]) -> Callable[..., lis
         if timeout is not None:
             return stock(object_list, timeout)
         objects = list(object_list)
-        if not objects or not all(isinstance(each, WatchedConnection) for each in objects):
+        if not objects or not all(hasattr(type(each), "_winsafe_read") for each in objects):
             return stock(objects, None)
         if ready := stock(objects, objects[0]._winsafe_end.tick):
             return ready
+        from .._watch.wait import Wait
+
         with Wait(*(each._winsafe_end for each in objects)) as waiting:
             while not waiting.hopeless():
                 if ready := stock(objects, waiting.seconds):
@@ -43,5 +43,10 @@ def wait(backend: Backend, stock: Callable[..., list[Any]]) -> Callable[..., lis
 
 
 def reducers(backend: Backend, stock: dict[type, Any]) -> dict[type, Any]:
-    stock[stock_class(backend)] = functools.partial(reduce_end, backend)
+    def reduce(connection: Any) -> tuple[Any, ...]:
+        from .._watch.connection import reduce_end
+
+        return reduce_end(backend, connection)
+
+    stock[getattr(backend.connection, "PipeConnection" if sys.platform == "win32" else "Connection")] = reduce
     return stock

@@ -11,20 +11,18 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
-from typing import Any, TypeGuard
+from collections.abc import Callable
+from typing import Any
 
 from .._base.backend import Backend
-from .._base.errors import PIPE_ERRORS, WorkerDied, raise_in_place
-from .._base.settings import DEFAULT_STALL_REPORT, settings
+from .._base.errors import WorkerDied
+from .._base.settings import patience, settings
 from .._base.timer import Timer
-from .._crash import printing, shown
+from .._crash import ctrl_c, printing
 from .._crash.record import Worker
 from .._crash.report import Ending
-from .._watch import blocking
 from .._watch.ends import TICK
-from .._watch.popen import worker_of
-from .._watch.stall import Stall
+from .._watch.popen import records_of, worker_of
 from .pool_worker import Note, Stage, task_of, work
 
 _IDLE_LOOK = 2.0  # Seconds between looks at the workers of a pool that has no task.
@@ -102,7 +100,7 @@ class _Watch:
                 printing.settle(worker) if worker.traceback in self._causes else printing.show_now(worker)
                 self._causes.add(worker.traceback)
             # What the initializer needs, such as a simulator, may still be starting.
-            limit = settings.stall_report or DEFAULT_STALL_REPORT
+            limit = patience()
             long_enough = time.monotonic() - self._failing_since > limit or worker.ending is Ending.NO_GUARD
             often_enough = self._failed_starts > max(2 * self._size, 4)
             if none_started and (self._is_ours or (long_enough and often_enough)):
@@ -204,7 +202,7 @@ class _Watch:
 
 
 def _is_ours(pool: Any) -> bool:
-    return hasattr(pool._ctx.Process, "_winsafe_options")
+    return hasattr(pool._ctx.Process, "_winsafe_own")
 
 
 def _watch_of(tasks: object) -> _Watch | None:
@@ -215,7 +213,7 @@ def _watch_of(tasks: object) -> _Watch | None:
 
 def repopulate(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], None]:
     def _repopulate_pool(self: Any) -> None:
-        kind = backend.module("queues").SimpleQueue
+        kind = backend.queues.SimpleQueue
         queues = self._inqueue, self._outqueue
         familiar = all(
             getattr(type(each), name, None) is getattr(kind, name)
@@ -249,14 +247,11 @@ def repopulate_static(backend: Backend, stock: Callable[..., None]) -> Callable[
                 raise
             watch.give_up(error)
         finally:
-            watch.notes.update({each: note for each, note in made.items() if _has_record(each)})
+            started = [list(made)[index] for index in records_of(made)]
+            watch.notes.update({each: made[each] for each in started})
         watch.started = True
 
     return _repopulate_pool_static
-
-
-def _has_record(process: Any) -> bool:
-    return hasattr(getattr(process, "_popen", None), "_winsafe_worker")
 
 
 def help_stuff_finish(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
@@ -266,137 +261,9 @@ def help_stuff_finish(backend: Backend, stock: Callable[..., None]) -> Callable[
         # The stock way takes the workers' lock, which a dead one may hold, and reads what blocks the task
         # thread. Here that thread's write gives up by itself, once no worker can read half a task.
         watch.terminating = True
-        if shown.interrupted_here():  # Ctrl-C is ending the `with` block.
-            shown.note_interrupt()
+        if ctrl_c.interrupted_here():  # Ctrl-C is ending the `with` block.
+            ctrl_c.note_interrupt()
         watch.acquire(tasks._rlock)
         watch.stopped = True
 
     return _help_stuff_finish
-
-
-def _ticks(result: Any, timeout: float | None) -> Iterator[float]:
-    """Yield how long to wait next. On Windows, Ctrl-C does not end a wait for a thread's lock."""
-    processes = getattr(result._pool, "_pool", ())
-    stall, deadline = Stall("a Pool's results", for_work=True), time.monotonic() + (timeout or 0)
-    while timeout is None:
-        yield TICK
-        stall.tick({worker_of(each): "" for each in list(processes) if _has_record(each)})
-    while (left := deadline - time.monotonic()) > 0:
-        yield min(left, TICK)
-
-
-def _await(result: Any, timeout: float | None, arrived: Callable[[float], object]) -> None:
-    with shown.noting_interrupt():
-        any(map(arrived, _ticks(result, timeout)))
-
-
-def _is_lost(value: object) -> TypeGuard[WorkerDied]:
-    """Is this the error for a task whose result, without us, would never have come?"""
-    return isinstance(value, WorkerDied) and "_winsafe_unanswered" in vars(value)
-
-
-def _hold_back(error: WorkerDied, deadline: float | None, arrived: Callable[[], bool] = bool) -> None:
-    """Return when the error of a lost task is to be raised, or something else has `arrived`.
-
-    The stock call would wait, so this one does while another thread or a timer may end that wait. A call
-    with a `deadline` also waits for the pool's other tasks, since its caller may end the pool next.
-    """
-    others, worker = vars(error)["_winsafe_unanswered"], shown.source(error)
-    with shown.noting_interrupt(), blocking.Blocked((), forever=deadline is None) as blocked:
-        while True:
-            running = blocking.look({}, busy_helpers=False).running
-            left = TICK if deadline is None else deadline - time.monotonic()
-            if arrived() or left <= 0 or not (running or (deadline and others)):
-                return
-            if worker and running and blocked.ticks == 2 and deadline is None:
-                printing.show_while_waiting([worker], "a Pool's results", running, though_raised=True)
-            time.sleep(min(left, TICK))
-            blocked.ticks += 1
-
-
-def _deadline(timeout: float | None) -> float | None:
-    return None if timeout is None else time.monotonic() + timeout
-
-
-def _timed_out(backend: Backend, error: WorkerDied) -> WorkerDied:
-    """Programs survive a dead worker by a timeout, so their `except TimeoutError` must catch its error."""
-    return printing.as_kind(error, *PIPE_ERRORS, backend.context.TimeoutError)
-
-
-def wait(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
-    def wait(self: Any, timeout: float | None = None) -> None:
-        deadline = _deadline(timeout)
-        if not self._event.is_set():
-            _await(self, timeout, self._event.wait)
-        if self._event.is_set() and _is_lost(self._value):
-            if deadline is None:
-                _hold_back(self._value, None)
-                self._winsafe_given_up = True
-            elif not self.ready():
-                time.sleep(max(deadline - time.monotonic(), 0))
-
-    return wait
-
-
-def ready(backend: Backend, stock: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    """A caller that polls has its own way out, so it finds a lost task late, as it would without us."""
-
-    def ready(self: Any) -> bool:
-        if not (is_ready := stock(self)) or not _is_lost(self._value) or "_winsafe_given_up" in vars(self):
-            return is_ready
-        if worker := shown.source(self._value):
-            printing.show_while_waiting([worker], "a Pool's results", ["the caller"], though_raised=True)
-        return False
-
-    return ready
-
-
-def get(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
-    def get(self: Any, timeout: float | None = None) -> Any:
-        if (deadline := _deadline(timeout)) is None:
-            return stock(self, None)  # It calls `wait`.
-        if not self._event.is_set():
-            _await(self, timeout, self._event.wait)
-        if not (self._event.is_set() and _is_lost(self._value)):
-            return stock(self, 0)
-        _hold_back(self._value, deadline)
-        if vars(self).get("_winsafe_raised"):
-            time.sleep(max(deadline - time.monotonic(), 0))  # Or a loop that keeps asking would take a core.
-        self._winsafe_raised = True
-        raise _timed_out(backend, self._value)
-
-    return get
-
-
-def next(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
-    def next(self: Any, timeout: float | None = None) -> Any:
-        def ready() -> bool:
-            return bool(self._items) or self._index == self._length
-
-        def arrived(seconds: float) -> bool:
-            with self._cond:
-                return bool(self._cond.wait_for(ready, seconds))
-
-        def another_is_first() -> bool:
-            """Let a result of `imap_unordered` pass a lost task, as if that were only late."""
-            with self._cond:
-                can_pass = type(self).__name__ == "IMapUnorderedIterator"
-                if found := can_pass and not all(_is_lost(value) for _, value in self._items):
-                    self._items = deque(sorted(self._items, key=lambda each: _is_lost(each[1])))
-                return found
-
-        deadline = _deadline(timeout)
-        if not ready():
-            _await(self, timeout, arrived)
-        with self._cond:
-            first = self._items[0][1] if self._items else None
-        if _is_lost(first):
-            _hold_back(first, deadline, another_is_first)
-        try:
-            return stock(self, timeout and 0)
-        except WorkerDied as error:
-            if timeout is None or not _is_lost(error):
-                raise
-            raise_in_place(_timed_out(backend, error), error.__context__)
-
-    return next

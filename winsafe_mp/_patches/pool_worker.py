@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import enum
 import itertools
-import pickletools
 import select
 from collections.abc import Callable
 from typing import Any
 
 from .._base.backend import Backend
-from .._start.comparing import Tasks
+from .task_hooks import Tasks
 
 _HEAD = 32  # Enough of a message to read its job and its index from.
 _ATOMIC = getattr(select, "PIPE_BUF", 4096) - 4  # A message up to this size is sent whole or not at all.
@@ -29,7 +28,7 @@ class Stage(enum.IntEnum):
 
 class Note:
     def __init__(self, backend: Backend) -> None:
-        self.backend, self._memory = backend, backend.module("heap").BufferWrapper(24 + _HEAD)
+        self.backend, self._memory = backend, backend.heap.BufferWrapper(24 + _HEAD)
         self.views()[0][0] = Stage.STARTING
 
     def views(self) -> tuple[memoryview, memoryview]:
@@ -47,6 +46,8 @@ class Note:
 
 def task_of(message: bytes) -> tuple[int, int] | None:
     """Read the job and the index from a task or a result, without unpickling it."""
+    import pickletools
+
     steps = pickletools.genops(message[:_HEAD])
     try:
         values = (value for step, value, _ in steps if step.name not in ("PROTO", "FRAME", "MARK"))
@@ -61,7 +62,7 @@ def work(target: Callable[..., None], note: Note, tasks: Any, results: Any, *res
     pickler, (numbers, head) = note.backend.reduction.ForkingPickler, note.views()
     reader, read_lock, writer, write_lock = tasks._reader, tasks._rlock, results._writer, results._wlock
     writer._winsafe_ticker = None  # After a fork, the parent's.
-    pool, comparing = note.backend.module("pool"), Tasks(rest[0])
+    pool, hooks = note.backend.pool, Tasks(rest[0])
 
     # If either is interrupted its lock stays taken, so that no other worker goes on from half a message.
 
@@ -84,12 +85,12 @@ def work(target: Callable[..., None], note: Note, tasks: Any, results: Any, *res
         else:
             numbers[1], numbers[2], numbers[0] = task[0], task[1], Stage.RUNNING
             is_chunk = task[2] is pool.mapstar or task[2] is pool.starmapstar
-            comparing.before(task, task[3][0][0] if is_chunk else task[2])
+            hooks.before(task, task[3][0][0] if is_chunk else task[2])
         return task
 
     def put(result: Any) -> None:
         succeeded, value = result[2]
-        comparing.after(None if succeeded else getattr(value, "exc", None))
+        hooks.after(None if succeeded else getattr(value, "exc", None))
         data = pickler.dumps(result)
         if write_lock:
             write_lock.acquire()

@@ -1,4 +1,4 @@
-"""Watch stock locks and queues, and empty a queue for a worker that cannot exit."""
+"""A stock queue's pipe and locks are watched like any others. This marks them, and lets the exit end."""
 
 from __future__ import annotations
 
@@ -8,9 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .._base.backend import Backend
-from .._watch.backlog import queues
 from .._watch.ends import Channel
-from .._watch.join import join_feeder
+from .._watch.feeders import join_feeder
 from .._watch.wait import WriteLock
 
 
@@ -21,7 +20,7 @@ def init(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
             if end := getattr(getattr(self, name, None), "_winsafe_end", None):
                 end.channel, end.needs_failure = Channel.QUEUE, True
                 if name == "_reader":
-                    queues[end] = weakref.ref(self)
+                    end.queue = weakref.ref(self)
 
     return __init__
 

@@ -14,8 +14,8 @@ from .._base import log
 from .._base.errors import WorkerDied
 from .._crash.printing import raised
 from .._crash.report import Ending
-from .._processes.teardown import stop
 from .._watch.popen import records_of
+from .._watch.stopping import stop
 
 _CLOSE_SECONDS = 10.0
 _PIPE_ERRORS = (EOFError, ConnectionError)

@@ -22,6 +22,7 @@ from .._base.own_code import is_own_module
 from . import objects, rebuild
 from .definitions import assigned_globals, global_names, has_name, is_definition, is_scripts, mentioned_names
 from .locate import locate
+from .objects import walk
 from .recipes import AT_CREATION, RECIPES, Recipe, annotations_of, class_attributes, find_singleton
 from .substitutes import Call, StandIn, reason_of
 
@@ -55,7 +56,7 @@ class ValuePickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if is_definition(value):
-            if self._by_name(value):
+            if self.goes_by_name(value):
                 return NotImplemented
             if kind is types.FunctionType:
                 return self._function(value)
@@ -65,7 +66,7 @@ class ValuePickler(pickle.Pickler):
         if issubclass(kind, types.ModuleType):
             importable = sys.modules.get(value.__name__) is value
             return (rebuild.find, (value.__name__,)) if importable else NotImplemented
-        if issubclass(kind, enum.Enum) and not self._by_name(kind):
+        if issubclass(kind, enum.Enum) and not self.goes_by_name(kind):
             base = value._member_type_
             arguments = () if base is object else base.__getnewargs__(value)
             state = dict(vars(value))
@@ -79,7 +80,7 @@ class ValuePickler(pickle.Pickler):
             )
         return find_singleton(value) or NotImplemented
 
-    def _by_name(self, value: Any) -> bool:
+    def goes_by_name(self, value: Any) -> bool:
         return has_name(value) and not (self._lacks and self._lacks(value))
 
     def _class(self, kind: Any) -> Any:
@@ -163,14 +164,15 @@ class ValuePickler(pickle.Pickler):
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # It is empty.
                 pending.append(cell.cell_contents)
-        found: dict[str, object] = {}
-        while pending:
-            if _is_module(module := pending.pop()):
-                for name in {f"{module.__name__}.{each}" for each in mentioned} & sys.modules.keys():
-                    if name not in found and _is_module(sys.modules[name]):
-                        found[name] = Call(rebuild.find, name)
-                        pending.append(sys.modules[name])
-        return list(found.values())
+        names: set[str] = set()
+
+        def inner_modules(module: Any) -> list[Any]:
+            inner = {f"{module.__name__}.{each}" for each in mentioned} & sys.modules.keys()
+            names.update(found := [each for each in inner if _is_module(sys.modules[each])])
+            return [sys.modules[each] for each in found]
+
+        list(walk(filter(_is_module, pending), inner_modules))
+        return [Call(rebuild.find, name) for name in sorted(names)]
 
 
 def _unusable(name: str, faults: list[Fault]) -> str:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Collection, Iterable
 
-from .._base import advice, log
+from .._advice import for_error
+from .._base import log
 from .locate import locate
 
 _MOST = 10
@@ -21,7 +22,7 @@ def add_faults_to(
 ) -> None:
     if isinstance(error, MemoryError) or hasattr(error, "_winsafe_explained"):
         return
-    if fix := advice.for_error(error):  # No object is at fault, but the memory or the platform.
+    if fix := for_error(error):  # No object is at fault, but the memory or the platform.
         return _add_text(error, fix)
     try:
         faults = locate(roots, pickler, at_start=at_start, carried=carried).or_else(error)

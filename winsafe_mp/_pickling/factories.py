@@ -5,8 +5,9 @@ from __future__ import annotations
 import inspect
 from collections.abc import Sequence
 
+from .._advice.table import ENV
 from .._base.errors import FactoryError, Fault
-from . import kinds_of_fault
+from . import objects
 from .locate import name_of
 
 
@@ -18,11 +19,11 @@ def require_factories(named: Sequence[tuple[str, object]]) -> None:
 
 
 def _objection(name: str, value: object) -> Fault | None:
-    if kinds_of_fault.is_env(value):
+    if objects.is_env(value):
         problem = (
             f"is an env ({type(value).__name__}), where a factory is needed: a function that builds one."
         )
-        return Fault(name, problem, kinds_of_fault.ENV)
+        return Fault(name, problem, ENV)
     if not callable(value):
         example = f"lambda: gym.make({value!r})" if isinstance(value, str) else "lambda: MyEnv()"
         return Fault(

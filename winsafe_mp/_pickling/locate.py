@@ -10,9 +10,11 @@ from collections import deque
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from .._advice import look_up
+from .._advice.table import ENV, GENERAL, OBJECT
 from .._base.errors import Fault
-from . import kinds_of_fault
-from .objects import ATOMS, controls_processes, is_shared
+from . import objects
+from .objects import ATOMS, controls_processes, is_env, is_shared
 from .parts import Part, parts_of
 from .views import shared_owner
 
@@ -69,9 +71,7 @@ class Findings:
             fix = "Flatten the structure into a list, or build it inside the worker."
             return [Fault(self.deepest.path(20), problem, fix, _captured_by(self.deepest))]
         root = self.deepest.trail()[-1]
-        return [
-            Fault(root.path(), f"cannot be pickled: {type(error).__name__}: {error}", kinds_of_fault.GENERAL)
-        ]
+        return [Fault(root.path(), f"cannot be pickled: {type(error).__name__}: {error}", GENERAL)]
 
 
 def name_of(value: object) -> str:
@@ -157,19 +157,28 @@ def _note_risks(node: _Node, findings: Findings) -> None:
             findings.warnings.append(_fault(node, "of which the worker gets its own copy."))
     elif kind.__module__ == "_thread":
         findings.warnings.append(_fault(node, "of which each worker gets its own copy: it locks nothing."))
-    elif (
-        node.parent
-        and kinds_of_fault.is_env(value)
-        and not any(kinds_of_fault.is_env(n.value) for n in node.trail()[1:])
-    ):
+    elif node.parent and objects.is_env(value) and not any(objects.is_env(n.value) for n in node.trail()[1:]):
         findings.warnings.append(_fault(node, "of which each worker gets a copy, seed and state included."))
 
 
+def describe_unpicklable(value: object) -> tuple[str, str]:
+    """Return what kind of thing `value` is, and how to do without sending it."""
+    kind = type(value)
+    name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+    sort = "shared" if is_shared(value) else "file" if issubclass(kind, io.IOBase) else "env" * is_env(value)
+    classes = (f"{each.__module__}.{each.__name__}" for each in kind.__mro__)
+    what, fix = look_up(OBJECT, "\n".join([sort, *classes]))
+    if kind is types.FunctionType or issubclass(kind, type):
+        return what, fix
+    name = getattr(value, "name", name) if sort == "file" else name
+    return (f"{what} ({name})", fix) if what else (f"a {name}", GENERAL)
+
+
 def _fault(node: _Node, problem: str) -> Fault:
-    what, fix = kinds_of_fault.advise(node.value)
-    owners = [each for each in node.trail()[1:] if kinds_of_fault.is_env(each.value)]
+    what, fix = describe_unpicklable(node.value)
+    owners = [each for each in node.trail()[1:] if objects.is_env(each.value)]
     if owners:
-        fix = f"{owners[-1].path()} is an env that was built in the parent. {kinds_of_fault.ENV}"
+        fix = f"{owners[-1].path()} is an env that was built in the parent. {ENV}"
     return Fault(node.path(), f"is {what}, {problem}", fix, _captured_by(node))
 
 

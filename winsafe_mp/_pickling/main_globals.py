@@ -10,8 +10,6 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .substitutes import StandIn
-
 # In a worker: the id, the length and the value of each global of the script, as the worker first had it.
 # A global that no longer matches has been assigned by the worker itself.
 _given: dict[str, tuple[int, int | None, object]] = {}
@@ -64,18 +62,11 @@ def note_given(name: str, value: object) -> None:
     _given[name] = id(value), _length(value), None if hasattr(type(value), "__del__") else value
 
 
+def has_assigned(name: str) -> bool:
+    """Has this worker assigned, or resized, that global since it was given it?"""
+    own = script_globals().get(name, NOTHING)
+    return (id(own), _length(own)) != _given.get(name, (id(NOTHING), None))[:2]
+
+
 def _length(value: Any) -> int | None:
     return len(value) if type(value) in (dict, list, set) else None
-
-
-def own_value(name: str, sent: object) -> object:
-    """Return the receiver's own value of one of the script's globals, or `NOTHING`."""
-    if type(sent) is StandIn and name not in script_globals() and ask_parent:
-        ask_parent(name)
-    return script_globals().get(name, NOTHING)
-
-
-def prefers_own(name: str, sent: object) -> bool:
-    """Should a function from a message see the receiver's global, and not the value that came with it?"""
-    own = script_globals().get(name, NOTHING)
-    return type(sent) is StandIn or (id(own), _length(own)) != _given.get(name, (id(NOTHING), None))[:2]

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
+from .._base.backend import Backend, get_backend
+
 Names = Iterable[tuple[str, object]]
 
 # How pickle refuses a lambda, a local class, and the things that only those hold, such as a module.
@@ -42,7 +44,7 @@ def may_go_by_value(error: Exception, pickler: Any, names: Names) -> bool:
         return False
     if not isinstance(error, REFUSALS):
         take_back(pickler)
-        _name_faults(error, names, at_start=False)
+        name_faults(error, names, at_start=False)
     return isinstance(error, REFUSALS)
 
 
@@ -64,15 +66,19 @@ def by_value(
         pickler.dump(value)
     except Exception as error:
         take_back(pickler)
-        _name_faults(error, names or [("obj", value)], at_start=False)
+        name_faults(error, names or [("obj", value)], at_start=False)
         raise
     return file.getbuffer()
 
 
-def _name_faults(error: Exception, names: Names, *, at_start: bool) -> None:
-    from .explain import add_faults_to
+def name_faults(error: Exception, names: Names, *, at_start: bool, backend: Backend | None = None) -> None:
+    """Add to a pickling error the path from one of `names` to the object at fault."""
+    if not sys.is_finalizing():  # Nothing can be imported then.
+        from .explain import add_faults_to
 
-    add_faults_to(error, names, "winsafe_mp", at_start=at_start, carried=ForkingPickler._extra_reducers)  # type: ignore[attr-defined]
+        backend = backend or get_backend("multiprocessing")
+        pickler = "dill" if backend.uses_dill else "winsafe_mp"
+        add_faults_to(error, names, pickler, at_start=at_start, carried=backend.reducers())
 
 
 def pickled_by(pickler: Any) -> list[Any]:

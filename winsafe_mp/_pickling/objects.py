@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import math
 import sys
 import types
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, bytearray, range})
 
@@ -15,6 +20,21 @@ _PROCESS_PACKAGES = ("multiprocessing.", "multiprocess.", "concurrent.")
 
 
 _SHARING_MODULES = ("connection", "heap", "managers", "queues", "sharedctypes", "synchronize")
+
+
+def walk(
+    roots: Iterable[T],
+    parts_of: Callable[[T], Iterable[T]],
+    most: float = math.inf,
+    key: Callable[[T], int] = id,
+) -> Iterator[T]:
+    """Yield `roots` and what they lead to, breadth first and each once, until there have been `most`."""
+    pending, seen = deque(roots), dict[int, T]()  # It keeps what it has seen, or an id could be used again.
+    while pending and len(seen) < most:
+        if key(value := pending.popleft()) not in seen:
+            seen[key(value)] = value
+            yield value
+            pending += parts_of(value)
 
 
 def is_flat(value: Any) -> bool:
@@ -64,3 +84,8 @@ def slots_of(value: object) -> dict[str, object]:
                 with contextlib.suppress(AttributeError):  # It is not set.
                     found[name] = slot.__get__(value)
     return found
+
+
+def is_env(value: object) -> bool:
+    kind = type(value)
+    return callable(getattr(kind, "step", None)) and callable(getattr(kind, "reset", None))

@@ -14,7 +14,9 @@ import weakref
 from typing import Any
 
 from .._base.own_code import is_own_module
-from .main_globals import NOTHING, own_value, prefers_own, script_globals
+from . import main_globals
+from .main_globals import NOTHING, script_globals
+from .substitutes import StandIn
 
 _classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 _tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
@@ -73,11 +75,16 @@ def fill_function(function: types.FunctionType, state: tuple[Any, ...]) -> None:
         function.__globals__.update(values)
     elif function.__globals__ is script_globals():
         for name, value in values.items():
-            if own_value(name, value) is NOTHING:
+            if _own_value(name, value) is NOTHING:
                 function.__globals__[name] = value
     else:
         for name, value in values.items():
-            own = own_value(name, value) if prefers_own(name, value) else NOTHING
+            # A function from a message sees what the receiver has assigned, and not the value that came.
+            own = (
+                _own_value(name, value)
+                if type(value) is StandIn or main_globals.has_assigned(name)
+                else NOTHING
+            )
             function.__globals__[name] = value if own is NOTHING else own
 
 
@@ -159,3 +166,10 @@ def make_member(kind: Any, name: str, value: object, base: Any, arguments: tuple
 def fill_member(member: object, state: dict[str, object]) -> None:
     if type(member) in _unfilled:
         vars(member).update(state)
+
+
+def _own_value(name: str, sent: object) -> object:
+    """Return the receiver's own value of one of the script's globals, or `NOTHING`."""
+    if type(sent) is StandIn and name not in script_globals() and main_globals.ask_parent:
+        main_globals.ask_parent(name)
+    return script_globals().get(name, NOTHING)

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from .._base.backend import BACKENDS, Backend, get_backend
 from .._base.settings import disabled
-from .._patches import attach
-from .._patches.start_methods import stock_context
-from .._start.handover import Options
+from .._patches import protect
+from .._patches.fork_contexts import stock_context
 
 if TYPE_CHECKING:
     from multiprocessing.context import SpawnContext
     from multiprocessing.context import SpawnProcess as Process
+
+    from .._start.plan import Facts
 
     Pipe, Queue = SpawnContext().Pipe, SpawnContext().Queue
 
@@ -29,32 +30,32 @@ def _safe_class(name: str, kind: str) -> Any:
     if kind in ("Queue", "JoinableQueue"):
         from .queue import SafeJoinableQueue, SafeQueue
 
-        bases = SafeQueue if kind == "Queue" else SafeJoinableQueue, getattr(backend.module("queues"), kind)
+        bases = SafeQueue if kind == "Queue" else SafeJoinableQueue, getattr(backend.queues, kind)
     else:
         stock = stock_context(backend, kind).Process
 
         def start(self: Any) -> None:
-            attach(name)
+            protect(name)
             stock.start(self)
 
-        return type(stock.__name__, (stock,), {**body, "_winsafe_options": Options(), "start": start})
+        return type(stock.__name__, (stock,), {**body, "_winsafe_own": True, "start": start})
     return type(kind, bases, {**body, "_backend": backend})
 
 
 def __getattr__(qualified: str) -> Any:
     """Give the default context's classes on first use, and let pickle find those made above by name."""
     if qualified in ("Pipe", "Process", "Queue"):
-        return getattr(get_context(), qualified)
+        return getattr(context_for("multiprocessing", "spawn"), qualified)  # Each patches when it is used.
     name, _, kind = qualified.partition("_")
     if name not in BACKENDS:
         raise AttributeError(qualified)
     return _safe_class(name, kind)
 
 
-def make_process(name: str, method: str, options: Options, /, **arguments: Any) -> Any:
-    """Return a process for our own use, to be started with `options`."""
-    process = _safe_class(name, method)(**arguments)
-    process._winsafe_options = options
+def make_process(name: str, facts: Facts, /, **arguments: Any) -> Any:
+    """Return a process of this backend for our own use. Its start is planned from `facts`."""
+    process = _safe_class(name, facts.method)(**arguments, daemon=facts.is_daemon)
+    process._winsafe_facts = facts
     return process
 
 
@@ -63,10 +64,11 @@ class _SafeContext:
     _method: str
 
     def get_context(self, method: str | None = None) -> Any:
-        return self if method is None else context_for(self._backend.name, method)
+        return self if method is None else _in_use(self._backend.name, method)
 
     def Pipe(self, duplex: bool = True) -> Any:
-        return attach(self._backend.name).connection.Pipe(duplex)
+        protect(self._backend.name)
+        return self._backend.connection.Pipe(duplex)
 
     def Queue(self, maxsize: int = 0) -> Any:
         return _safe_class(self._backend.name, "Queue")(maxsize, ctx=self)
@@ -75,20 +77,28 @@ class _SafeContext:
         return _safe_class(self._backend.name, "JoinableQueue")(maxsize, ctx=self)
 
     def Pool(self, *args: Any, **kwargs: Any) -> Any:
-        attach(self._backend.name)
+        protect(self._backend.name)
         return super().Pool(*args, **kwargs)  # type: ignore[misc]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return context_for, (self._backend.name, self._method)
+        return _in_use, (self._backend.name, self._method)
 
 
 @functools.cache
 def context_for(name: str, method: str) -> Any:
-    backend = get_backend(name) if disabled() else attach(name)  # Each class attaches when it is used.
+    backend = get_backend(name)
     stock = type(stock_context(backend, method))
     body = {"__module__": "winsafe_mp", "_backend": backend, "_method": method}
     body["Process"] = _safe_class(name, method)
     return type(stock.__name__, (_SafeContext, stock), body)()
+
+
+def _in_use(name: str, method: str) -> Any:
+    """A context also makes stock locks and managers, which are watched only if the patches come first."""
+    context = context_for(name, method)
+    if not disabled():
+        protect(name)
+    return context
 
 
 def get_context(method: str | None = "spawn", *, backend: str = "multiprocessing") -> SpawnContext:
@@ -106,7 +116,7 @@ def get_context(method: str | None = "spawn", *, backend: str = "multiprocessing
         raise ValueError(f"backend must be 'multiprocessing' or 'multiprocess', not {backend!r}.")
     method = "spawn" if method is None else method
     try:
-        context: Any = context_for(backend, method)
+        context: Any = _in_use(backend, method)
     except ValueError as error:
         methods = ", ".join(multiprocessing.get_all_start_methods())
         raise ValueError(f"{error}. This platform's start methods are: {methods}.") from None

@@ -20,12 +20,12 @@ from .._base.backend import Backend
 from .._base.errors import WorkerDied
 from .._base.machine import is_running
 from .._crash import printing
-from .._crash.record import remembered
-from .._patches import attach
+from .._crash.children import remembered
+from .._patches import protect
 from .._watch import connection
 from .._watch.blocking import FEEDER
 from .._watch.ends import TICK, Channel, End
-from .._watch.join import join_feeder, warn_undelivered
+from .._watch.feeders import join_feeder, warn_undelivered
 from .._watch.wait import Wait, WriteLock
 
 _READER, _WRITER = 0, 1
@@ -50,16 +50,16 @@ class SafeQueue:
     _joincancelled: bool
 
     def __init__(self, maxsize: int = 0, *, ctx: Any) -> None:
-        attach(self._backend.name)
+        protect(self._backend.name)
         super().__init__(maxsize, ctx=ctx)  # type: ignore[call-arg]
-        self._set_up(self._backend.module("heap").BufferWrapper(16))
+        self._set_up(self._backend.heap.BufferWrapper(16))
         self._owners[_READER] = self._owners[_WRITER] = 0
 
     def __getstate__(self) -> tuple[Any, ...]:
         return super().__getstate__(), self._memory  # type: ignore[misc, unused-ignore]
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        attach(self._backend.name)
+        protect(self._backend.name)
         super().__setstate__(state[0])  # type: ignore[misc]
         self._set_up(state[1])
 

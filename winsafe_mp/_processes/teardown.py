@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 import time
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-from .._base.settings import check_seconds
+from .._base import values
+from .._watch.stopping import KILL_SECONDS, TERMINATE_SECONDS, stop
 from .drain import Drain
 
-_TERMINATE_SECONDS = 2.0
-_KILL_SECONDS = 5.0
 _QUIET_SECONDS = 0.1
 
 
@@ -25,7 +23,7 @@ def shutdown(processes: Iterable[Any], queues: Iterable[Any] = (), *, timeout: f
     Returns:
         The items that were still queued: those of the first queue in order, then the second's, and so on.
     """
-    deadline = time.monotonic() + check_seconds(timeout, "timeout")
+    deadline = time.monotonic() + values.seconds(timeout, "timeout")
     running = [each for each in _listed(processes, "processes") if _started(each)]
     drains = [Drain(each) for each in _listed(queues, "queues")]
     while (running := [each for each in running if each.is_alive()]) and time.monotonic() < deadline:
@@ -33,37 +31,17 @@ def shutdown(processes: Iterable[Any], queues: Iterable[Any] = (), *, timeout: f
             running[0].join(0.005 if drains else min(0.1, max(deadline - time.monotonic(), 0)))
     stop(running)
     # What is left is finite, unless a process that was not listed goes on putting.
-    last, limit = time.monotonic(), time.monotonic() + max(timeout, _KILL_SECONDS)
+    last, limit = time.monotonic(), time.monotonic() + max(timeout, KILL_SECONDS)
     while drains and (now := time.monotonic()) < limit:
         if _take(drains, now + 0.05):
             last = time.monotonic()
-        elif now - last > (_TERMINATE_SECONDS if any(each.pending() for each in drains) else _QUIET_SECONDS):
+        elif now - last > (TERMINATE_SECONDS if any(each.pending() for each in drains) else _QUIET_SECONDS):
             break
         else:
             time.sleep(0.002)
     for problem in (problem for each in drains for problem in each.problems):
         warnings.warn(f"During shutdown(), {problem}", RuntimeWarning, stacklevel=2)
     return [item for each in drains for item in each.items]
-
-
-def stop(processes: Sequence[Any]) -> None:
-    """Terminate `processes`, and kill those that ignore it."""
-    for method, seconds in (("terminate", _TERMINATE_SECONDS), ("kill", _KILL_SECONDS)):
-        alive = [each for each in processes if each.is_alive()]
-        for each in alive:
-            getattr(each, method)()
-        deadline = time.monotonic() + seconds
-        for each in alive:
-            each.join(max(deadline - time.monotonic(), 0))
-            _await_death(each, deadline)
-
-
-def _await_death(process: Any, deadline: float) -> None:
-    """On Windows before 3.12, `join()` returns at once after `terminate()`, while files are still open."""
-    from multiprocessing.connection import wait
-
-    if process.exitcode is not None and sys.platform == "win32":
-        wait([process.sentinel], max(deadline - time.monotonic(), 0))
 
 
 def _take(drains: list[Drain], until: float) -> bool:

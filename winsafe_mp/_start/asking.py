@@ -1,31 +1,21 @@
-"""In a plain spawn: ask the parent for a function or class that a message names, and the import has not made.
-
-The request goes through the worker's report, and the answer through a temporary file. `supplier` writes it.
-"""
+"""In a worker that starts the stock way: notice that a message names what its import has not made."""
 
 from __future__ import annotations
 
 import functools
-import io
-import json
-import os
 import pickle
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from types import CodeType
 from typing import Any
 
 from .._base.backend import Backend
-from .._base.machine import is_running
 from .._base.patching import replace
 from .._crash import recorder
-from .._crash.report import News, Question, new_file, open_once
 from .._pickling import main_globals
-from .._pickling.definitions import assigned_globals, global_names
-from .._state import differences
+from .._state.differences import comparison
 
 _UNPICKLING = {"load", "loads", "find_class"}
 
@@ -46,7 +36,7 @@ class _Asker:
         main["__getattr__"] = functools.partial(self._look_up, main.get("__getattr__"))
         main["__getattr__"].__module__ = __name__
         main_globals.ask_parent = self._ask_if_known
-        if backend.pickler == "dill":
+        if backend.uses_dill:
             replace(sys.modules["dill"], "_dill._create_function", self._with_globals, aliased=True)
 
     def _look_up(self, theirs: Callable[[str], object] | None, name: str) -> object:
@@ -66,6 +56,8 @@ class _Asker:
     def _with_globals(self, stock: Callable[..., Any]) -> Callable[..., Any]:
         """dill sends a function of the script by value, but not the globals that it names."""
 
+        from .._pickling.definitions import assigned_globals, global_names
+
         def create_function(code: CodeType, scope: Any, *rest: Any) -> Any:
             if scope is vars(sys.modules["__main__"]):
                 for name in set(global_names(code)) - set(assigned_globals(code)):
@@ -80,7 +72,7 @@ class _Asker:
             self.is_waiting_for_state = False
 
     def _ask_if_known(self, name: str) -> None:
-        if name in differences.parents_names:
+        if name in comparison.parents_names:
             self._ask(name)
 
     def _ask(self, name: str) -> None:
@@ -90,44 +82,17 @@ class _Asker:
                 return
             self._is_busy = True
             try:
-                answer = pickle.loads(self._exchange(me, name))
-                if isinstance(answer, str):
-                    raise pickle.UnpicklingError(answer)
-                for state, shared in answer:
-                    from .._state.restore import restore_more
+                from .._state.restore import restore_more
+                from .requests import request
 
+                self._count += 1
+                for state, shared in request(me, self._count, name, self._loaded):
                     loaded, self._loaded = self._loaded, 0  # After an error, all must be loaded again.
-                    stale = None if self.is_untouched else differences.replaceable()
+                    stale = None if self.is_untouched else comparison.replaceable()
                     restore_more(state, shared, stale, is_first=not loaded)
                     self._loaded = loaded + 1
             finally:
                 self._is_busy = False
 
-    def _exchange(self, me: recorder.Recorder, name: str) -> bytes:
-        (descriptor, path), self._count = new_file(), self._count + 1
-        with open(descriptor, "rb") as file:
-            is_heard = me.say(News.REQUEST, json.dumps([name, self._loaded, path]), self._count)
-            while me.report.counters()[Question.DELIVERY] < self._count:
-                if not (is_heard and is_running(me.parent_pid)):
-                    os.close(open_once(path))
-                    raise EOFError(f"This worker lacks the script's {name!r}, and cannot reach its parent.")
-                time.sleep(0.005)
-            return file.read()
-
 
 asker = _Asker()
-
-
-def ask_at_first_own_object(backend: Backend, own_modules: set[str], recursion_limit: int) -> None:
-    """In a `Manager`'s server: have a message that names an own module bring the parent's state."""
-    sys.setrecursionlimit(recursion_limit)
-    asker.is_waiting_for_state = True
-
-    class Unpickler(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> Any:
-            if module in own_modules:
-                asker.ask_for_state()
-            return super().find_class(module, name)
-
-    loads = staticmethod(lambda data, **options: Unpickler(io.BytesIO(data), **options).load())
-    backend.reduction.ForkingPickler.loads = loads

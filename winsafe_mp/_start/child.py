@@ -1,4 +1,4 @@
-"""The child's side of a protected process, from its first instruction to its exit."""
+"""The child's side of a start, in the order in which it happens. `parent` is the other side."""
 
 from __future__ import annotations
 
@@ -10,78 +10,124 @@ import threading
 import time
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._base import log
 from .._base.backend import Backend, loaded_backends
 from .._base.settings import settings
 from .._crash import recorder
-from .._crash.exit_codes import GUARD_ADVICE
-from .._crash.report import News
+from .._crash.report import Notice
 from .._pickling import main_globals
-from .._state import differences
-from .._watch import connection, parent_death
+from .._state.differences import comparison
 from .._watch.answers import answer_parent
-from . import handover
 from .asking import asker
-from .comparing import look_for_differences
-from .import_list import begin_listing, tell_imports
-from .thread_cap import cap_threads
+from .plan import Plan
+
+if TYPE_CHECKING:
+    from .._crash.record import Worker
+    from .._state.restore import State
 
 # Before 3.13 a child closes its queues under the threads and exit hooks that still use them.
 _CLOSES_QUEUES_FIRST = sys.version_info < (3, 13)
-_starting: list[handover.Plan] = []  # Holds this process's plan while it starts, and is empty afterwards.
 
 
-_began_at = 0.0
-started_on_import = False  # The script has tried to start a worker while this one imported it.
+class Briefing(NamedTuple):
+    """All that a child is told, besides its process.
+
+    Attributes:
+        from_main_thread: The parent's main thread has created it.
+        screen: What the parent's stderr writes to.
+        is_awaited: Its failure is likely to be raised in the parent.
+        lists_imports: It is to list the libraries that it imports, for spare processes to import.
+        checksums: Of the parent's globals, to compare its own with.
+    """
+
+    plan: Plan
+    backend: Backend
+    name: str
+    settings: dict[str, Any]
+    parent_pid: int
+    from_main_thread: bool
+    screen: str
+    is_awaited: bool
+    lists_imports: bool
+    checksums: dict[str, Any]
 
 
-def spawned(plan: handover.Plan, place: int | str | None) -> None:
-    """Called while a spawned child unpickles its preparation data: before it imports the script."""
-    vars(settings).update(plan.settings)
-    backend = plan.attach()
-    _begin(backend, plan, place)
-    if settings.activate:
-        settings.activate()
-    if plan.tells_imports:
-        begin_listing()
-    _record_start_up(backend, may_ask=plan.checksums is not None)
+class _Life:
+    """What this process keeps between the steps of its start."""
+
+    def __init__(self) -> None:
+        self.began_at = 0.0
+        self.started_worker_on_import = False
+        self.import_list: Any = None
+        # By the id of each process that is being forked. The parent fills it, and the child inherits it.
+        self.forks: dict[int, tuple[Briefing, Worker]] = {}
 
 
-def _begin(backend: Backend, plan: handover.Plan, place: int | str | None) -> None:
-    global _began_at
-    _starting[:], _began_at = [plan], time.monotonic()
-    differences.expect(plan.checksums or {})
-    handover.tie_all_children = False
-    me = recorder.Recorder(plan.name, place, plan.parent_pid, plan.screen, plan.awaited)
-    answer_parent(me, plan.parent_pid)
+life = _Life()
+
+
+def begin_spawned(briefing: Briefing, report_place: int | str | None) -> None:
+    """This runs while a spawned child unpickles its first message, so before it imports the script."""
+    take_settings(briefing)
+    _begin(briefing, report_place)
+    if briefing.lists_imports:
+        from .import_list import ImportList
+
+        life.import_list = ImportList()
+    _record_stock_steps(briefing.backend, may_ask=briefing.plan.state in ("by name", "when needed"))
+
+
+def take_settings(briefing: Briefing) -> None:
+    """A spare process does this much ahead of time."""
+    vars(settings).update(briefing.settings)
+    settings.protect(briefing.backend.name)
+    _cap_threads(briefing.plan)
+
+
+def _cap_threads(plan: Plan) -> None:
+    if plan.threads:
+        from .thread_cap import cap_threads
+
+        cap_threads(plan.threads)
+
+
+def _begin_forked(briefing: Briefing, worker: Worker) -> None:
+    from .._watch.connection import watch
+
+    place, worker.report.place = worker.report.place, None
+    worker.report.close()
+    _begin(briefing, place)
+    _cap_threads(briefing.plan)
+    for end in worker.ends:
+        watch(end)
+
+
+def _begin(briefing: Briefing, report_place: int | str | None) -> None:
+    """Open the crash report, listen to the parent, and end with it if the plan says so."""
+    plan, parent_pid = briefing.plan, briefing.parent_pid
+    settings.is_starting, settings.ties_children, life.began_at = True, False, time.monotonic()
+    comparison.expect(briefing.checksums)
+    me = recorder.Recorder(briefing.name, report_place, parent_pid, briefing.screen, briefing.is_awaited)
+    answer_parent(me, parent_pid)
     if plan.method != "spawn" and _CLOSES_QUEUES_FIRST:
         atexit._clear()  # Hooks that came with the fork are the parent's to run.
-    if plan.threads:
-        cap_threads(plan.threads)
-    if plan.tied:
-        parent_death.follow_parent(
-            plan.parent_pid, at_once=plan.ends_at_once, from_main_thread=plan.from_main_thread
-        )
+    if plan.outlives_parent_by is not None:
+        from .._watch.parent_death import follow_parent
+
+        follow_parent(parent_pid, plan.outlives_parent_by, from_main_thread=briefing.from_main_thread)
 
 
-def _after_fork(forked: handover.Start, plan: handover.Plan) -> None:
-    report = forked.worker.report
-    place, report.place = report.place, None
-    report.close()
-    _begin(forked.backend, plan, place)
-    for end in forked.worker.ends:
-        connection.watch(end)
+def _record_stock_steps(backend: Backend, *, may_ask: bool) -> None:
+    """Next the stock spawn imports the script, if the plan lets it, and unpickles the process.
 
-
-def _record_start_up(backend: Backend, *, may_ask: bool) -> None:
-    """Catch a failure while the script is imported, or while the process object is unpickled."""
-    spawn = backend.module("spawn")
-    stock_prepare, stock_pickle = spawn.prepare, backend.reduction.pickle
+    For a start like a fork, that pickle calls `_state.restore`. A failure of either step is recorded.
+    """
+    stock_prepare, stock_pickle = backend.spawn.prepare, backend.reduction.pickle
 
     def prepare(data: dict[str, Any]) -> None:
-        spawn.prepare = stock_prepare
+        backend.spawn.prepare = stock_prepare
         _recorded(functools.partial(stock_prepare, data))
         if may_ask:
             asker.begin(backend)
@@ -91,7 +137,77 @@ def _record_start_up(backend: Backend, *, may_ask: bool) -> None:
         backend.reduction.pickle = stock_pickle
         return _recorded(functools.partial(stock_pickle.load, file))
 
-    spawn.prepare = prepare
+    backend.spawn.prepare = prepare
+
+
+def bootstrap(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
+    """Stand in for `Process._bootstrap`, which calls `run`. A forked child begins here."""
+
+    def _bootstrap(self: Any, *args: Any, **kwargs: Any) -> Any:
+        forked, life.forks = life.forks.get(id(self)), {}
+        if forked:
+            _begin_forked(*forked)
+        if settings.is_starting:
+            settings.is_starting = False
+            self.run = functools.partial(_run, backend, self, self.run, vars(self).get("run"))
+        return stock(self, *args, **kwargs)
+
+    return _bootstrap
+
+
+def _run(backend: Backend, process: Any, run: Callable[[], object], own: object) -> None:
+    """Stand in for `process.run` once. `own` is the `run` that the program set on the instance, if any."""
+    assert recorder.current is not None
+    if own is None:
+        del process.run
+    else:
+        process.run = own
+    recorder.current.has_begun = True
+    tell_imports()
+    if life.started_worker_on_import:
+        from .._advice.table import GUARD_ADVICE
+
+        log.tell_parent(f"your script hides the error of a worker's import. {GUARD_ADVICE}")
+    recorder.current.say(Notice.RUNNING, time.monotonic() - life.began_at)
+    try:
+        with main_globals.noting_given_globals():
+            comparison.look_at(process)
+            _recorded(run)
+    finally:
+        comparison.look_again()
+        if _CLOSES_QUEUES_FIRST:
+            _finish_threads_and_hooks(backend)
+
+
+def load_state(state: State, shared: list[object], checksums: dict[str, Any]) -> None:
+    """In a vector env's worker, which is running by now: take the snapshot that has come by message."""
+    from .._state.restore import restore
+
+    settings.is_starting = True
+    try:
+        restore(state, shared)
+    finally:
+        settings.is_starting = False
+    comparison.expect(checksums)
+    comparison.look_at(None)
+
+
+def list_more_imports() -> None:
+    """A vector env's worker imports its libraries only after it has begun to run."""
+    if life.import_list:
+        life.import_list.go_on()
+
+
+def tell_imports() -> None:
+    if life.import_list:
+        life.import_list.tell()
+
+
+def allow_children() -> None:
+    """Let this daemon process start children. They end when it does."""
+    for backend in loaded_backends():
+        backend.process.current_process()._config.pop("daemon", None)
+    settings.ties_children = True
 
 
 def _recorded(work: Callable[[], object]) -> object:
@@ -119,54 +235,3 @@ def _finish_threads_and_hooks(backend: Backend) -> None:
         return  # That thread may be waiting for a daemon process to be terminated, as it always has been.
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
-
-
-def importing_main() -> bool:
-    """Is this a spawned child that is still importing the script?"""
-    return bool(_starting)
-
-
-def allow_children() -> None:
-    """Let this daemon process start children. They end when it does."""
-    for backend in loaded_backends():
-        backend.process.current_process()._config.pop("daemon", None)
-    handover.tie_all_children = True
-
-
-def own_children() -> list[Any]:
-    return [each for backend in loaded_backends() for each in backend.process.active_children()]
-
-
-def bootstrap(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
-    def _bootstrap(self: Any, *args: Any, **kwargs: Any) -> Any:
-        forked = handover.take_over_fork()
-        if forked and forked.process is self and forked.plan:
-            _after_fork(forked, forked.plan)
-        if _starting:
-            _starting.clear()
-            self.run = functools.partial(_run, backend, self, self.run, vars(self).get("run"))
-        return stock(self, *args, **kwargs)
-
-    return _bootstrap
-
-
-def _run(backend: Backend, process: Any, run: Callable[[], object], own: object) -> None:
-    """Stand in for `process.run` once. `own` is the `run` that the program set on the instance, if any."""
-    assert recorder.current is not None
-    if own is None:
-        del process.run
-    else:
-        process.run = own
-    recorder.current.has_begun = True
-    tell_imports()
-    if started_on_import:
-        log.tell_parent(f"your script hides the error of a worker's import. {GUARD_ADVICE}")
-    recorder.current.say(News.RUNNING, time.monotonic() - _began_at)
-    try:
-        with main_globals.noting_given_globals():
-            look_for_differences(process)
-            _recorded(run)
-    finally:
-        differences.look_again()
-        if _CLOSES_QUEUES_FIRST:
-            _finish_threads_and_hooks(backend)

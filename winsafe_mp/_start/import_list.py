@@ -7,7 +7,6 @@ spare that change would come too late.
 from __future__ import annotations
 
 import contextlib
-import json
 import logging
 import os
 import sys
@@ -20,10 +19,10 @@ from typing import NamedTuple
 
 from .._base import log
 from .._base.capacity import own_memory
-from .._base.import_hook import observe_imports
+from .._base.import_hook import add_hook, remove_hook, run_inside
 from .._base.own_code import is_own, is_own_module, namespace_of
 from .._crash import recorder
-from .._crash.report import News
+from .._crash.report import Notice
 
 _WORTH_A_WARNING = 1.0  # Seconds of imports that a spare cannot do.
 
@@ -37,7 +36,7 @@ class Imports(NamedTuple):
     seconds: float
 
 
-class _List:
+class ImportList:
     """Follows the outermost imports of libraries. What those import in turn comes along by itself.
 
     Attributes:
@@ -50,10 +49,29 @@ class _List:
         self.obstacle = ""
         self._is_importing = False
         self._settings = self._settings_now()
+        self.go_on()
 
-    def observe(self, spec: ModuleSpec) -> contextlib.AbstractContextManager[None] | None:
+    def go_on(self) -> None:
+        """List the imports from now until the next `tell`."""
+        add_hook(self.observe, lambda name: True)
+
+    def tell(self) -> None:
+        remove_hook(self.observe)
+        if self.seconds_left_out > _WORTH_A_WARNING:
+            log.tell_parent(
+                f"warm_start saves less than it could, because a worker's code changes {self.obstacle}. "
+                "If that import does not need the change, move it up."
+            )
+        # A vector env's worker may have parts of SB3 without the rest, which no plain import can repeat.
+        names = [each for each in self.names if "torch" in sys.modules or "stable_baselines3" not in each]
+        own = list(filter(is_own_module, list(sys.modules)))
+        if recorder.current:
+            recorder.current.say(Notice.IMPORTS, tuple(Imports(names, own, own_memory(), self.seconds)))
+
+    def observe(self, name: str, spec: ModuleSpec | None) -> None:
         is_outermost = not self._is_importing and threading.current_thread() is threading.main_thread()
-        return self._importing(spec.name) if is_outermost and not is_own(spec.name, spec.origin) else None
+        if spec and is_outermost and not is_own(name, spec.origin):
+            run_inside(spec, lambda _: self._importing(name))
 
     @contextlib.contextmanager
     def _importing(self, name: str) -> Iterator[None]:
@@ -80,7 +98,7 @@ class _List:
             "the output": (sys.stdout, sys.stderr),
             "the set-up of logging": (logging.root.level, logging.root.handlers[:]),
             "the seed of random": "random" in sys.modules and sys.modules["random"].getstate(),
-            "the seed of NumPy": generator and generator._bit_generator._seed_seq is None,
+            "the seed of NumPy": getattr(getattr(generator, "_bit_generator", None), "_seed_seq", 0) is None,
         }
         for name in self.names:
             if name.partition(".")[0] not in sys.stdlib_module_names and name in sys.modules:
@@ -91,35 +109,3 @@ class _List:
                     if not (key.startswith("__") or issubclass(type(value), ModuleType))
                 }
         return found
-
-
-_list: _List | None = None
-
-
-def begin_listing() -> None:
-    global _list
-    _list = _List()
-    list_more_imports()
-
-
-def list_more_imports() -> None:
-    """Go on with the list, if the parent has asked for one, until the next `tell_imports`."""
-    if _list:
-        observe_imports(_list.observe)
-
-
-def tell_imports() -> None:
-    if _list is None or recorder.current is None:
-        return
-    observe_imports(None)
-    if _list.seconds_left_out > _WORTH_A_WARNING:
-        log.tell_parent(
-            f"warm_start saves less than it could, because a worker's code changes {_list.obstacle}. "
-            "If that import does not need the change, move it up."
-        )
-    # A vector env's worker may have parts of SB3 without the rest, which no plain import can repeat.
-    names = [
-        name for name in _list.names if "torch" in sys.modules or not name.startswith("stable_baselines3")
-    ]
-    own = list(filter(is_own_module, list(sys.modules)))
-    recorder.current.say(News.IMPORTS, json.dumps(Imports(names, own, own_memory(), _list.seconds)))

@@ -9,14 +9,14 @@ import pickle
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from multiprocessing import connection, reduction
 from typing import Any
 
 from .._base import log
-from .._base.settings import settings
+from .._base.import_hook import add_hook, remove_hook
+from .child import take_settings
 from .spare import Preparation, reserved_descriptors
-from .thread_cap import cap_threads
 
 if sys.platform == "win32":
     import _winapi
@@ -106,30 +106,22 @@ def _held_back_output() -> Iterator[list[tuple[Any, str]]]:
         del vars(stream)["write"]
 
 
-class _OwnCodeRefuser:
-    def __init__(self, own: Sequence[str]) -> None:
-        self._own = own
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name in self._own:  # An `ImportError` could be caught, and the library then differ.
-            log.debug(f"a spare process gives up: a library imports the program's own {name}")
-            os._exit(1)
+def _give_up(name: str, found: object) -> None:
+    """An `ImportError` could be caught, and the library then differ from a new worker's."""
+    log.debug(f"a spare process gives up: a library imports the program's own {name}")
+    os._exit(1)
 
 
 def _import(preparation: Preparation) -> None:
     """Do what a new worker does before it imports the script, and then import its libraries."""
-    plan = preparation.plan
-    vars(settings).update(plan.settings)
-    backend = plan.attach()
-    backend.process.current_process().name = plan.name  # A library may set itself up only in "MainProcess".
-    backend.context._default_context.set_start_method("spawn", force=True)
-    if plan.threads:
-        cap_threads(plan.threads)
-    if settings.activate:
-        settings.activate()
+    briefing = preparation.briefing
+    take_settings(briefing)
+    # A library may set itself up only in "MainProcess".
+    briefing.backend.process.current_process().name = briefing.name
+    briefing.backend.context._default_context.set_start_method("spawn", force=True)
     sys.path, sys.argv = preparation.path, preparation.arguments
-    sys.meta_path.insert(0, refuser := _OwnCodeRefuser(preparation.imports.own))
+    add_hook(_give_up, preparation.imports.own.__contains__)
     for name in preparation.imports.libraries:
         if name not in sys.modules:
             importlib.import_module(name)
-    sys.meta_path.remove(refuser)
+    remove_hook(_give_up)

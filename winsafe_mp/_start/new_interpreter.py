@@ -23,7 +23,13 @@ if "winsafe_mp" not in sys.modules and not getattr(sys, "frozen", False):
 """
 
 
-_CALL = f"{_FIND_PACKAGE}import pickle\nfunction, argument = pickle.loads(call)\nfunction(argument, *plain)"
+_CALL = f"""{_FIND_PACKAGE}
+import pickle
+from winsafe_mp._base.import_hook import load_own_modules_quickly
+load_own_modules_quickly()
+function, argument = pickle.loads(call)
+function(argument, *plain)
+"""
 
 
 def program_with_package(code: str) -> str:

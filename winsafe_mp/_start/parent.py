@@ -1,144 +1,288 @@
-"""The parent's side of starting a protected process."""
+"""The parent's side of a start, in the order in which it happens. `child` is the other side.
+
+Every start comes here: that of our `Process`, of the stock one after `install()`, and of our own workers.
+"""
 
 from __future__ import annotations
 
-import functools
-import gc
 import io
 import operator
 import os
-import re
 import sys
 import threading
-from collections import deque
-from collections.abc import Callable, Sequence
-from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._base import log
 from .._base.backend import Backend
-from .._base.errors import raise_in_place
-from .._base.own_code import is_own_module
+from .._base.own_code import is_own_module, own_modules
 from .._base.settings import settings
+from .._base.stack import raise_in_place
 from .._crash import printing
 from .._crash.record import Worker
-from .._pickling.definitions import global_names
-from .._pickling.objects import ATOMS
+from .._pickling.definitions import is_scripts_definition
+from .._pickling.main_globals import script_globals
+from .._pickling.messages import name_faults
 from .._pickling.substitutes import Call
-from .._state.guard import main_stack
-from .._watch import connection, ends, exit, popen
-from . import child, handover
+from .._state import guard
+from .._state.checksums import take_checksums
+from .._watch import ends, handover, popen
+from . import child
+from .asking import asker
 from .delivery import deliver
-from .handover import Options
+from .inheritance import reached_from
+from .manager_state import ask_at_first_own_object
 from .new_interpreter import call_in_new_interpreter
-from .payload import build_payload
+from .plan import Facts, Plan, make_plan
+from .sharing import as_if_starting, for_start, share_reducers, sharing_of
 from .slow_starts import slow_starts
+from .stock_pickle import StockPickle
 from .supplier import Supplier
+from .thread_cap import THREAD_VARIABLES
 
 if TYPE_CHECKING:
+    from .._state.restore import State
+    from .._state.snapshot import Snapshot
     from .warm_start import WarmStart
 
-_MOST_FOLLOWED = 20_000  # A replay buffer among the arguments must not slow the start.
-
-_exit_hooked: set[tuple[int, str]] = set()
+T = TypeVar("T")
 
 
-class Launch(handover.Start):
-    """One call of `Process.start()`, around the stock one."""
+def start(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Stand in for `Process.start`."""
 
-    def __init__(self, backend: Backend, process: Any, method: str) -> None:
-        options: Options | None = getattr(process, "_winsafe_options", None)
-        super().__init__(
-            backend, Worker(process.name, daemon=process.daemon, explicit=options is not None), process
-        )
-        self.method, self.options = method, options or Options()
-        vars(process).pop("_winsafe_options", None)  # They are for this side, and need not pickle.
-        self.awaited = vars(process).pop("_winsafe_awaited", self.options.awaited)
-        self.tied = process.daemon or handover.tie_all_children
-        if self.options.popen:
-            process._Popen, self.tied = self.options.popen, False
-        self._preparation: dict[str, Any] | None = None
-        self._threads = settings.worker_threads or self.options.threads
+    def start(self: Any) -> None:
+        is_protected = settings.installed or settings.ties_children or hasattr(self, "_winsafe_own")
+        if not is_protected or self._popen is not None or self._closed:
+            return stock(self)
+        # The stock start is then about to raise. A script that expects that error uses it as its guard.
+        if backend.is_importing_script():
+            is_expected = any("RuntimeError" in each.f_code.co_names for each in guard.main_stack())
+            child.life.started_worker_on_import |= not is_expected
+        vars(sys.modules["__main__"]).setdefault("__spec__", None)  # pdb removes it, and spawn needs it.
+        facts = vars(self).pop("_winsafe_facts", None) or _facts_about(backend, self)
+        return Start(backend, self, facts).run(stock)
+
+    return start
+
+
+def _facts_about(backend: Backend, process: Any) -> Facts:
+    default, follows_default = backend.context._default_context, not getattr(process, "_start_method", None)
+    chosen = default._actual_context or default._default_context
+    kind = chosen.Process if follows_default else None
+    target = getattr(vars(process).get("_target"), "__qualname__", "")
+    return gather_facts(
+        method=chosen.get_start_method() if follows_default else process._start_method,
+        role="manager" if target == "BaseManager._run_server" and not backend.uses_dill else "process",
+        fork_is_asked=hasattr(kind, "_winsafe_like_fork") or hasattr(process, "_winsafe_like_fork"),
+        is_own_class=hasattr(process, "_winsafe_own"),
+        is_daemon=process.daemon,
+    )
+
+
+def gather_facts(**about_worker: Any) -> Facts:
+    """Add to what the caller knows about the worker what is true of this process and of the script."""
+    facts = Facts(
+        **about_worker,
+        parent_runs_env=settings.ties_children,
+        worker_threads=settings.worker_threads,
+        threads_are_set=any(name in os.environ for name in THREAD_VARIABLES),
+    )
+    if facts.method == "fork":
+        return facts
+    asker.ask_for_state()  # A `Manager`'s server cannot pass on what it has not yet asked for.
+    reason, script = guard.why_not_importable(), guard.running_script()
+    facts = facts._replace(
+        fork_is_asked=facts.fork_is_asked or bool(settings.like_fork),
+        parent_is_like_fork=settings.started_like_fork,
+        has_file=reason != guard.NO_FILE,
+        has_source=script is not None,
+        unguarded=reason if reason and reason != guard.NO_FILE else "",
+        guard_is_known=guard.has_known_guard(),
+        parent_lacks_script=settings.lacks_script,
+    )
+    if make_plan(facts).script == "needless":  # Only then is the allow-list worth its time.
+        from .._state.allow_list import first_line_with_effects
+
+        if line := first_line_with_effects(script) if script else 1:
+            log.info(
+                f"each env worker imports the script, because its line {line} may change other modules. "
+                "Move that into the factory or initializer=, and the workers start faster."
+            )
+            return facts._replace(has_effects=True)
+    return facts
+
+
+class Start(handover.Handover):
+    """One call of `Process.start()`. It runs the stock one, which calls `dump` back unless it forks."""
+
+    def __init__(self, backend: Backend, process: Any, facts: Facts) -> None:
+        super().__init__(backend, Worker(process.name, daemon=process.daemon, explicit=facts.is_own_class))
+        self.process, self.facts, self.plan = process, facts, make_plan(facts)
+        # These two are for this side, and must not be pickled with the process.
+        self._is_awaited = vars(process).pop("_winsafe_awaited", facts.role == "envs")
+        self._recipes = vars(process).pop("_winsafe_recipes", {})
         self.warm_start: WarmStart | None = None
+        self._briefing: child.Briefing | None = None
+        self._preparation: dict[str, Any] | None = None
 
-    def run(self, start: Callable[[Any], None]) -> None:
-        worker = self.worker
-        if self.method == "spawn" and not self.options.popen and not getattr(sys, "frozen", False):
+    def run(self, stock: Callable[[Any], None]) -> None:
+        worker, process = self.worker, self.process
+        if self.plan.may_be_spare and not getattr(sys, "frozen", False):
             if settings.warm_start:
                 from .warm_start import WarmStart
 
-                self.warm_start = WarmStart(self.backend, self.process, self._threads)
+                self.warm_start = WarmStart(self.backend, process, self.plan.threads)
             else:
                 slow_starts.note(worker)
-        has_spare = bool(self.warm_start and self.warm_start.spare)  # The background thread has created that.
-        self._from_main_thread = threading.current_thread() is threading.main_thread() and not has_spare
-        self._tells_imports = self.warm_start is not None and not has_spare
         try:
             with self:
-                self._fork(start) if self.method == "fork" else start(self.process)
+                self._fork(stock) if self.plan.state == "inherited" else stock(process)
         except BaseException as error:
             if self._clean_up(error):
                 raise_in_place(printing.raised(worker, "before it had read its arguments"), error.__context__)
             raise
         finally:
             if self.warm_start:
-                self.warm_start.finish(worker, self.plan)
+                self.warm_start.finish(worker, self._briefing)
+
         worker.ends = worker.ends or self.ends
-        # Another library's kind of process does not run our set-up, so its ends count as out of sight.
-        known = self.plan and (self.options.popen or popen.is_stock(self.backend, self.process._popen))
-        popen.hand_ends(self.ends if known else worker.ends, worker, is_watched=bool(known))
-        if known:
-            self._watch(self.process._popen)
-        else:  # Another library's kind of process, such as loky's.
+        if self._briefing and (self.facts.own_server or popen.is_stock(self.backend, process._popen)):
+            popen.hand_ends(self.ends, worker)
+            popen.watch(self.backend, process._popen, worker)
+        else:  # Another library, such as loky, has launched it. It does not run `child`.
+            popen.hand_ends(worker.ends, worker, is_watched=False)
             worker.report.close()
 
-    def _plan(self, checksums: dict[str, Any] | None) -> handover.Plan:
-        assert self.backend.attach is not None
-        return handover.Plan(
-            attach=functools.partial(self.backend.attach, self.backend.name),
+    def _fork(self, stock: Callable[[Any], None]) -> None:
+        """Nothing is pickled, so we must look for what the child is given."""
+        worker, process = self.worker, self.process
+        worker.ends = ends.open_ends()
+        registered = [] if worker.daemon else list(self.backend.util._afterfork_registry.values())
+        proxies = [each for each in registered if hasattr(type(each), "_callmethod")]
+        reached = reached_from(process) if worker.ends or proxies else set()
+        self.ends = [end for end in worker.ends if end.key in reached]
+        worker.proxies = [each for each in proxies if id(each) in reached]
+        child.life.forks[id(process)] = self._brief({}), worker
+        try:
+            with ends.followed_fork() as worker.forked_at:
+                stock(process)
+        finally:
+            child.life.forks.pop(id(process), None)
+
+    def dump(self, stock: Callable[..., None], value: Any, file: Any) -> bool:
+        """Take the two things that the stock spawn pickles for its child. Return False for any other."""
+        if self.popen is None and isinstance(value, dict) and "sys_path" in value:
+            self.popen, self._preparation = self.backend.context.get_spawning_popen(), dict(value)
+            return True  # Held back, since the plan may yet change.
+        if value is not self.process or self._preparation is None:
+            return False
+        preparation, self._preparation = self._preparation, None
+        share_reducers(self.backend)
+        try:
+            data = self._pickle_stock_way() or self._pickle_like_fork()
+        except Exception as error:
+            name_faults(error, _named_parts(self.process), at_start=True, backend=self.backend)
+            raise
+        if self.plan.script != "by spawn":
+            self._keep_from_importing(preparation)
+        preparation["winsafe_mp"] = self._first_call(self._brief(self._offer_state()))
+        stock(preparation, head := io.BytesIO())
+        deliver(self.popen, file, head.getvalue(), data)
+        return True
+
+    def _pickle_stock_way(self) -> bytes | None:
+        """Return None if the plan is to start like a fork, or if this attempt shows that it must be."""
+        state, value = self.plan.state, self.process
+        if state == "snapshot":
+            return None
+        if state == "when needed":
+            set_up = Call(ask_at_first_own_object, self.backend, set(own_modules()), sys.getrecursionlimit())
+            value = Call(operator.getitem, (set_up, value), 1)
+        try:
+            pickled = StockPickle(self.backend, value, self._recipes)
+        except Exception as error:
+            # No other start could help. The error about the lock says what to do.
+            is_final = isinstance(error, (MemoryError, RecursionError)) or "in a fork context" in str(error)
+            if is_final or state in ("by message", "none"):
+                raise
+            obstacle = f"the stock start cannot pickle it: {error!r}"
+        else:
+            if (lacking := next(filter(self._would_lack, pickled.definitions), None)) is None:
+                return pickled.finish()
+            pickled.take_back()
+            obstacle = f"its import would not make {lacking.__qualname__}"
+        self.plan = make_plan(self.facts._replace(obstacle=obstacle))
+        return None
+
+    def _would_lack(self, definition: Any) -> bool:
+        if self.plan.state == "when needed":
+            return is_own_module(definition.__module__)
+        if self.plan.state != "by name" or self.backend.uses_dill or not is_scripts_definition(definition):
+            return False
+        is_own_class = self.facts.is_own_class
+        return not self.facts.has_file or guard.worker_lacks(definition, even_if_defined_twice=is_own_class)
+
+    def _pickle_like_fork(self) -> bytes:
+        from .._state.restore import restore
+
+        plan, process = self.plan, self.process
+        state, shared, _ = take_snapshot(
+            plan, self.backend, lambda each: each.add_process(process, shares_tensors=plan.shares_tensors)
+        )
+        return StockPickle(self.backend, Call(restore, state, for_start(shared))).finish()
+
+    def _keep_from_importing(self, preparation: dict[str, Any]) -> None:
+        preparation.pop("init_main_from_name", None)
+        preparation.pop("init_main_from_path", None)
+        if self.plan.method == "forkserver":  # The server would import the script too.
+            server = self.backend.forkserver._forkserver
+            server.set_forkserver_preload([each for each in server._preload_modules if each != "__main__"])
+
+    def _offer_state(self) -> dict[str, Any]:
+        """Get ready to answer the worker's requests, if it may make any. Return the checksums to send it."""
+        if self.plan.state not in ("by name", "when needed"):
+            return {}
+        only_names: dict[str, Any] = {"": {name: {} for name in script_globals()}}
+        checksums = take_checksums() if self.plan.state == "by name" else only_names
+        self.worker.answer_request = Supplier(self, checksums, has_script=self.plan.script == "by spawn")
+        return checksums
+
+    def _brief(self, checksums: dict[str, Any]) -> child.Briefing:
+        has_spare = bool(self.warm_start and self.warm_start.spare)  # The background thread has created that.
+        self._briefing = child.Briefing(
+            plan=self.plan,
+            backend=self.backend,
             name=self.worker.name,
-            method=self.method,
-            awaited=self.awaited or any(not end.needs_failure for end in self.ends),
-            tied=self.tied,
-            ends_at_once=handover.tie_all_children,
-            parent_pid=os.getpid(),
-            from_main_thread=self._from_main_thread,
-            threads=self._threads,
-            tells_imports=self._tells_imports,
-            screen=log.screen(),
             settings=settings.for_worker(),
+            parent_pid=os.getpid(),
+            from_main_thread=threading.current_thread() is threading.main_thread() and not has_spare,
+            screen=log.screen(),
+            is_awaited=self._is_awaited or any(not end.needs_failure for end in self.ends),
+            lists_imports=self.warm_start is not None and not has_spare,
             checksums=checksums,
         )
+        return self._briefing
 
-    def _fork(self, start: Callable[[Any], None]) -> None:
-        """Nothing is pickled, so we must look for what the child is given."""
-        worker = self.worker
-        worker.ends = ends.open_ends()
-        forkers = [] if worker.daemon else list(self.backend.util._afterfork_registry.values())
-        proxies = [each for each in forkers if hasattr(type(each), "_callmethod")]
-        handed = _handed_to(self.process) if worker.ends or proxies else set()
-        self.ends = [end for end in worker.ends if end.key in handed]
-        worker.proxies = [each for each in proxies if id(each) in handed]
-        self.plan = self._plan(None)
-        with ends.followed_fork() as worker.forked_at:
-            start(self.process)
-
-    def _watch(self, stock_popen: Any) -> None:
-        popen.watch(stock_popen, self.worker)
-        _hook_exit(self.backend)
+    def _first_call(self, briefing: child.Briefing) -> Call:
+        """The child unpickles the place of its report before it can import this package."""
+        place: object = self.worker.report.place
+        if sys.platform != "win32" and isinstance(place, int):
+            place = Call(operator.methodcaller("detach"), self.backend.reduction.DupFd(place))
+        return call_in_new_interpreter(child.begin_spawned, briefing, place)
 
     def _clean_up(self, error: BaseException) -> bool:
         """Leave no half-started child behind. Return whether it was the child that failed."""
         half_started, worker = self.popen, self.worker
-        died = isinstance(error, BrokenPipeError) and self.plan is not None
-        if died and self.method == "forkserver" and hasattr(half_started, "sentinel"):
+        died = isinstance(error, BrokenPipeError) and self._briefing is not None
+        if died and self.plan.method == "forkserver" and hasattr(half_started, "sentinel"):
             # With no sentinel, it was the server itself that died.
-            half_started.pid = self.backend.module("forkserver").read_signed(half_started.sentinel)
+            half_started.pid = self.backend.forkserver.read_signed(half_started.sentinel)
         if getattr(half_started, "pid", None) is None:
             worker.report.close()
             return False
         printing.leave_to_caller(worker)
-        self._watch(half_started)
+        popen.watch(self.backend, half_started, worker)
         if died:
             worker.wait(10)
         half_started.kill()
@@ -146,141 +290,45 @@ class Launch(handover.Start):
         half_started.close()
         return died
 
-    def dump(self, stock: Callable[..., None], value: Any, file: Any) -> bool:
-        """Stand in for the two `reduction.dump` calls that feed a spawned child. Return False for others."""
-        if self.popen is None and isinstance(value, dict) and "sys_path" in value:
-            self.popen, self._preparation = self.backend.context.get_spawning_popen(), dict(value)
-            return True  # Held back until we know which pipes the process takes along.
-        if value is not self.process or self._preparation is None:
-            return False
-        preparation, self._preparation = self._preparation, None
-        handover.share_reducers(self.backend)
-        payload = build_payload(self.backend, self.process, self.method, self.options, preparation)
-        self.plan = self._plan(payload.checksums)
-        if payload.checksums is not None:
-            self.worker.answer_request = Supplier(self, payload.checksums, has_script=payload.spawn_imports)
-        # The child cannot import this package yet, so `Inherited` is of no use here.
-        place: object = self.worker.report.place
-        if sys.platform != "win32" and isinstance(place, int):
-            place = Call(operator.methodcaller("detach"), self.backend.reduction.DupFd(place))
-        head = io.BytesIO()
-        stock({**preparation, "winsafe_mp": call_in_new_interpreter(child.spawned, self.plan, place)}, head)
-        deliver(self.popen, file, head.getvalue(), payload.data)
-        return True
-
-
-def _handed_to(process: object) -> set[int]:
-    """Return the ids of what a fork's target and arguments lead to. It has all else too, but may not use it.
-
-    This only picks the worker that a message names. No wait is ended on it.
-    """
-    seen: dict[int, object] = {}
-    pending = deque([type(process), *vars(process).values()])
-    while pending and len(seen) < _MOST_FOLLOWED:
-        value: Any = pending.popleft()
-        kind = type(value)
-        # Another Process object keeps its own ends as attributes, and those are not for this child.
-        if id(value) in seen or kind in ATOMS or issubclass(kind, ModuleType) or hasattr(kind, "_Popen"):
-            continue
-        seen[id(value)] = value
-        if kind is FunctionType:
-            named = global_names(value.__code__) if is_own_module(value.__module__) else ()
-            pending += (value.__closure__, value.__defaults__, *map(value.__globals__.get, named))
-        elif not issubclass(kind, type):
-            pending += gc.get_referents(value)[: _MOST_FOLLOWED // 10]
-        elif is_own_module(value.__module__):
-            pending += vars(value).values()
-    return set(seen)
-
-
-def _hook_exit(backend: Backend) -> None:
-    if (os.getpid(), backend.name) not in _exit_hooked:
-        _exit_hooked.add((os.getpid(), backend.name))
-        # multiprocessing runs priorities of 0 and more before it terminates daemons, the rest after.
-        backend.util.Finalize(None, exit.before_exit, exitpriority=100)
-        backend.util.Finalize(None, _after_exit, (backend,), exitpriority=-1)
-
-
-def _after_exit(backend: Backend) -> None:
-    printing.flush()
-    connection.retire_all()
-    popen.retire_all(backend)
-
-
-def start(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], None]:
-    def start(self: Any) -> None:
-        default = backend.context._default_context
-        method = (
-            getattr(self, "_start_method", None)
-            or default.get_start_method(allow_none=True)
-            or default._default_context.get_start_method()
-        )
-        protected = settings.installed or handover.tie_all_children or hasattr(self, "_winsafe_options")
-        is_importing = protected and hasattr(backend.process.current_process(), "_inheriting")
-        # The stock start is about to raise. A script that expects that error uses it as its guard.
-        if is_importing and not any("RuntimeError" in each.f_code.co_names for each in main_stack()):
-            child.started_on_import = True
-        if protected and self._popen is None and not self._closed:
-            vars(sys.modules["__main__"]).setdefault("__spec__", None)  # pdb removes it, and spawn needs it.
-            Launch(backend, self, method).run(stock)
-        else:
-            stock(self)
-
-    return start
-
 
 def dump(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
+    """Stand in for `reduction.dump`, through which the stock spawn pickles."""
+
     def dump(obj: object, file: Any, *args: Any, **kwargs: Any) -> None:
-        launch = handover.current()
-        if not (isinstance(launch, Launch) and launch.backend is backend and launch.dump(stock, obj, file)):
+        start = handover.current()
+        if not (isinstance(start, Start) and start.backend is backend and start.dump(stock, obj, file)):
             stock(obj, file, *args, **kwargs)
 
     return dump
 
 
-def spawnv_passfds(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
-    def spawnv_passfds(path: Any, args: Sequence[Any], passfds: Sequence[int]) -> Any:
-        if (warm_start := _warm_start()) and list(args[-3::2]) == ["-c", "--multiprocessing-fork"]:
-            pid = warm_start.create_process(
-                lambda program, descriptors: stock(path, [*args[:-2], program, args[-1]], descriptors),
-                *(args[-2], passfds),
-            )
-        else:
-            pid = stock(path, args, passfds)
-        if "--multiprocessing-fork" in args:
-            read_end = passfds[-2]
-            if any(f"pipe_handle={read_end}" in os.fsdecode(arg) for arg in args):
-                # Let go of the pipe but keep the number, which the caller closes later.
-                null = os.open(os.devnull, os.O_RDONLY)
-                os.dup2(null, read_end, inheritable=False)
-                os.close(null)
-        return pid
+def take_snapshot(
+    plan: Plan, backend: Backend | None, add: Callable[[Snapshot], T]
+) -> tuple[State, list[object], T]:
+    """Pickle the state that `plan` asks for, and what `add` puts in. Return the shared objects apart."""
+    from .._state.snapshot import take
 
-    return spawnv_passfds
+    if plan.like_fork:
+        log.debug(f"a worker starts like a fork, because {plan.like_fork}")
+    how = {"like_fork": bool(plan.like_fork), "script": plan.script, "for_envs": plan.state == "by message"}
+    with as_if_starting():
+        snapshot, state, added = take(sharing_of(backend), add, **how)
+    return state, snapshot.shared, added
 
 
-def winapi(backend: Backend, stock: Any) -> object:
-    """Return what the stock start on Windows sees as `_winapi`: the same, but that it may take a spare."""
+def _named_parts(process: Any) -> list[tuple[str, object]]:
+    """Name what a process carries as its creator would."""
+    from .._pickling.locate import name_of
 
-    def create_process(path: str, command: str, *rest: Any) -> Any:
-        parts = re.fullmatch(r'(.* "-c" )"([^"]*)"( "--multiprocessing-fork")', command)
-        if not (parts and (warm_start := _warm_start())):
-            return stock.CreateProcess(path, command, *rest)
-
-        def create(program: str, descriptors: Sequence[int]) -> Any:
-            from subprocess import list2cmdline
-
-            return stock.CreateProcess(path, f"{parts[1]}{list2cmdline([program])}{parts[3]}", *rest)
-
-        return warm_start.create_process(create, parts[2], ())
-
-    body = {
-        "CreateProcess": staticmethod(create_process),
-        "__getattr__": lambda _, name: getattr(stock, name),
-    }
-    return type("WinApi", (), body)()
-
-
-def _warm_start() -> WarmStart | None:
-    launch = handover.current()
-    return launch.warm_start if isinstance(launch, Launch) else None
+    state, kind = dict(vars(process)), type(process)
+    target = state.pop("_target", None)
+    parts = [
+        (name_of(target), target),
+        ("args", state.pop("_args", ())),
+        ("kwargs", state.pop("_kwargs", {})),
+    ]
+    return [
+        *parts,
+        (kind.__name__, kind),
+        *((f"{kind.__name__}.{name}", each) for name, each in state.items()),
+    ]

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import copyreg
 import io
+import operator
 import os
+import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from .._base.backend import Backend, loaded_backends
-from .._pickling.objects import attributes_of, is_shared
+from .._base.backend import BACKENDS, Backend, loaded_backends
+from .._pickling.objects import attributes_of, is_shared, walk
 from .._pickling.segments import Segment
 from .._pickling.substitutes import StandIn
-from .handover import Inherited, current
+from .._watch.handover import current
 
 if TYPE_CHECKING:
     from .._state.snapshot import Sharing
@@ -30,17 +33,14 @@ def backend_for(shared: Iterable[object]) -> str:
 
 def fork_only_locks(shared: Iterable[object]) -> list[Any]:
     """Return the locks, among or inside `shared`, that were made in a "fork" context: they have no name."""
-    locks, pending, seen = [], list(shared), set()
-    while pending and sys.platform != "win32":
-        value: Any = pending.pop()
-        if id(value) not in seen and _packages(value) & {"multiprocessing", "multiprocess"}:
-            seen.add(id(value))
-            attributes = getattr(value, "__dict__", {})
-            if "_semlock" not in attributes:
-                pending.extend(attributes.values())
-            elif value._semlock.name is None:
-                locks.append(value)
-    return locks
+
+    def attributes(value: object) -> dict[str, object]:
+        return attributes_of(value) if _packages(value).intersection(BACKENDS) else {}
+
+    found: Iterable[Any] = walk(
+        shared if sys.platform != "win32" else (), lambda each: attributes(each).values()
+    )
+    return [each for each in found if "_semlock" in attributes(each) and each._semlock.name is None]
 
 
 def sharing_of(backend: Backend | None) -> Sharing:
@@ -118,44 +118,53 @@ def _open_inherited(number: int, mode: str, name: Any) -> io.FileIO:
     return file
 
 
-class SpawnableLocks:
-    """Locks that were made for a fork cannot go to a spawned child. This sends it new ones in their place."""
-
-    def __init__(self, backend: Backend, locks: list[Any]) -> None:
-        self._backend = backend
-        spawn, make = (
-            backend.context._default_context.get_context("spawn"),
-            backend.module("synchronize").SemLock,
-        )
-        self._twins = {}
-        for lock in locks:
-            inner, value = lock._semlock, _value(lock)
-            self._twins[id(lock)] = lock, make(inner.kind, value, inner.maxvalue, ctx=spawn), value
-
-    def dumps(self, value: object) -> bytes:
-        twins = self._twins
-
-        class Swapping(self._backend.reduction.ForkingPickler):  # type: ignore[misc, name-defined]
-            def reducer_override(self, each: object) -> Any:
-                if id(each) in twins:
-                    return object.__new__, (type(each),), twins[id(each)][1].__getstate__()
-                return NotImplemented
-
-        file = io.BytesIO()
-        Swapping(file).dump(value)
-        return file.getvalue()
-
-    def settle(self) -> None:
-        """Once the child is gone, carry its counts over: a queue's must match the items that it put."""
-        for lock, twin, before in self._twins.values():
-            change = 0 if type(lock).__name__.endswith("Lock") else _value(twin) - before
-            for _ in range(abs(change)):
-                lock.release() if change > 0 else lock.acquire(False)
-        self._twins.clear()
+_ALL_ACCESS = 0x10000000
 
 
-def _value(lock: Any) -> int:
-    try:
-        return int(lock._semlock._get_value())
-    except NotImplementedError:  # macOS
-        return 0 if lock._semlock._is_zero() else 1
+class Inherited:
+    """A descriptor or a Windows handle that, in a starting process's arguments, becomes the child's own."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        start = current()
+        assert start is not None
+        if sys.platform == "win32":
+            if start.backend.starts_directly():
+                return int, (start.backend.context.get_spawning_popen().duplicate_for_child(self._number),)
+            return operator.methodcaller("detach"), (
+                start.backend.reduction.DupHandle(self._number, _ALL_ACCESS),
+            )
+        else:
+            return _claim, (start.backend.reduction.DupFd(self._number),)
+
+
+def _claim(duplicate: Any) -> int:
+    descriptor: int = duplicate.detach()
+    os.set_inheritable(descriptor, False)
+    return descriptor
+
+
+def share_reducers(backend: Backend) -> None:
+    """Let cloudpickle carry pipes, queues and shared values too, as SB3's and Gymnasium's wrappers need.
+
+    It does not know multiprocessing's reducers, and would copy a handle's number without the handle.
+    """
+    for kind, reducer in backend.reducers().items():
+        ours = kind.__module__ in (f"{backend.name}.connection", f"{backend.name}.heap")
+        if (ours or _is_ctype(reducer)) and kind not in copyreg.dispatch_table:
+            copyreg.pickle(kind, _reduce_if_starting)
+
+
+def _is_ctype(reducer: object) -> bool:
+    return getattr(reducer, "__name__", "") == "reduce_ctype"
+
+
+def _reduce_if_starting(value: Any) -> Any:
+    start = current()
+    if start and start.backend.context.get_spawning_popen():
+        reducer = start.backend.reducers().get(type(value))
+        if reducer and (not _is_ctype(reducer) or hasattr(value, "_wrapper")):
+            return reducer(value)
+    return value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)

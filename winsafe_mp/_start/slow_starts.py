@@ -6,7 +6,7 @@ import time
 
 from .._base import log
 from .._crash.record import Worker
-from .._crash.report import News
+from .._crash.report import Notice
 
 
 class _SlowStarts:
@@ -20,10 +20,10 @@ class _SlowStarts:
     def note(self, worker: Worker) -> None:
         """Of workers that run side by side, only the last counts."""
         last, self._last = self._last, worker
-        if last is None or last.exitcode is None or not last.said(News.RUNNING):
+        if last is None or last.exitcode is None or not last.said(Notice.RUNNING):
             return
         self._rounds += 1
-        self._seconds += float(last.report.text(News.RUNNING))
+        self._seconds += last.report.value(Notice.RUNNING)
         if self._rounds >= 2 and self._seconds > max(self._rounds, 5, (time.monotonic() - self._began) / 2):
             is_loader = last.role.startswith("DataLoader")
             log.tell_once(

@@ -14,11 +14,11 @@ import os
 import pickle
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing import connection, reduction
 from typing import Any, NamedTuple
 
-from .handover import Create, Plan
+from .child import Briefing
 from .import_list import Imports
 from .new_interpreter import program_with_package
 
@@ -28,10 +28,13 @@ if sys.platform == "win32":
     from .._win32 import win_processes
 
 _IDLE_PRIORITY_CLASS = 0x40
+# Creates an interpreter that runs a program given as text, and passes it descriptors. The result is a pid, or
+# on Windows what `CreateProcess` returns.
+Create = Callable[[str, Sequence[int]], Any]
 
 
 class Preparation(NamedTuple):
-    plan: Plan
+    briefing: Briefing
     imports: Imports
     path: list[str]
     arguments: list[str]

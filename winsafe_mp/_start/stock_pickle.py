@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import io
 import pickle
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._base.backend import Backend
 from .._pickling import instances, objects, views
 from .._pickling.definitions import is_definition
+from .._pickling.hooked import hooked_pickler
 from .._pickling.messages import take_back
 from .._pickling.substitutes import Call
 
@@ -20,27 +22,30 @@ class StockPickle:
         definitions: The functions and classes that it names.
     """
 
-    def __init__(self, backend: Backend, value: object) -> None:
+    def __init__(
+        self, backend: Backend, value: object, recipes: Mapping[int, Callable[[], Any]] = {}
+    ) -> None:
+        """`recipes` say, by their ids, how to pickle certain objects instead."""
         stock = self._stock = backend.reduction.ForkingPickler
-        # The function below must not refer to `self`: that cycle would keep pickled pipe ends open.
+        # The hook must not refer to `self` or to the pickler: that cycle would keep pickled pipe ends open.
         definitions, storages = self.definitions, self._storages = list[Any](), list[object]()
-        theirs, forwarding = getattr(stock, "reducer_override", _never), dict[int, bool]()
+        reducers, forwarding = stock._copyreg_dispatch_table | stock._extra_reducers, dict[int, bool]()
 
-        def reducer_override(pickler: Any, each: Any) -> Any:
+        def hook(each: Any) -> Any:
+            if id(each) in recipes:
+                return recipes[id(each)]()
             if is_definition(each):
                 definitions.append(each)
             elif views.is_storage(each) and not each.is_shared():
                 storages.append(each)
                 return _storage_at, (len(storages) - 1,)
             if id(kind := type(each)) not in forwarding:
-                forwarding[id(kind)] = _forwards_attributes(kind) and kind not in pickler.dispatch_table
-            if forwarding[id(kind)]:
-                return instances.copy_of_memory(each)
-            return views.reduce_shared_view(each) or theirs(pickler, each)
+                forwarding[id(kind)] = _forwards_attributes(kind) and kind not in reducers
+            return instances.copy_of_memory(each) if forwarding[id(kind)] else views.reduce_shared_view(each)
 
         self._descriptors = getattr(backend.context.get_spawning_popen(), "_fds", [])
         self._count, self._file = len(self._descriptors), io.BytesIO()
-        self._pickler = type("Pickler", (stock,), {"reducer_override": reducer_override})(self._file)
+        self._pickler = hooked_pickler(stock, self._file, hook)
         try:
             self._pickler.dump(value)
         except Exception:
@@ -53,8 +58,6 @@ class StockPickle:
         if self._storages:
             self._stock(file := io.BytesIO()).dump(Call(_load_with, self._storages, data))
             data = file.getvalue()
-        self.definitions.clear()  # The class of the pickler keeps these lists until a garbage collection.
-        self._storages.clear()
         return data
 
     def take_back(self) -> None:
@@ -82,7 +85,3 @@ def _load_with(storages: list[object], data: bytes) -> object:
 
 def _storage_at(index: int) -> object:
     return _storages[index]
-
-
-def _never(pickler: object, value: object) -> Any:
-    return NotImplemented

@@ -5,32 +5,28 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
-import itertools
-import json
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from types import MethodType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 from .._base import log
 from .._base.backend import Backend
 from .._crash import printing
-from .._crash.report import News, Question, open_once
+from .._crash.report import Notice, Question, open_once
 from .._pickling.definitions import is_scripts_definition
 from .._pickling.main_globals import script_globals
 from .._pickling.objects import is_flat
 from .._pickling.substitutes import Call, StandIn
-from .._state import differences
+from .._state import checksums, differences
 from .._state.guard import worker_lacks
 from .._watch import popen
-from .handover import Start
+from .._watch.handover import Handover
 from .sharing import as_if_starting, for_start, sharing_of
 from .stock_pickle import StockPickle
 
 _MOST_TRIES = 5  # Another thread may change a dictionary while it is pickled.
-_MOST_ITEMS = 8  # Of each container among a task's arguments, so many are looked at.
 
 
 class _Snapshots:
@@ -93,11 +89,12 @@ class _Snapshots:
                 sharing_of(self._backend),
                 lambda each: each.add_global(name),
                 like_fork=not (self._has_script or self._memo),
-                request=Request(values, self._memo, self._has_script),
+                script="by spawn" if self._has_script else "impossible",
+                request=Request(values, self._memo),
             )
         named = {*snapshot.named_globals(), ("__main__", name)} - self._counts.keys()
         named = {key for key in named if key[0] != "__main__" or key[1] in values}
-        changed = differences.changed_since(self.checksums, named, values)
+        changed = checksums.changed_since(self.checksums, named, values)
         self.taken.append((state, snapshot.shared, changed))
         self._memo, self._counts = snapshot.sent, self._counts | dict.fromkeys(named, len(self.taken))
         return len(self.taken)
@@ -106,22 +103,22 @@ class _Snapshots:
 class Supplier:
     """Call it after each look at the worker's report, from any thread."""
 
-    def __init__(self, start: Start, checksums: dict[str, Any], *, has_script: bool) -> None:
+    def __init__(self, start: Handover, checksums: dict[str, Any], *, has_script: bool) -> None:
         self._backend, self._worker, self._popen = start.backend, start.worker, start.popen
         self.snapshots, self._count = _Snapshots(start.backend, checksums, has_script=has_script), 1
-        self._pipe_type = start.backend.module("connection")._ConnectionBase
+        self._pipe_type = start.backend.connection._ConnectionBase
         # By the id of a pipe end in a snapshot: a duplicate, or None once the worker has been sent it.
         self._duplicates: dict[int, object] = {}
         printing.expect_requests()
 
     def __call__(self) -> None:
         report, snapshots = self._worker.report, self.snapshots
-        if (News.REQUEST, self._count) in report.records and snapshots.lock.acquire(blocking=False):
+        if (Notice.REQUEST, self._count) in report.records and snapshots.lock.acquire(blocking=False):
             try:
                 if snapshots is self.snapshots and (
-                    request := report.records.get((News.REQUEST, self._count))
+                    request := report.records.get((Notice.REQUEST, self._count))
                 ):
-                    self._answer(*json.loads(request))
+                    self._answer(*request)
                     self._count = report.count_up(Question.DELIVERY) + 1
                     printing.expect_requests()
             finally:
@@ -156,12 +153,10 @@ class Supplier:
 
     def _pickle(self, taken: list[tuple[object, list[object], list[str]]]) -> bytes:
         backend, worker = self._backend, self._worker
-        start, outer = Start(backend, worker), backend.context.get_spawning_popen()
+        start, outer = Handover(backend, worker), backend.context.get_spawning_popen()
         start.popen = self._popen
         if sys.platform != "win32":  # There only a start can pass on descriptors, so the worker fetches them.
-            start.popen = SimpleNamespace(
-                duplicate_for_child=int, DupFd=backend.module("resource_sharer").DupFd
-            )
+            start.popen = SimpleNamespace(duplicate_for_child=int, DupFd=backend.resource_sharer.DupFd)
         backend.context.set_spawning_popen(start.popen)
         try:
             with start:
@@ -190,50 +185,3 @@ class Supplier:
             kind = type(shared).__name__
             return Call(StandIn, f"A worker used a {kind} that its parent had closed. {differences.FIX}")
         return shared
-
-
-def submit(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
-    """Take the snapshot for a pool's task at once. By the time that a worker asks, the program has run on."""
-    is_executor = stock.__name__ == "submit"  # Spawn starts its workers one by one, but a fork all at once.
-
-    def submit(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        result = stock(self, *args, **kwargs)  # An executor starts its workers here.
-        processes = list((self._processes or {}).values() if is_executor else self._pool)
-        first = next(_suppliers(processes[:1]), None)
-        if first and (lacking := first.snapshots.lacking):
-            parts = [*args, *kwargs.values()]
-            if not is_executor:  # Callbacks stay here, and so does any other kind of iterable.
-                parts = [
-                    kwargs.get("func") or parts[0],
-                    *(each for each in parts if type(each) in (list, tuple)),
-                ]
-            names = [lacking[each] for each in _ids_in(parts, 2) if each in lacking]
-            for supplier in _suppliers(processes if names else []):
-                with (snapshots := supplier.share(first.snapshots, in_any_case=is_executor)).lock:
-                    try:
-                        for name in names:
-                            snapshots.count_for(name)
-                        supplier.keep_pipes_open()
-                    except Exception as error:  # The worker's request tries again, and raises there.
-                        log.debug(f"the script's {names} cannot be pickled: {error!r}")
-                        break
-        return result
-
-    return submit if backend.pickler != "dill" else stock  # dill sends such a function itself.
-
-
-def _suppliers(processes: Iterable[Any]) -> Iterator[Supplier]:
-    workers = (getattr(getattr(each, "_popen", None), "_winsafe_worker", None) for each in processes)
-    return (supplier for each in workers if each and (supplier := each.answer_request))
-
-
-def _ids_in(values: Iterable[Any], depth: int) -> Iterator[int]:
-    """Yield those of a task's first parts, and of their types."""
-    for value in itertools.islice(values, _MOST_ITEMS):
-        yield from (id(value), id(kind := type(value)))
-        if kind is functools.partial:
-            yield from _ids_in((value.func, *value.args, *value.keywords.values()), depth)
-        elif kind is MethodType:
-            yield from _ids_in([value.__self__], depth)
-        elif depth and kind in (list, tuple):
-            yield from _ids_in(value, depth - 1)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import json
 import os
 import signal
 import sys
@@ -19,11 +18,11 @@ from .._base.capacity import free_memory
 from .._base.descriptors import identity
 from .._base.timer import Timer
 from .._crash.record import Worker
-from .._crash.report import News
+from .._crash.report import Notice
 from .._watch import exit
-from .handover import Create, Plan
+from .child import Briefing
 from .import_list import Imports
-from .spare import Preparation, Spare
+from .spare import Create, Preparation, Spare
 
 _TOGETHER = 2.0  # Starts with fewer seconds than this between them belong together.
 _SETTLED = 0.3  # No spare is created sooner than this after a start, since another may follow.
@@ -49,7 +48,7 @@ class _Kind:
         self.backend = backend
         self.inherited: object = None
         self.create: Create | None = None
-        self.plan: Plan | None = None
+        self.briefing: Briefing | None = None
         self.imports: Imports | None = None
         self.spares: list[Spare] = []
         self.together: list[Worker] = []
@@ -62,8 +61,8 @@ class _Kind:
     def learn_imports(self) -> None:
         for worker in self.together:
             worker.report.refresh()
-            if text := worker.report.text(News.IMPORTS):
-                self.imports = Imports(*json.loads(text))
+            if listed := worker.report.value(Notice.IMPORTS):
+                self.imports = Imports(*listed)
 
     def tend(self) -> bool:
         """Look after the spares, and create one if it is due. Return False once none is wanted any more."""
@@ -77,19 +76,19 @@ class _Kind:
             spare.end()
         if len(self.spares) < len(self.together) and idle > _SETTLED and self.deaths < _MOST_DEATHS:
             self.learn_imports()
-            if all(each.said(News.RUNNING) or each.exitcode is not None for each in self.together):
+            if all(each.said(Notice.RUNNING) or each.exitcode is not None for each in self.together):
                 self._add_spare()
         return True
 
     def _add_spare(self) -> None:
-        if not (self.imports and self.plan and self.create) or _inherited(self.backend) != self.inherited:
+        if not (self.imports and self.briefing and self.create) or _inherited(self.backend) != self.inherited:
             return
         growing = 1 + sum(not each.is_ready for each in self.spares)
         if free_memory() > growing * self.imports.memory + _MEMORY_LEFT_FREE:
             path = [each or self.backend.process.ORIGINAL_DIR for each in sys.path]
             try:
                 self.spares.append(
-                    Spare(self.create, Preparation(self.plan, self.imports, path, sys.argv[:]))
+                    Spare(self.create, Preparation(self.briefing, self.imports, path, sys.argv[:]))
                 )
             except OSError as error:
                 self.deaths += 1
@@ -132,17 +131,17 @@ class WarmStart:
             pass
         return spare.is_ready
 
-    def finish(self, worker: Worker, plan: Plan | None) -> None:
+    def finish(self, worker: Worker, briefing: Briefing | None) -> None:
         if self.spare:
             self.spare.end()
         with _lock:
             kind = self._kind
-            if plan and self._create and kind.inherited == self._inherited:
+            if briefing and self._create and kind.inherited == self._inherited:
                 if self._pause > _TOGETHER:
                     kind.together = []
                     kind.keep_for = min(max(2 * self._pause, _KEPT_AT_LEAST), _KEPT_AT_MOST)
                 kind.together = [*(each for each in kind.together if each.exitcode is None), worker]
-                kind.create, kind.plan = self._create, plan._replace(checksums=None)
+                kind.create, kind.briefing = self._create, briefing._replace(checksums={})
                 kind.last_start = time.monotonic()
                 background.each_tick(_tend)
 
@@ -166,7 +165,7 @@ def _inherited(backend: Backend) -> object:
             _umask(),
         )
     ignored = [each for each in signal.valid_signals() if signal.getsignal(each) is signal.SIG_IGN]
-    program = backend.module("spawn").get_executable(), backend.util._args_from_interpreter_flags()
+    program = backend.spawn.get_executable(), backend.util._args_from_interpreter_flags()
     streams = [identity(each) for each in range(3)]
     return dict(os.environ), os.getcwd(), sys.path[:], sys.argv[:], program, streams, scheduling, ignored
 

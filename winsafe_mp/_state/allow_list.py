@@ -1,6 +1,7 @@
-"""Can a vector env's worker do without importing the script, and so without torch?
+"""The allow-list: statements of a script that are known to have no effect, or none outside this process.
 
-Only if each top-level statement is known to do nothing but give the script a global, since those are sent.
+A vector env's worker does without importing the script, and so without torch, if each top-level statement
+only gives the script a global, since those are sent. `check` runs those whose effects stay in the process.
 """
 
 from __future__ import annotations
@@ -14,11 +15,11 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 from .._base.own_code import MAIN, is_own_module, own_modules
 from .._pickling.definitions import mentioned_names
-from .source import FUNCTIONS, Script, dotted, is_usual_guard, look_up
+from .source import FUNCTIONS, Script, dotted, is_usual_guard, look_up, source_of
 
 # Importing one of these changes nothing that an env sees. Nor does a top module of the standard library.
 _WITHOUT_EFFECTS = {
@@ -35,6 +36,23 @@ _PURE_CALLS = re.compile(
     r"|numpy\.(array|asarray|zeros|ones|full|arange|linspace|u?int\d+|float\d+)|torch\.cuda\.is_available"
     r"|gymnasium\.spaces\.[\w.]+"
     r"|winsafe_mp\.(_install\.)?install|sys\.path\.(insert|append)|gymnasium\.(envs\.registration\.)?register"
+)
+# These may change this process or read a file, but change nothing outside.
+_INSIDE_CALLS = re.compile(
+    r"builtins\.(print|open|enumerate|zip|reversed|any|all|isinstance|[gsh]\w\wattr|vars|repr|super|\w+Error)"
+    r"|os\.(chdir|add_dll_directory|listdir|getpid|path\.\w+|environ\.\w+)|sys\.(exit|setrecursionlimit)"
+    r"|(json|yaml|tomllib|numpy|torch)\.(serialization\.)?(safe_)?loads?|numpy\.loadtxt|glob\.glob|copy\.\w+"
+    r"|(numpy\.)?random\.[\w.]+|numpy\.(eye|stack|concatenate|sqrt|log|exp|prod)|time\.(time|strftime)"
+    r"|torch\.(manual_seed|set_num_threads|tensor|zeros|ones)|datetime\.[\w.]+|warnings\.\w+|matplotlib\.use"
+    r"|collections\.\w+|types\.SimpleNamespace|dataclasses\.\w+|_?thread(ing)?\.(R?[lL]ock|allocate_lock)"
+    r"|(gym|gymnasium)\.(envs\.registration\.)?(make|register|register_envs)|gym\.spaces\.[\w.]+|tyro\.cli"
+    r"|multiprocessing\.(Queue|Lock|Event|Value|Array|set_start_method)|dotenv\.(main\.)?load_dotenv"
+)
+# Methods that are taken to be those of a container, a text, a path, a parser or a logger.
+_INSIDE_METHODS = re.compile(
+    r"append|extend|insert|add|update|setdefault|get|pop|copy|items|keys|values|join|format|split|strip|lower"
+    r"|upper|startswith|endswith|resolve|absolute|exists|read|readlines|read_text|read_bytes|astype|reshape"
+    r"|add_argument\w*|set_defaults|parse_(known_)?args|debug|info|warning"
 )
 _PLAIN_STATEMENTS = (
     ast.Import,
@@ -106,18 +124,89 @@ def _is_allowed(statement: ast.stmt, script: Script) -> bool:
 
 
 def _is_pure(called: ast.expr, script: Script) -> bool:
-    if not (path := dotted(called)):
-        return False
-    first: Any = look_up(path[:1])
-    if first is None:
+    path, scope = dotted(called), vars(sys.modules["__main__"])
+    if path and isinstance(scope.get(path[0]), argparse.ArgumentParser):
+        return _is_made_by_a_call(path[0], script) and len(path) == 2
+    return bool(_PURE_CALLS.fullmatch(_full_name(path, scope)))
+
+
+def _full_name(path: tuple[str, ...], scope: dict[str, Any]) -> str:
+    """Say what a dotted name means in `scope`, whatever its first part was imported as."""
+    if not path:
+        return ""
+    if (first := scope.get(path[0])) is None:
         start = f"builtins.{path[0]}"
     elif isinstance(first, ModuleType):
         start = "os.path" if first is sys.modules["os.path"] else first.__name__
     else:
-        is_own_parser = isinstance(first, argparse.ArgumentParser) and _is_made_by_a_call(path[0], script)
-        named = type(first) if is_own_parser else first
-        start = f"{getattr(named, '__module__', '')}.{getattr(named, '__name__', '')}"
-    return bool(_PURE_CALLS.fullmatch(".".join((start, *path[1:]))))
+        start = f"{getattr(first, '__module__', '')}.{getattr(first, '__name__', '')}"
+    return ".".join((start, *path[1:]))
+
+
+def stays_inside(statement: ast.AST, scope: dict[str, Any], following: tuple[object, ...] = ()) -> bool:
+    """Is it known that running `statement` now, with the globals `scope`, changes nothing outside?
+
+    A function of own code may be called if that is known of its body. `following` are those being looked at.
+    """
+    nodes = list(_run(statement))
+    decorators = [each for node in nodes for each in getattr(node, "decorator_list", ())]
+    called: list[Any] = [each.value for each in nodes if isinstance(each, ast.keyword) and each.arg == "key"]
+    for call in (each for each in nodes if isinstance(each, ast.Call) and each not in decorators):
+        name = _full_name(dotted(call.func), scope)
+        mode = [*call.args[1:2], *(each.value for each in call.keywords if each.arg in ("mode", None))]
+        if name == "builtins.open" and any(
+            getattr(each, "value", "") not in ("r", "rb", "rt") for each in mode
+        ):
+            return False
+        called += [call.func, *(call.args[:1] if name == "tyro.cli" else ())]
+    # A library's decorator is trusted as its import is. One of own code may call what it is given.
+    called += (
+        name
+        for each in decorators
+        if _own_bodies(look_up(dotted(name := getattr(each, "func", each)), scope))
+    )
+    return not any(isinstance(each, ast.While) for each in nodes) and all(
+        _call_stays_inside(each, scope, following) for each in called
+    )
+
+
+def _call_stays_inside(called: ast.expr, scope: dict[str, Any], following: tuple[object, ...]) -> bool:
+    if isinstance(called, ast.Lambda):
+        return stays_inside(called.body, scope, following)
+    path = dotted(called)
+    scope = {path[0]: sys.modules.get(path[0])} | scope if path[1:] else scope  # A function may import it.
+    name, value = _full_name(path, scope), look_up(path, scope)
+    if (bodies := _own_bodies(value)) is not None:
+        return value in following or all(stays_inside(*each, (*following, value)) for each in bodies)
+    if (_PURE_CALLS.fullmatch(name) or _INSIDE_CALLS.fullmatch(name)) and name != "argparse.FileType":
+        return True
+    owner = look_up(path[:-1], scope)
+    is_plain = not (isinstance(owner, (type, ModuleType)) or is_own_module(type(owner).__module__))
+    return is_plain and bool(_INSIDE_METHODS.fullmatch(getattr(called, "attr", "")))
+
+
+def _own_bodies(value: Any) -> list[tuple[ast.AST, dict[str, Any]]] | None:
+    """Return the statements that calling a function or class of own code runs. None for anything else."""
+    if not (isinstance(value, (type, FunctionType)) and is_own_module(value.__module__)):
+        return None
+    functions: list[Any] = [value]
+    if isinstance(value, type):
+        methods = (vars(each).get(name) for each in value.__mro__ for name in ("__init__", "__post_init__"))
+        functions = [each for each in methods if type(each) is FunctionType]
+    bodies: list[tuple[ast.AST, dict[str, Any]]] = []
+    for function in (each for each in functions if each.__code__.co_filename != "<string>"):  # A dataclass's.
+        code = function.__code__
+        script = source_of(None, code.co_filename) if is_own_module(function.__module__) else None
+        found = [each for each in (script.nodes if script else ()) if _defines(each, code)]
+        if not found:
+            return None
+        bodies += ((each, function.__globals__) for each in found[0].body)
+    return bodies
+
+
+def _defines(node: Any, code: CodeType) -> TypeGuard[ast.FunctionDef]:
+    first: Any = isinstance(node, ast.FunctionDef) and (*node.decorator_list, node)[0]
+    return bool(first and (node.name, first.lineno) == (code.co_name, code.co_firstlineno))
 
 
 def _is_made_by_a_call(name: str, script: Script) -> bool:

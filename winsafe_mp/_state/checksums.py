@@ -8,7 +8,7 @@ import os
 import sys
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -19,6 +19,7 @@ from .._pickling.objects import ATOMS, is_shared
 Parts = dict[str, int]  # A checksum for each key or attribute of a value, or under "" one for all of it.
 
 
+Key = tuple[str, str]  # A module, and "name" or "Class.name" in it.
 Checksums = dict[str, Parts]  # By "name" or "Class.name".
 
 
@@ -150,3 +151,24 @@ def _sample_of_tensor(tensor: Any) -> object:
     return (
         tensor.detach().take(sys.modules["torch"].arange(0, count, count // 1024 + 1, device="cpu")).tolist()
     )
+
+
+def changed_since(
+    before: dict[str, Checksums], keys: Iterable[tuple[str, str]], values: dict[str, Any]
+) -> list[str]:
+    """Name those of `keys` whose checksums are not as `before`. `values` stand for the script's globals."""
+    found = []
+    for module, name in sorted(keys):
+        scope = values if module == "__main__" else scope_of(module)
+        then = before.get(module, {}).get(name)
+        if then and name in scope and then != dict(of_module(module, {name: scope[name]})).get(name):
+            found.append(shown_name(module, name))
+    return found
+
+
+def scope_of(module: str) -> dict[str, Any]:
+    return main_globals.script_globals() if module == "__main__" else namespace_of(sys.modules[module])
+
+
+def shown_name(module: str, name: str) -> str:
+    return name if module == "__main__" else f"{module}.{name}"

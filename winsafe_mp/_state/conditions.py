@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
-from .._base.own_code import PLUMBING, is_own, is_own_module
+from .._base.own_code import PLUMBING, is_own, is_own_frame, is_own_module
+from .._base.stack import callers
 from .source import FUNCTIONS, Script, dotted, lines_of, source_of
 
 # These give a worker what they gave its parent.
@@ -43,7 +44,7 @@ _ANY_ERROR = {"Exception", "BaseException"}
 def is_sure_to_fail(frame: FrameType) -> bool:
     """Would a worker that ran this frame's code get to the same line, and pass on the error raised there?"""
     scope, code = frame.f_globals, frame.f_code
-    if not is_own(str(scope.get("__name__")), scope.get("__file__")):
+    if not is_own_frame(frame):
         return True
     script = source_of(code)
     return bool(script and script.has(code) and not _Doubts(script, scope).about_line(frame.f_lineno))
@@ -51,12 +52,10 @@ def is_sure_to_fail(frame: FrameType) -> bool:
 
 def handles_value_error() -> bool:
     """Would a caller go on after a `ValueError`? A launcher that catches all errors does not count."""
-    frame: FrameType | None = sys._getframe()
     is_nearest = True
-    while frame := frame and frame.f_back:
-        name, code = str(frame.f_globals.get("__name__")), frame.f_code
-        is_mine = is_own(name, frame.f_globals.get("__file__"))
-        if name.partition(".")[0] in PLUMBING or not (is_mine or is_nearest or "ValueError" in code.co_names):
+    for frame in callers(skipping=PLUMBING):
+        is_mine, code = is_own_frame(frame), frame.f_code
+        if not (is_mine or is_nearest or "ValueError" in code.co_names):
             continue
         script = source_of(code)
         around = _scope_at(script, frame.f_lineno) if script else ()

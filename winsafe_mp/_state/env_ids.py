@@ -10,7 +10,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from .._base.patching import redirect
+from .._base.patching import replace
+from .._base.stack import callers, package_of
 from .._pickling.substitutes import Call
 from .library_table import on_import
 
@@ -67,12 +68,9 @@ def _register(data: bytes, packages: set[str], library: types.ModuleType) -> Non
 
         return register
 
-    redirect(library.envs.registration.register, keep_parents_ids)
+    replace(library.envs.registration, "register", keep_parents_ids, aliased=True)
 
 
 def _importing() -> str | None:
     """Name the package whose import is running."""
-    frame: types.FrameType | None = sys._getframe()
-    while frame and frame.f_code.co_name != "<module>":
-        frame = frame.f_back
-    return frame and str(frame.f_globals.get("__name__")).partition(".")[0]
+    return next((package_of(each) for each in callers() if each.f_code.co_name == "<module>"), None)

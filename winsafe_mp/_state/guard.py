@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 from .._base.own_code import PLUMBING
+from .._base.stack import callers
 from .source import Script, compares_names, source_of
 
 NO_FILE = "it has no file that a worker imports"
@@ -72,14 +73,11 @@ def running_script() -> Script | None:
 
 def main_stack() -> list[FrameType]:
     """Return the main thread's frames, from the inside out, without ours and multiprocessing's."""
-    is_main = threading.current_thread() is threading.main_thread()
-    frame = sys._getframe(1) if is_main else sys._current_frames().get(threading.main_thread().ident or 0)
-    stack = []
-    while frame:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in PLUMBING:
-            stack.append(frame)
-        frame = frame.f_back
-    return stack
+    main = threading.main_thread()
+    top = (
+        sys._getframe(1) if threading.current_thread() is main else sys._current_frames().get(main.ident or 0)
+    )
+    return list(callers(top, skipping=PLUMBING)) if top else []
 
 
 def _running_frames() -> list[FrameType]:

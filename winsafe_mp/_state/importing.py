@@ -111,7 +111,7 @@ def _import(name: str, path: str) -> None:
 def _run_script(text: str, path: str, module: str) -> None:
     scope, spec = namespace("__main__"), importlib.util.find_spec(module) if module else None
     scope.update(__name__="__mp_main__", __file__=path, __spec__=spec, __package__=spec and spec.parent)
-    restore.current.lacks_script = False
+    settings.lacks_script = False
     try:
         exec(compile(text, path, "exec", dont_inherit=True), scope)
     finally:

@@ -13,7 +13,7 @@ from typing import Any
 from .._base.own_code import PLUMBING, is_own_module, loaded_modules, namespace_of
 from .._pickling import objects, rebuild
 from .._pickling.definitions import has_name, is_definition
-from .._pickling.objects import ATOMS
+from .._pickling.objects import ATOMS, walk
 from .._pickling.substitutes import Call
 from . import copies
 from .library_table import CONTAINERS, TABLE, is_plain, on_import
@@ -139,26 +139,30 @@ def _bind(name: str, arguments: tuple[object, ...], keywords: dict[str, object],
 
 def _settings(used: Iterable[object], mentioned: set[str]) -> Iterator[Call]:
     """Plain values in the modules and classes that own code uses, such as `CartPoleEnv.gravity`."""
-    pending, seen = [each for each in used if issubclass(type(each), (type, types.ModuleType))], set()
-    pending += (each for name, each in loaded_modules().items() if name in mentioned)  # Imports in functions.
-    while pending:
-        holder: Any = pending.pop()
-        is_class = issubclass(type(holder), type)
-        if id(holder) in seen or not (is_class or issubclass(type(holder), types.ModuleType)):
-            continue
-        seen.add(id(holder))
-        scope = vars(holder) if is_class else namespace_of(holder)
-        module = str(scope.get("__module__" if is_class else "__name__"))
-        if is_own_module(module) or module.partition(".")[0] in _PER_PROCESS or module not in sys.modules:
-            continue
-        if is_class and (
-            not objects.is_written_in_python(holder) or hasattr(holder, "__members__") or not has_name(holder)
-        ):
-            continue
-        for name in [each for each in scope.keys() & mentioned if each[:1] != "_"]:
-            pending.append(value := scope[name])
+    roots: list[Any] = [*used, *(each for name, each in loaded_modules().items() if name in mentioned)]
+    for holder in walk(filter(_home, roots), lambda each: filter(_home, _named(each, mentioned).values())):
+        for name, value in _named(holder, mentioned).items():
             # As after `np.int = int`. A library's own definitions are there anyway.
             is_alias = is_definition(value) and has_name(value) and value.__name__ != name
             if is_alias or is_plain(value, 3):
-                path = (*holder.__qualname__.split("."), name) if is_class else (name,)
-                yield on_import(module, _set, path, value)
+                path = (*holder.__qualname__.split("."), name) if issubclass(type(holder), type) else (name,)
+                yield on_import(_home(holder), _set, path, value)
+
+
+def _home(holder: Any) -> str:
+    """Name the module of a library's module or class whose settings can be sent. Else return nothing."""
+    if issubclass(type(holder), types.ModuleType):
+        module = str(namespace_of(holder).get("__name__"))
+    elif issubclass(type(holder), type) and objects.is_written_in_python(holder):
+        module = str(vars(holder).get("__module__"))
+    else:
+        return ""
+    if is_own_module(module) or module.partition(".")[0] in _PER_PROCESS or module not in sys.modules:
+        return ""
+    is_lost = issubclass(type(holder), type) and (hasattr(holder, "__members__") or not has_name(holder))
+    return "" if is_lost else module
+
+
+def _named(holder: Any, mentioned: set[str]) -> dict[str, Any]:
+    scope = vars(holder) if issubclass(type(holder), type) else namespace_of(holder)
+    return {name: scope[name] for name in scope.keys() & mentioned if name[:1] != "_"}

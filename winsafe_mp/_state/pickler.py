@@ -21,9 +21,10 @@ from typing import Any, Protocol
 
 from .._base import log
 from .._base.own_code import MAIN, is_own_module, namespace_of
-from .._pickling import instances, kinds_of_fault, objects, rebuild, views
+from .._pickling import instances, objects, rebuild, views
 from .._pickling.by_value import ValuePickler, details_of
 from .._pickling.definitions import has_name, is_definition
+from .._pickling.locate import describe_unpicklable
 from .._pickling.objects import controls_processes, is_shared
 from .._pickling.recipes import RECIPES, Recipe
 from .._pickling.segments import LARGE
@@ -51,6 +52,9 @@ _CONSTANTS = {type(None), bool, int, float, str}
 _LOCK, _RLOCK = type(threading.Lock()), type(threading.RLock())
 
 
+Hook = Callable[["StatePickler", Any], Any]
+
+
 class StartAgain(Exception):
     """An object must be sent in another way than it already has been, so the pickling starts anew."""
 
@@ -72,9 +76,13 @@ class Destination(Protocol):
 
 
 class StatePickler(ValuePickler):
-    """The contents of large arrays are left out of the pickle, and added to `large_buffers`."""
+    """The contents of large arrays are left out of the pickle, and added to `large_buffers`.
 
-    def __init__(self, file: Any, destination: Destination) -> None:
+    `hook` sees each object first. It returns a recipe, or None to leave the object to this class.
+    """
+
+    def __init__(self, file: Any, destination: Destination, hook: Hook | None = None) -> None:
+        self._hook = hook
         self.large_buffers: list[memoryview] = []
         super().__init__(file, 5, {}, None, functools.partial(_stays_in_pickle, self.large_buffers))
         self.destination, self.failures, self.shares_tensors = destination, 0, False
@@ -86,6 +94,8 @@ class StatePickler(ValuePickler):
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
+        if self._hook and (recipe := self._hook(self, value)):
+            return recipe
         if kind is Call or kind is unsent.Unsent or kind is types.CellType:
             return NotImplemented
         if kind is types.FunctionType or issubclass(kind, type):
@@ -99,7 +109,7 @@ class StatePickler(ValuePickler):
 
     def _stand_in(self, value: object, error: BaseException) -> Recipe:
         self.failures += 1
-        kind, (what, fix) = type(value), kinds_of_fault.advise(value)
+        kind, (what, fix) = type(value), describe_unpicklable(value)
         is_new = is_shared(value) or kind.__module__.startswith(_NEVER_ANEW) or hasattr(kind, "__next__")
         problem = f"is {what}, which pickle refuses ({type(error).__name__}: {error})."
         return StandIn, (unsent.Unsent(problem, fix, "" if is_new else kind.__qualname__),)
@@ -119,10 +129,10 @@ class StatePickler(ValuePickler):
                 f"A worker used its parent's {kind.__name__}, which works only in the process that made it. "
                 "Use it in the parent, and give the worker the result.",
             )
-        if issubclass(kind, enum.Enum) and not self._by_name(kind):
+        if issubclass(kind, enum.Enum) and not self.goes_by_name(kind):
             return (*super().reducer_override(value)[:-1], filling.fill_member)
         if is_definition(value):
-            return NotImplemented if self._by_name(value) else _cached(value)
+            return NotImplemented if self.goes_by_name(value) else _cached(value)
         is_array = issubclass(kind, getattr(sys.modules.get("numpy"), "ndarray", ()))
         recipe: Any
         if recipe := self._array(value) if is_array else _copy_that_loses_nothing(value, kind):
@@ -147,7 +157,8 @@ class StatePickler(ValuePickler):
     def _omitted(self, value: object, recipe: Recipe) -> dict[str, object]:
         """Return the attributes that can travel, and that the recipe leaves out, as an optimizer's does."""
         attributes = objects.attributes_of(value)
-        if "_ezpickle_args" in attributes:  # It is built anew, and a mix of the two would be neither.
+        # One with `EzPickle` is built anew, and a mix of new and old attributes would be neither.
+        if "_ezpickle_args" in attributes or self._hook is StatePickler._without_effects:
             return {}
         sent = recipe[2] if recipe[2:] and type(recipe[2]) is dict else {}
         left = ((name, each) for name, each in attributes.items() if sent.get(name, sent) is not each)
@@ -200,12 +211,15 @@ class StatePickler(ValuePickler):
         return self._copied_as_memory[kind]
 
     def _can_travel(self, value: object) -> bool:
-        trial = _DryRun(_Nowhere(), self.destination)
+        trial = StatePickler(types.SimpleNamespace(write=id), self.destination, StatePickler._without_effects)
         trial._copied_as_memory = self._copied_as_memory
         trial.dump(value)
         return not trial.failures
 
-    # Modules, functions and classes
+    def _without_effects(self, value: Any) -> Any:
+        """The hook of a trial that only counts what cannot travel, and so must hand nothing over."""
+        is_apart = is_definition(value) or issubclass(type(value), types.ModuleType)
+        return (int, ()) if (is_apart or self._is_handed_over(value)) and value is not int else None
 
     def _module(self, module: types.ModuleType) -> Recipe:
         scope = namespace_of(module)
@@ -218,7 +232,7 @@ class StatePickler(ValuePickler):
         values = {key: each for key, each in scope.items() if key not in restore.MODULE_ATTRIBUTES}
         return copies.new_module, (name,), values, None, None, copies.fill_module
 
-    def _by_name(self, value: Any) -> bool:
+    def goes_by_name(self, value: Any) -> bool:
         if type(value) is types.FunctionType and id(value.__globals__) in self.destination.scopes:
             return False
         return (
@@ -278,24 +292,6 @@ class StatePickler(ValuePickler):
 
     def why_not_sendable(self, name: str, value: object) -> None:
         """Whatever cannot travel is found as it is pickled."""
-
-
-class _DryRun(StatePickler):
-    """Counts what cannot travel, and has no other effect."""
-
-    def reducer_override(self, value: Any) -> Any:
-        is_apart = (
-            is_definition(value) or issubclass(type(value), types.ModuleType) or self._is_handed_over(value)
-        )
-        return (int, ()) if is_apart and value is not int else super().reducer_override(value)
-
-    def _omitted(self, value: object, recipe: Recipe) -> dict[str, object]:
-        return {}
-
-
-class _Nowhere:
-    def write(self, data: object) -> None:
-        pass
 
 
 def _stays_in_pickle(large_buffers: list[memoryview], buffer: pickle.PickleBuffer) -> bool:

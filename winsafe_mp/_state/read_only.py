@@ -10,6 +10,7 @@ import atexit
 import builtins
 import functools
 import io
+import itertools
 import os
 import subprocess
 import sys
@@ -23,22 +24,13 @@ from typing import Any
 from .._base import log
 from .._base.import_hook import when_imported
 from .._base.machine import temp_folder
-from .._base.own_code import is_own
-from .._base.patching import can_redirect, redirect
+from .._base.own_code import is_own, is_own_frame
+from .._base.patching import OtherShape, replace
+from .._base.stack import callers
+from .._files.writers import WRITERS, Writer
 
 _MOST_COPIED = 1 << 26  # A larger file that is opened for an update reads as zeros.
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-
-# Functions that open a file in native code: module, name, and the position and keyword of the path.
-_NATIVE_WRITERS = (
-    ("torch.serialization", "save", 1, "f"),
-    ("torch.jit._serialization", "save", 1, "f"),
-    ("safetensors", "serialize_file", 1, "filename"),
-    ("h5py._hl.files", "File.__init__", 1, "name"),
-    ("cv2", "imwrite", 0, "filename"),
-    ("cv2", "VideoWriter.__init__", 1, "filename"),
-    ("sqlite3", "connect", 0, "database"),
-)
 
 
 class ReadOnly:
@@ -57,8 +49,8 @@ class ReadOnly:
         self._temp = temp_folder()
         self._undo: ExitStack | None = None
         self._bypassing: set[int] = set()  # The threads that ran before, and those inside this class.
-        for row in _NATIVE_WRITERS:
-            when_imported(row[0], functools.partial(self._intercept_writer, *row[1:]))
+        for writer in (each for each in WRITERS if each.native):
+            when_imported(writer.module, functools.partial(self._intercept_writer, writer))
 
     def __enter__(self) -> None:
         self._undo, self._bypassing = ExitStack(), set(sys._current_frames()) - {threading.get_ident()}
@@ -110,20 +102,18 @@ class ReadOnly:
             temps.discard(self._folder)
             atexit.register(temps.discard, self._folder)  # Windows removes no file that is open.
 
-    # Choosing between our version of a function and the stock one
+    def _intercept(self, owner: Any, name: str, ours: Callable[..., Any], *, aliased: bool = False) -> None:
+        """Until the end of the `with` block, have own code's calls of `owner.name` go to `ours`.
 
-    def _intercept(self, owner: Any, name: str, ours: Callable[..., Any]) -> None:
-        """Until the end of the `with` block, have own code's calls of `owner.name` go to `ours`."""
-        if self._undo is not None and hasattr(owner, name) and hasattr(owner, "__dict__"):
-            stock, before = getattr(owner, name), vars(owner).get(name)
-            if type(before) is _Interceptor:
-                return
-            interceptor: Any = _Interceptor(self, ours, stock)
-            if isinstance(owner, type) and hasattr(stock, "__get__"):
-                interceptor = functools.partialmethod(interceptor)
-            with suppress(TypeError):  # A native class that cannot be changed.
-                setattr(owner, name, interceptor)
-                self._undo.callback(_put_back, owner, name, interceptor, before)
+        `ours` is given the stock function, and then its arguments.
+        """
+
+        def change(stock: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda *args, **kwargs: self._call(ours, stock, *args, **kwargs)
+
+        if self._undo is not None and hasattr(owner, "__dict__"):
+            with suppress(AttributeError, OtherShape):  # This version lacks it, or it is native.
+                self._undo.callback(replace(owner, name, change, aliased=aliased))
 
     def _drop_output(self, stream: Any) -> None:
         """Drop what is written. Programs wrap their streams anew, which must not close the worker's."""
@@ -133,18 +123,11 @@ class ReadOnly:
             self._intercept(each, "close", _nothing)
         self._intercept(stream, "detach", lambda stock: buffer)
 
-    def _intercept_writer(self, target: str, position: int, keyword: str, module: ModuleType) -> None:
-        *path, name = target.split(".")
-        owner = functools.reduce(getattr, path, module)
-        ours = functools.partial(self._write_natively, position, keyword)
+    def _intercept_writer(self, writer: Writer, module: ModuleType) -> None:
+        ours = functools.partial(self._write_natively, writer)
+        self._intercept(module, writer.name, ours, aliased=writer.module.startswith("torch."))
 
-        if self._undo is not None and owner is module and can_redirect(getattr(owner, name, None)):
-            # The function itself is changed, since programs call it by another name, as `torch.save`.
-            redirect(getattr(owner, name), functools.partial(_Interceptor, self, ours))
-        else:
-            self._intercept(owner, name, ours)
-
-    def call(self, ours: Callable[..., Any], stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, ours: Callable[..., Any], stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         me = threading.get_ident()
         if self._undo is None or me in self._bypassing or not self._is_for_own_code():
             return stock(*args, **kwargs)
@@ -156,17 +139,13 @@ class ReadOnly:
 
     def _is_for_own_code(self) -> bool:
         """Not if the innermost import that is running is a library's, nor for our own log."""
-        frame: FrameType | None = sys._getframe(1)
-        while frame and frame is not self._outermost:
+        for frame in itertools.takewhile(lambda each: each is not self._outermost, callers()):
             scope = frame.f_globals
             if scope is vars(log):
                 return False
             if frame.f_code.co_name == "<module>" and "__file__" in scope:
                 return is_own(str(scope.get("__name__")), os.path.abspath(str(scope["__file__"])))
-            frame = frame.f_back
         return True
-
-    # Our versions. Each is given the stock function, and then its arguments.
 
     def _scratch_for(self, path: Any, *, keep_content: bool) -> Any:
         real = _real_path(path)
@@ -218,19 +197,13 @@ class ReadOnly:
         keep_content = not flags & (os.O_TRUNC | os.O_EXCL)
         return stock(self._scratch_for(path, keep_content=keep_content), flags, *args, **kwargs)
 
-    def _write_natively(
-        self, position: int, keyword: str, stock: Callable[..., Any], *args: Any, **kwargs: Any
-    ) -> Any:
-        given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-        place = keyword if keyword in given else position
-        only_reads = keyword == "name" and given.get("mode", given.get(2, "r")) == "r"  # h5py's.
-        path = given.get(place)
+    def _write_natively(self, writer: Writer, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        path, mode = writer.path_in(args, kwargs), args[2] if args[2:] else kwargs.get("mode", "r")
+        only_reads = writer.module.startswith("h5py") and mode == "r"
         if only_reads or _real_path(path) is None or str(path).startswith((":memory:", "file:")):
             return stock(*args, **kwargs)
-        given[place] = self._scratch_for(path, keep_content=keyword in ("name", "database"))
-        args = tuple(given.pop(index) for index in range(len(args)))
-        result = stock(*args, **given)
-        self.on_scratch_files.append(args[0] if stock.__name__ == "__init__" else result)
+        result = writer.call_with(self._scratch_for(path, keep_content=writer.updates), stock, args, kwargs)
+        self.on_scratch_files.append(args[0] if writer.name.endswith("__init__") else result)
         return result
 
     def _copy(self, stock: Callable[..., Any], source: str, target: str, *args: Any) -> None:
@@ -253,36 +226,13 @@ class ReadOnly:
             self._new_folders.append(os.path.abspath(path))
 
     def _start_program(self, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        frame: Any = sys._getframe()
-        while str(frame.f_globals.get("__name__")).partition(".")[0] in (
-            "winsafe_mp",
-            "subprocess",
-            "os",
-            "functools",
-        ):
-            frame = frame.f_back
-        if is_own(str(frame.f_globals.get("__name__")), frame.f_globals.get("__file__")):
+        frame = next(callers(skipping=("winsafe_mp", "subprocess", "os", "functools")))
+        if is_own_frame(frame):
             log.tell_parent(
                 f"each worker imports your code, and so starts again the program of line {frame.f_lineno} in "
                 f'{frame.f_code.co_filename}. To start it once, move that under `if __name__ == "__main__":`.'
             )
         return stock(*args, **kwargs)
-
-
-class _Interceptor:
-    """Takes the place of a built-in function, so it does not bind as a method."""
-
-    def __init__(self, world: ReadOnly, ours: Callable[..., Any], stock: Callable[..., Any]) -> None:
-        self._call = functools.partial(world.call, ours, stock)
-        functools.update_wrapper(self, stock, updated=())
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call(*args, **kwargs)
-
-
-def _put_back(owner: object, name: str, interceptor: object, before: object) -> None:
-    if vars(owner).get(name) is interceptor:  # Else the program has put its own there.
-        delattr(owner, name) if before is None else setattr(owner, name, before)
 
 
 def _duplicate(stock: Callable[..., Any], fd: int, fd2: int, *args: Any, **kwargs: Any) -> Any:

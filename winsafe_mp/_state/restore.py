@@ -19,6 +19,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from .._base.own_code import is_own_module, namespace_of
+from .._base.settings import settings
 from .._pickling import main_globals, rebuild
 from .library_table import keeping_seeds
 from .read_only import ReadOnly
@@ -71,12 +72,12 @@ class _Restoration:
         stale: The globals, each with its module, that are set all the same.
         replaced: What the import made, and the parent's state has replaced. It is kept until all is loaded.
         world: Keeps the import from changing anything outside this process.
-        lacks_script: The script has not been imported here, so no worker of this process may import it.
     """
 
     def __init__(self, *, lacks_script: bool, is_starting: bool) -> None:
         self.shared, self.table, self.filling = list[object](), list[object](), set[str]()
-        self.lacks_script, self.is_starting, self.stale = lacks_script, is_starting, set[tuple[str, str]]()
+        settings.lacks_script = lacks_script
+        self.is_starting, self.stale = is_starting, set[tuple[str, str]]()
         self.replaced: list[object] = []
         self.world: ReadOnly | None = None
         self.result: object = None

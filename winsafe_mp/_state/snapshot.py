@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import io
+import itertools
 import pickle
 import sys
 import types
@@ -15,11 +16,11 @@ from .._base import log
 from .._base.own_code import is_own_module, own_modules
 from .._pickling import main_globals, objects, segments, views
 from .._pickling.definitions import global_names, has_name, is_definition, mentioned_names
-from .._pickling.objects import ATOMS, is_flat
+from .._pickling.objects import ATOMS, is_flat, walk
 from .._pickling.substitutes import Call, StandIn
 from . import allow_list, copies, filling, importing, restore
 from .env_ids import env_ids
-from .guard import has_known_guard, main_stack, running_script, why_not_importable
+from .guard import main_stack, running_script
 from .libraries import Libraries
 from .pickler import StartAgain, StatePickler
 from .unsent import Unsent
@@ -50,12 +51,10 @@ class Request(NamedTuple):
     Attributes:
         values: The script's globals that it may get.
         sent: A pickler whose memo has all that the worker got before, so that no object arrives twice.
-        has_script: Whether it has imported the script.
     """
 
     values: dict[str, object]
     sent: pickle.Pickler | None
-    has_script: bool
 
 
 def take(sharing: Sharing, add: Callable[[Snapshot], T], **options: Any) -> tuple[Snapshot, restore.State, T]:
@@ -74,14 +73,13 @@ class Snapshot:
     Args:
         like_fork: The state of own modules and of libraries is sent too, and not only the script's globals.
         for_envs: Of the script it gets what the factories name, which may spare it the script's imports.
-        import_main: Such a worker imports the script in any case.
+        script: How the worker imports the script, as the plan of its start says.
 
     Attributes:
         modules: The globals of each module whose state is sent, by its name.
         sent: For a request, once it is built: what the next one is to be given under that name.
         shared: The queues, locks, files and segments. They are pickled while a worker starts, all at once.
         imports_script: Whether the worker imports the script.
-        spawn_imports: Whether that is left to the stock spawn.
         too_deep: The globals that are nested more deeply than pickle can follow, each with its module.
         whole_arrays: The ids of the arrays that are sent whole, because parts of them overlap.
     """
@@ -94,24 +92,15 @@ class Snapshot:
         sharing: Sharing,
         *,
         like_fork: bool,
+        script: str,
         for_envs: bool = False,
-        import_main: bool = False,
         request: Request | None = None,
     ) -> None:
         self._check, self._request = sharing.check, request
-        self._like_fork, self._for_envs = like_fork, for_envs
+        self._like_fork, self._for_envs, self._script_import = like_fork, for_envs, script
         if restore.current:
             restore.current.load_the_rest()
-        self._script = running_script()
-        if request:
-            self._can_import = self.imports_script = self.spawn_imports = request.has_script
-        else:
-            lacks_script = restore.current and restore.current.lacks_script
-            self._can_import = not (why_not_importable() or lacks_script) and (
-                not like_fork or has_known_guard()
-            )
-            self.imports_script = self._can_import and (not for_envs or import_main or self._has_effects())
-            self.spawn_imports = self.imports_script and not (like_fork and self._script)
+        self._script, self.imports_script = running_script(), script in ("by spawn", "read-only")
         self.modules = own_modules() if self._like_fork else {}
         self.modules["__main__"] = main_globals.script_globals()
         self.scopes = {id(scope): name for name, scope in reversed(self.modules.items())}
@@ -129,15 +118,6 @@ class Snapshot:
         self._is_unnamed, self._count = False, 0
         self._file = io.BytesIO()
         self._pickler = StatePickler(self._file, self)
-
-    def _has_effects(self) -> bool:
-        line = allow_list.first_line_with_effects(self._script) if self._script else 1
-        if line:
-            log.info(
-                f"each env worker imports the script, because its line {line} may change other modules. "
-                "Move that into the factory or initializer=, and the workers start faster."
-            )
-        return bool(line)
 
     def build(self, add: Callable[[Snapshot], T]) -> tuple[restore.State, T]:
         """Pickle the imports, the definitions, the globals that code names, the libraries, and the rest."""
@@ -172,7 +152,8 @@ class Snapshot:
             self.sent = pickle.Pickler(io.BytesIO())
             self.sent.memo = self._pickler.memo
         buffers = self._store([*self._buffers_apart, *self._pickler.large_buffers])
-        state = self._file.getvalue(), at_once, self._count - at_once, later_names, not self.spawn_imports
+        by_spawn = self._script_import == "by spawn"
+        state = self._file.getvalue(), at_once, self._count - at_once, later_names, not by_spawn
         del self._pickler  # It refers back to this object, and that cycle would keep all that it has pickled.
         return restore.State(*state, buffers, len(self._buffers_apart)), added
 
@@ -197,8 +178,6 @@ class Snapshot:
         for call in calls:
             self._dump(call)
 
-    # What a caller adds
-
     def add_process(self, process: object, *, shares_tensors: bool) -> None:
         self._pickler.shares_tensors = shares_tensors
         self._dump(Call(restore.set_result, process))
@@ -217,7 +196,7 @@ class Snapshot:
 
     def pickle_apart(self, value: object) -> bytes:
         """Return a pickle that has only functions, classes and shared objects in common with the others."""
-        pickler = _ApartPickler(file := io.BytesIO(), self)
+        pickler = StatePickler(file := io.BytesIO(), self, self._from_table)
         pickler.dump(value)
         if not pickler.large_buffers:
             return file.getvalue()
@@ -225,13 +204,17 @@ class Snapshot:
         self._buffers_apart += pickler.large_buffers
         return pickle.dumps(Call(restore.load_apart, file.getvalue(), first, len(self._buffers_apart)))
 
-    def place_in_table(self, definition: object) -> int:
-        if id(definition) not in self._table:
-            self._table[id(definition)] = len(self._table)
-            self._dump(Call(restore.add_to_table, definition))
-        return self._table[id(definition)]
-
-    # What the pickler asks
+    def _from_table(self, pickler: StatePickler, value: Any) -> Any:
+        """Send an own class or a named function once for all envs. Each env has closures of its own."""
+        is_copied = (
+            is_definition(value) and not pickler.goes_by_name(value) and is_own_module(value.__module__)
+        )
+        if not (is_copied and (isinstance(value, type) or has_name(value))):
+            return None
+        if id(value) not in self._table:
+            self._table[id(value)] = len(self._table)
+            self._dump(Call(restore.add_to_table, value))
+        return restore.from_table, (self._table[id(value)],)
 
     def set_aside(self, value: object) -> int:
         index = next((index for index, each in enumerate(self.shared) if each is value), None)
@@ -282,21 +265,19 @@ class Snapshot:
                 if isinstance(each, types.CodeType) and each.co_name == "<lambda>":
                     self._note_script_code(each)
 
-    # Pickling
-
     def _dump(self, call: Call) -> None:
         self._pickler.dump(call)
         self._count += 1
 
     def _send_imports(self) -> None:
         script, scope, imports = self._script, self.modules["__main__"], []
-        if script and (self._like_fork or (self._can_import and not self.imports_script)):
+        if script and (self._like_fork or self._script_import == "needless"):
             imports = allow_list.imports_with_effects(script, all_that_ran=self._like_fork)
         elif self._like_fork:
             imports = [each.__name__ for each in scope.values() if type(each) is types.ModuleType]
             imports = allow_list.with_effects(imports)
         to_run = None
-        if script and self.imports_script and not self.spawn_imports:
+        if script and self._script_import == "read-only":
             to_run = script.text, scope["__file__"], getattr(scope.get("__spec__"), "name", "")
         filled = {name: self.modules[name].get("__file__") for name in self._unsent}
         own = [name for name in filled if name != "__main__"]
@@ -398,18 +379,6 @@ class Snapshot:
             )
 
 
-class _ApartPickler(StatePickler):
-    """Pickles one env's factory. Own classes and named functions are sent once, and found by an index."""
-
-    destination: Snapshot
-
-    def reducer_override(self, value: Any) -> Any:
-        is_copied = is_definition(value) and not self._by_name(value) and is_own_module(value.__module__)
-        if is_copied and (isinstance(value, type) or has_name(value)):  # Each env has closures of its own.
-            return restore.from_table, (self.destination.place_in_table(value),)
-        return super().reducer_override(value)
-
-
 def _globals_of(scope: dict[str, Any]) -> dict[str, Any]:
     shell = (
         sys.modules["IPython"].get_ipython() if "get_ipython" in scope and "IPython" in sys.modules else None
@@ -428,11 +397,9 @@ def _globals_of(scope: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_large(value: object) -> bool:
-    size, seen, pending = 0, set(), [value]
-    while pending and size <= _SMALL:
-        each = pending.pop()
-        if id(each) not in seen and not (is_definition(each) or issubclass(type(each), types.ModuleType)):
-            seen.add(id(each))
-            size += views.size_of_copy(each) or type(each).__sizeof__(each)
-            pending += gc.get_referents(each) if size <= _SMALL else ()
-    return size > _SMALL
+    def is_data(each: object) -> bool:
+        return not (is_definition(each) or issubclass(type(each), types.ModuleType))
+
+    parts = walk(filter(is_data, [value]), lambda each: filter(is_data, gc.get_referents(each)))
+    sizes = (views.size_of_copy(each) or type(each).__sizeof__(each) for each in parts)
+    return any(total > _SMALL for total in itertools.accumulate(sizes))

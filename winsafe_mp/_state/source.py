@@ -44,10 +44,10 @@ def dotted(node: ast.AST) -> tuple[str, ...]:
     return (node.id,) if isinstance(node, ast.Name) else ()
 
 
-def look_up(path: tuple[str, ...]) -> Any:
+def look_up(path: tuple[str, ...], scope: dict[str, Any] | None = None) -> Any:
     """Return what a dotted name of the script means now, or None. It runs no property and no import."""
-    found: Any = sys.modules["__main__"] if path else None
-    for name in path:
+    found: Any = (vars(sys.modules["__main__"]) if scope is None else scope).get(path[0]) if path else None
+    for name in path[1:]:
         is_namespace = issubclass(type(found), (type, type(sys)))
         found = vars(found).get(name) if is_namespace else None
     return found

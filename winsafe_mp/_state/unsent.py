@@ -12,6 +12,7 @@ from typing import Any
 
 from .._base.own_code import is_own_module, namespace_of
 from .._pickling import objects
+from .._pickling.objects import walk
 from .._pickling.substitutes import StandIn
 from . import restore
 
@@ -44,25 +45,26 @@ def _way_to(wanted: StandIn) -> tuple[str, str, str]:
         roots.append((type(target.__self__).__name__, target.__self__))
     roots += [("args", given.pop("_args", ())), ("kwargs", given.pop("_kwargs", ())), ("target", target)]
     roots += [(f"{type(process).__name__}.{name}", each) for name, each in given.items()]
-    pending = deque(("", path, "", value) for path, value in roots)
+    pending = [("", path, "", value) for path, value in roots]
     for module in filter(is_own_module, list(sys.modules)):
         prefix = "" if module == "__main__" else f"{module}."
         named = [(prefix + name, each) for name, each in namespace_of(sys.modules[module]).items()]
         pending += (
             (f"the global {name!r}", name, "", each) for name, each in named if module != "__mp_main__"
         )
-    seen: set[int] = set()
-    while pending and len(seen) < _MOST_SEARCHED:
-        root, path, holder, value = pending.popleft()
-        if value is wanted:
-            return root or path, path, holder
-        if id(value) not in seen and gc.is_tracked(value):
-            seen.add(id(value))
-            kind = type(value)
-            is_plain = kind.__module__ in ("builtins", "collections", "functools", "types", "argparse")
-            holder = holder or ("" if is_plain or is_own_module(kind.__module__) else kind.__name__)
-            pending += ((root, path if holder else path + step, holder, each) for step, each in _parts(value))
-    return "an object of its parent's", "it", ""
+
+    def steps(place: tuple[str, str, str, object]) -> Iterator[tuple[str, str, str, object]]:
+        root, path, holder, value = place
+        kind = type(value)
+        is_plain = kind.__module__ in ("builtins", "collections", "functools", "types", "argparse")
+        holder = holder or ("" if is_plain or is_own_module(kind.__module__) else kind.__name__)
+        for step, each in _parts(value) if gc.is_tracked(value) else ():
+            if gc.is_tracked(each) or each is wanted:
+                yield root, path if holder else path + step, holder, each
+
+    places = walk(pending, steps, _MOST_SEARCHED, key=lambda place: id(place[3]))
+    found = ((root or path, path, holder) for root, path, holder, value in places if value is wanted)
+    return next(found, ("an object of its parent's", "it", ""))
 
 
 def _parts(value: Any) -> Iterator[tuple[str, object]]:

@@ -26,7 +26,7 @@ from .. import _win32
 from .._base import log, threads
 from .._base.machine import is_running
 from .._base.own_code import is_called_by_own_code
-from .._crash.record import is_starting
+from .._crash.children import is_starting
 from .._win32 import win_events
 
 ITIMER_REAL = 0
@@ -141,7 +141,11 @@ def as_ours(number: object) -> Signal | None:
     return Signal(number) if is_ours else None  # type: ignore[arg-type]
 
 
-def find_member(kind: type[signal.Signals], number: object) -> signal.Signals | None:
+def add_members(kind: type) -> None:
+    type.__setattr__(kind, "_missing_", classmethod(_find_member))
+
+
+def _find_member(kind: type[signal.Signals], number: object) -> signal.Signals | None:
     """Serve as `_missing_`, for the `signal.Signals(number).name` of a handler."""
     if number not in list(Signal) or not is_called_by_own_code("enum"):
         return None

@@ -9,12 +9,12 @@ from __future__ import annotations
 import importlib
 import re
 import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
 from .._base import log
+from .._base.import_hook import add_hook, remove_hook
 
 _TOP = "stable_baselines3"
 # Each placeholder, with the names that it can give by itself. These two stand only in annotations.
@@ -30,14 +30,13 @@ _HARMLESS_IMPORT = f"from {_TOP}.common.type_aliases import AtariResetReturn, At
 
 def defer_sb3() -> None:
     if _TOP not in sys.modules:
-        sys.meta_path.insert(0, _finder)
+        add_hook(_defer, lambda name: name.partition(".")[0] == _TOP)
 
 
 def _import_for_real(name: str) -> ModuleType:
     """Drop the placeholders, so that SB3 is imported in its usual order, and then import `name`."""
-    if _finder in sys.meta_path:
+    if remove_hook(_defer):
         log.info(f"this worker imports all of {_TOP}, because it uses {name}")
-        sys.meta_path.remove(_finder)
         for each in _PLACEHOLDERS:
             sys.modules.pop(each, None)
         importlib.import_module(_TOP)
@@ -75,21 +74,13 @@ class _DeferringLoader(SourceFileLoader):
             _import_for_real(self.name)
 
 
-class _DeferringFinder:
-    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        if name != _TOP and not (name.startswith(f"{_TOP}.") and type(sys.modules.get(_TOP)) is _Placeholder):
+def _defer(name: str, spec: ModuleSpec | None) -> ModuleSpec | None:
+    is_deferred = name == _TOP or type(sys.modules.get(_TOP)) is _Placeholder
+    if not (is_deferred and spec and isinstance(spec.loader, SourceFileLoader)):
+        return None
+    if name in _LIGHT:
+        source = spec.loader.get_source(name) or ""
+        if set(re.findall(rf"^ *((?:from|import) (?:{_TOP}|\.).*)", source, re.M)) <= {_HARMLESS_IMPORT}:
             return None
-        spec = PathFinder.find_spec(name, path)
-        if not spec or not isinstance(spec.loader, SourceFileLoader):
-            return None
-        if name in _LIGHT:
-            imports = re.findall(
-                rf"^ *((?:from|import) (?:{_TOP}|\.).*)", spec.loader.get_source(name) or "", re.M
-            )
-            if set(imports) <= {_HARMLESS_IMPORT}:
-                return None
-        spec.loader = _DeferringLoader(name, spec.origin or "")
-        return spec
-
-
-_finder: Any = _DeferringFinder()
+    spec.loader = _DeferringLoader(name, spec.origin or "")
+    return spec

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from .._base import values
 from .._base.capacity import usable_cores
-from .._base.settings import check_count, check_seconds
 from .buffers import tree_of
 from .exchange import NOTHING, Exchange, PickledResults
 from .group import EnvWorker, NotYet, WorkerGroup
@@ -47,9 +47,9 @@ class EnvPool:
         if not factories:
             raise ValueError("env_fns is empty. Give one function per env.")
         self.count, size = len(factories), _count_workers(workers, len(factories))
-        start_timeout = None if start_timeout is None else check_seconds(start_timeout, "start_timeout")
-        step_timeout = None if step_timeout is None else check_seconds(step_timeout, "step_timeout")
-        restarts = check_count(restarts, "restarts", 0)
+        start_timeout = None if start_timeout is None else values.seconds(start_timeout, "start_timeout")
+        step_timeout = None if step_timeout is None else values.seconds(step_timeout, "step_timeout")
+        restarts = values.count(restarts, "restarts")
         spec = WorkerSpec(factories, method, initializer, import_main)
         group = WorkerGroup(spec, self.count, size, concurrency)
         messenger = self._messenger = Messenger(
@@ -84,8 +84,6 @@ class EnvPool:
             finally:  # Shared memory holds descriptors, and a sweep may keep its closed vector envs.
                 self._finalizer.cancel()
                 vars(self).pop("exchange", None)
-
-    # Making a call
 
     def _begin(self, kind: CallKind, doing: str, requests: Sequence[Request] = ()) -> PendingCall:
         """Wait out a call that nobody waited for, then bring the layout up to date."""
@@ -145,15 +143,13 @@ class EnvPool:
         self.call_async(method, ((index, arguments) for index in indices), doing)
         return self.call_wait()
 
-    # Finishing a call. Both waits raise `NotYet` after `timeout` seconds.
-
     def can_wait_for(self, kind: CallKind) -> bool:
         """Also true after a wait that an exception of the program's own, such as Ctrl-C's, has ended."""
         call = self._messenger.call
         return call is not None and call.sent and call.kind is kind
 
     def wait(self, timeout: float | None = None) -> PickledResults:
-        """Finish a step or a reset."""
+        """Finish a step or a reset. Like `call_wait`, it raises `NotYet` after `timeout` seconds."""
         call, messenger = self._sent_call(), self._messenger
         workers = messenger.group.needing_attention() if timeout is None else messenger.group.workers
         replies = self._finish(call, workers, timeout)
@@ -208,8 +204,5 @@ class EnvPool:
 
 
 def _count_workers(workers: object, envs: int) -> int:
-    if isinstance(workers, str):
-        if workers != "auto":
-            raise TypeError(f"workers must be a whole number or 'auto', not {workers!r}.")
-        workers = usable_cores()
-    return envs if workers is None else min(check_count(workers, "workers", 1), envs)
+    wanted = envs if workers is None else values.positive_or_auto(workers, "workers")
+    return min(usable_cores() if isinstance(wanted, str) else wanted, envs)

@@ -15,6 +15,7 @@ from typing import Any
 
 from .._base import log
 from .._base.errors import FactoryError
+from .._base.options import TABLE
 from .._base.own_code import PACKAGE_FOLDER
 from .._base.settings import settings
 
@@ -71,7 +72,9 @@ def _divert(stock: Any, load_ours: Callable[[], type], adapt: Callable[[dict[str
                 ours = _our_class(stock, cls, load_ours)
                 arguments = _bind(signature, ours, args, kwargs)
                 adapt(arguments)
-                made = ours(**arguments, **settings.fast_env_options)
+                options = (name for name, row in TABLE.items() if row.implies == "fast_envs")
+                given = {name: each for name in options if (each := getattr(settings, name)) is not None}
+                made = ours(**arguments, **given)
             except (_Unserved, FactoryError) as why:  # Either comes before any process starts.
                 log.tell_once(
                     f"this {cls.__name__} is left to the stock class, so fast_envs, --workers, "

@@ -21,7 +21,7 @@ from typing import Any
 from .._base import log
 from .._base.backend import Backend, get_backend
 from .._base.errors import WorkerDied
-from .._base.patching import OtherShape, require
+from .._patches.engine import is_applied
 from .._start.new_interpreter import program_with_package
 
 BATCH = 200  # Descriptors in one message. The kernel allows 253.
@@ -31,7 +31,6 @@ _SERVER_DIED = (
     "The worker of {} could not start, because the process that forks the workers has died. Something "
     "outside ended it, most likely for lack of memory. Use fewer workers, or name the start method 'spawn'."
 )
-_NEEDED = ("popen_forkserver.Popen", "forkserver._forkserver._inherited_fds", "spawn._main")
 
 
 class ForkServer:
@@ -52,11 +51,10 @@ class ForkServer:
         return self._usable
 
     def _start(self) -> bool:
-        try:
-            require(self._backend.modules, _NEEDED)
-        except OtherShape:
+        self._backend.popen_forkserver  # noqa: B018 - its import has the needs of that row checked.
+        if not is_applied("the fork server of vector envs", self._backend):
             return False
-        util, python = self._backend.util, self._backend.module("spawn").get_executable()
+        util, python = self._backend.util, self._backend.spawn.get_executable()
         self._link, far = socket.socketpair()
         code = program_with_package(
             f"from {__name__}_process import serve\n"
@@ -106,7 +104,7 @@ class ForkServer:
 @functools.cache
 def _popen_class(backend: Backend) -> type:
     """The stock fork server's handle on a child can watch and stop ours too. Only the start differs."""
-    stock: Any = backend.module("popen_forkserver").Popen
+    stock: Any = backend.popen_forkserver.Popen
 
     class Popen(stock):  # type: ignore[misc]
         def __init__(self, fork_server: ForkServer, process: Any) -> None:
@@ -117,11 +115,11 @@ def _popen_class(backend: Backend) -> type:
             payload = io.BytesIO()
             backend.context.set_spawning_popen(self)
             try:
-                for part in (backend.module("spawn").get_preparation_data(process.name), process):
+                for part in (backend.spawn.get_preparation_data(process.name), process):
                     backend.reduction.dump(part, payload)
             finally:
                 backend.context.set_spawning_popen(None)
-            tracker = backend.module("resource_tracker").getfd()
+            tracker = backend.resource_tracker.getfd()
             (self.sentinel, status), (inbox, outbox) = os.pipe(), os.pipe()
             # `outbox` stays open: its end tells the child that its parent has gone.
             self.finalizer = backend.util.Finalize(self, backend.util.close_fds, (self.sentinel, outbox))
@@ -130,7 +128,7 @@ def _popen_class(backend: Backend) -> type:
                     self._fork_server.ask_for_child([status, inbox, tracker, *self._fds])
                 finally:
                     backend.util.close_fds(status, inbox)
-                answer = backend.module("forkserver").read_signed(self.sentinel)
+                answer = backend.forkserver.read_signed(self.sentinel)
             except (EOFError, ConnectionError):
                 self._fork_server.close()
                 raise WorkerDied(_SERVER_DIED.format(process.name)) from None

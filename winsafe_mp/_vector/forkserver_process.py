@@ -13,7 +13,8 @@ import time
 from typing import Any
 
 from .._base.backend import get_backend
-from .._watch.parent_death import CLEANUP_SECONDS, follow_parent
+from .._base.timer import CLEANUP_SECONDS
+from .._watch.parent_death import follow_parent
 from .forkserver import BATCH, LAST
 
 if sys.platform == "linux":
@@ -22,13 +23,13 @@ if sys.platform == "linux":
 
     def serve(name: str, link: int, parent_pid: int) -> None:
         backend, server_pid = get_backend(name), os.getpid()
-        spawn, forkserver = backend.module("spawn"), backend.module("forkserver")
+        spawn, forkserver = backend.spawn, backend.forkserver
         with socket.socket(fileno=link) as requests:
             given = _Server(requests, parent_pid, forkserver.write_signed).run()
         if given:  # This is a child. It leaves through the interpreter's own exit, as a spawned one does.
-            follow_parent(server_pid, at_once=True, from_main_thread=True)
+            follow_parent(server_pid, 0, from_main_thread=True)
             inbox, tracker, *forkserver._forkserver._inherited_fds = given
-            backend.module("resource_tracker")._resource_tracker._fd = tracker
+            backend.resource_tracker._resource_tracker._fd = tracker
             sys.exit(spawn._main(inbox, os.dup(inbox)))
 
     class _Server:

@@ -19,9 +19,9 @@ from .._base.errors import WorkerDied, WorkerTimeout
 from .._crash.printing import leave_to_caller, raised, settle
 from .._crash.record import Worker
 from .._crash.report import Ending
-from .._processes.teardown import stop
 from .._watch.ends import TICK
 from .._watch.popen import worker_of
+from .._watch.stopping import stop
 from .control import (
     AWAKE_SECONDS,
     CALL,
@@ -120,8 +120,6 @@ class WorkerGroup:
         self._control.answered[worker.number] = -1  # Never idle again, so no call can overlook it.
         self._control.permit[worker.number] = 0
 
-    # Orders
-
     def idle(self) -> bool:
         return self._control.asked == self._control.answered
 
@@ -155,8 +153,6 @@ class WorkerGroup:
             control.mailboxes[number][: len(part)] = part
             control.detail[number] = len(part) if start else -len(part)
             self._order(worker, PART if start + len(part) < len(view) else CALL, slot)
-
-    # Answers
 
     def needing_attention(self) -> Sequence[EnvWorker]:
         """Wait for a moment for all to answer. Return none if they have, with nothing to say."""
@@ -276,8 +272,6 @@ class WorkerGroup:
             data += mailbox[: size - len(data)]
         reply: Reply = pickle.loads(data)
         return reply
-
-    # The end
 
     def retire(self, worker: EnvWorker, why: str) -> None:
         """Close the envs of a worker that is of no more use, and end its process."""

@@ -80,8 +80,6 @@ class Messenger:
             "it ended. Set a flag there, and use the vector env between two steps."
         )
 
-    # Setting workers up
-
     def start(self, workers: Sequence[EnvWorker], failures: list[Failure] | None = None) -> None:
         for worker in workers:
             self.group.start(worker)
@@ -123,9 +121,8 @@ class Messenger:
         self._send(messages, doing, self._start_timeout, 0)
         return self.gather(messages, doing, self._start_timeout, failures, deaths_only=deaths_only)
 
-    # Calls. Each env gets a pickle of its own: one that holds a handle can be unpickled only once.
-
     def send_actions(self, actions: Sequence[object], slot: int) -> None:
+        """Each env gets a pickle of its own, since one that holds a handle can be unpickled only once."""
         each = [self._spec.dumps(action, [("action", action)]) for action in actions]
         messages = {w: (EnvHost.do_step, each[w.envs.start : w.envs.stop]) for w in self.group.workers}
         self._send(messages, "step()", self.step_timeout, slot)

@@ -9,7 +9,7 @@ import tempfile
 from typing import Any, NamedTuple
 
 from .._base.machine import temp_folder
-from .._start.handover import Inherited
+from .._start.sharing import Inherited
 
 
 class Region(NamedTuple):

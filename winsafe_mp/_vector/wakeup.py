@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
-from .._start.handover import Inherited
+from .._start.sharing import Inherited
 
 WAKEUP_BYTES = 64  # Room for a `sem_t`, on a cache line of its own.
 USE_SEMAPHORES = sys.platform == "linux"
@@ -69,7 +69,7 @@ if sys.platform == "win32":
         return _Event
 
     def _waiter_for_all(events: list[Any]) -> Callable[[float], None]:
-        handles, size = [event.handle for event in events], win_events.MAX_WAIT
+        handles, size = [event.handle for event in events], _win32.MAX_WAIT
         groups = [handles[start : start + size] for start in range(0, len(handles), size)]
 
         def wait_all(seconds: float) -> None:

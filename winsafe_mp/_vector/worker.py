@@ -11,15 +11,13 @@ from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 from .._base import log
+from .._base.backend import loaded_backends
 from .._base.capacity import usable_cores
 from .._base.settings import settings
 from .._pickling.messages import dumps
 from .._processes.teardown import shutdown
-from .._start.child import allow_children, own_children
-from .._start.comparing import look_for_differences
-from .._start.import_list import list_more_imports, tell_imports
-from .._state import differences
-from .._state.restore import restore
+from .._start.child import allow_children, list_more_imports, load_state, tell_imports
+from .._state.differences import comparison
 from .buffers import Buffers, Layout, assemble
 from .control import AWAKE_SECONDS, CALL, CLOSE, COMMAND, MAILBOX_BYTES, MORE, NO_ENV, STEP, Control, slot_of
 from .deferred_imports import defer_sb3
@@ -63,7 +61,7 @@ def serve(given: WorkerArguments) -> None:
         worker.interrupts.allowed = False
         for index in list(worker.envs):  # After `sys.exit()` in one env, all still get their `close()`.
             worker.close_env(index, quietly=True)
-        if children := own_children():
+        if children := [each for backend in loaded_backends() for each in backend.process.active_children()]:
             shutdown(children, timeout=1)
 
 
@@ -287,9 +285,7 @@ class Inheritance(NamedTuple):
 def prepare(inheritance: Inheritance, preparation: bytes) -> None:
     if inheritance.live is None:
         state, checksums, initializer = pickle.loads(preparation)
-        restore(state, inheritance.shared)
-        differences.expect(checksums)
-        differences.look_at(None)
+        load_state(state, inheritance.shared, checksums)
         set_up = initializer and pickle.loads(initializer)
     else:
         set_up = inheritance.live[NO_ENV]
@@ -299,5 +295,5 @@ def prepare(inheritance: Inheritance, preparation: bytes) -> None:
 
 def load_factory(inheritance: Inheritance, index: int, data: Any) -> Callable[[], Any]:
     factory: Callable[[], Any] = pickle.loads(data) if inheritance.live is None else inheritance.live[index]
-    look_for_differences(factory)
+    comparison.look_at(factory)
     return factory

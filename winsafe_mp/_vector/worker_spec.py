@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import os
 import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._base.errors import FactoryError
-from .._base.settings import settings
 from .._pickling.definitions import global_names, is_scripts_definition
 from .._pickling.factories import require_factories
 from .._pickling.locate import locate
 from .._pickling.main_globals import script_globals
 from .._pickling.messages import dumps
 from .._processes.context import get_context, make_process
-from .._start.handover import Options
-from .._start.sharing import as_if_starting, backend_for, for_start, fork_only_locks, sharing_of
-from .._start.thread_cap import THREAD_VARIABLES
+from .._start.parent import gather_facts, take_snapshot
+from .._start.plan import make_plan
+from .._start.sharing import backend_for, for_start, fork_only_locks
 from .._state.checksums import take_checksums
-from .._state.guard import NO_FILE, why_not_importable
-from .._state.snapshot import Snapshot, take
+from .._state.snapshot import Snapshot
 from .control import NO_ENV
 from .forkserver import ForkServer
 from .worker import Inheritance
@@ -36,48 +33,42 @@ class WorkerSpec:
         initializer: Callable[[], object] | None,
         import_main: bool,
     ) -> None:
-        context = get_context(method)
-        asks_for_fork = method == "fork"
-        method = method and context.get_start_method()  # On Windows, every method is a spawn.
-        live: dict[int, Any] = {**dict(enumerate(factories)), NO_ENV: initializer}
+        facts = gather_facts(
+            method=get_context(method).get_start_method(),  # On Windows, every method is a spawn.
+            role="envs",
+            fork_is_asked=method == "fork",
+            import_main=import_main,
+            is_own_class=True,
+            is_daemon=True,
+        )
         named = {index: (f"env_fns[{index}]", each) for index, each in enumerate(factories)}
         if initializer is not None:
             named[NO_ENV] = "initializer", initializer
         require_factories(list(named.values()))
         self._globals = {name: each for name, each in script_globals().items() if is_scripts_definition(each)}
         self._pickles: dict[int, bytes] = {}
-        self.preparation, shared = b"", []
-        if method != "fork":
-            like_fork = settings.like_fork or asks_for_fork or why_not_importable() not in (None, NO_FILE)
-            with as_if_starting():
-                snapshot, state, self._pickles = take(
-                    sharing_of(None),
-                    lambda each: _pickle(each, named),
-                    like_fork=like_fork,
-                    for_envs=True,
-                    import_main=import_main,
-                )
-            checksums = {} if like_fork else take_checksums()
+        self.preparation, shared = b"", list[object]()
+
+        if (plan := make_plan(facts)).state == "by message":
+            state, shared, self._pickles = take_snapshot(plan, None, lambda each: _pickle(each, named))
+            checksums = {} if plan.like_fork else take_checksums()
             checksums.pop("__main__", None)  # What the factories name of it is sent.
             self.preparation = pickle.dumps((state, checksums, self._pickles.get(NO_ENV)))
-            import_main, shared = snapshot.spawn_imports, snapshot.shared
-        # Linux's plain `multiprocessing.Queue()` can be inherited only by a fork.
-        self._method = method or ("fork" if fork_only_locks(shared) else "spawn")
-        self._from_fork_server = method is None and self._method == "spawn"
-        self._backend = backend_for(shared)
-        self.inheritance = Inheritance(for_start(shared), live if self._method == "fork" else None)
-        capped = not any(name in os.environ for name in THREAD_VARIABLES)
-        self._options = Options(import_main=import_main, threads=1 if capped else None, awaited=True)
-        self.context = get_context(self._method, backend=self._backend)
+        if method is None and fork_only_locks(shared):  # As in Linux's plain `multiprocessing.Queue()`.
+            facts = facts._replace(method="fork")
+        self._facts, self._backend = facts, backend_for(shared)
+        self._may_use_server = method is None and facts.method == "spawn"
+        live = {**dict(enumerate(factories)), NO_ENV: initializer} if facts.method == "fork" else None
+        self.inheritance = Inheritance(for_start(shared), live)
+        self.context = get_context(facts.method, backend=self._backend)
 
     def process(self, target: Callable[..., None], arguments: object, name: str, server: ForkServer) -> Any:
         """Return a process that calls `target(arguments)`. The arguments hold `inheritance`."""
-        options = self._options
-        if self._from_fork_server and server.ready(self._backend):
-            options = options._replace(popen=server.popen)
-        return make_process(
-            self._backend, self._method, options, target=target, args=(arguments,), name=name, daemon=True
-        )
+        facts = self._facts._replace(own_server=self._may_use_server and server.ready(self._backend))
+        process = make_process(self._backend, facts, target=target, args=(arguments,), name=name)
+        if facts.own_server:
+            process._Popen = server.popen
+        return process
 
     def factory(self, index: int) -> bytes | None:
         return self._pickles.get(index)

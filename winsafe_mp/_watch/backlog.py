@@ -21,9 +21,6 @@ from .ends import TICK, End, by_token
 _FINISH_SECONDS = 5.0
 
 
-queues: weakref.WeakKeyDictionary[End, weakref.ref[Any]] = weakref.WeakKeyDictionary()  # By their read ends.
-
-
 _backlogs: weakref.WeakSet[_Backlog] = weakref.WeakSet()
 
 
@@ -74,12 +71,7 @@ class _Backlog:
 
 
 def _backlog_of(end: End | None) -> _Backlog | None:
-    if (
-        end is None
-        or not hasattr(end.owner, "_winsafe_read")
-        or end not in queues
-        or (queue := queues[end]()) is None
-    ):
+    if end is None or not hasattr(end.owner, "_winsafe_read") or (queue := end.queue()) is None:
         return None
     return getattr(end.owner, "_winsafe_backlog", None) or _Backlog(queue)
 

@@ -8,11 +8,12 @@ import time
 
 from .._base import log
 from .._base.errors import WorkerDied
-from .._crash import hooks, printing
+from .._crash import exit_codes, hooks, printing
 from .._crash.record import Worker
-from .._crash.report import Ending, News
+from .._crash.report import Ending, Notice
 from . import exit
-from .ends import Channel, End
+from .ends import End
+from .holders import culprit_of
 
 _EXIT_WAIT = 3.0
 
@@ -35,15 +36,11 @@ def died(worker: Worker, *, at_eof: bool = False) -> WorkerDied:
 def explain_break(end: End, error: BaseException, *, sending: bool) -> BaseException | None:
     """Return what to raise in place of a pipe error, or None if a send should just be dropped."""
     far = end.far
-    if isinstance(error, WorkerDied) or "_winsafe_ending" in vars(error):
-        return error
-    if not far.holders or end.channel is not Channel.PIPE:
-        if end.inherited is not None:
-            vars(error)["_winsafe_ending"] = Ending.PIPE_CLOSED
+    if isinstance(error, WorkerDied):
         return error
     for worker in far.holders:
-        worker.wait(_EXIT_WAIT, lambda: worker.said(News.CLOSED, far.token))  # noqa: B023
-    failed = far.culprit()
+        worker.wait(_EXIT_WAIT, lambda: worker.said(Notice.CLOSED, far.token))  # noqa: B023
+    failed = culprit_of(far)
     if exiting() and exit.is_explained_elsewhere(far):
         if failed and failed.ending not in (Ending.INTERRUPT, Ending.PIPE_CLOSED, Ending.RELEASED):
             printing.show_now(failed, even_if_left_to_caller=True)
@@ -51,8 +48,19 @@ def explain_break(end: End, error: BaseException, *, sending: bool) -> BaseExcep
         return None if sending and _in_main() else hooks.harmless(error)
     if failed:
         return died(failed, at_eof=isinstance(error, EOFError))
-    if (note := far.clean_end()) not in error.args:
+    if (note := clean_end(far)) not in error.args:
         vars(error).setdefault("__notes__", []).append(note)
         if sys.version_info < (3, 11) and not error.args:  # Notes are not printed before 3.11.
             error.args = (note,)
     return error
+
+
+def clean_end(far: End) -> str:
+    """Say why an end is silent, although none of its holders has failed."""
+    if not far.holders:
+        return "No other process has the other end."
+    worker = far.holders[-1]
+    if worker.exitcode is None:
+        return f"{worker.label()} closed its end of the pipe."
+    how = "was stopped by terminate() or kill()" if worker.stopped else "ended normally"
+    return f"{worker.label()} {how}, with {exit_codes.describe(worker.exitcode)}, and will send nothing more."

@@ -1,4 +1,4 @@
-"""Link the two ends of each pipe, follow them into children, and watch the ends that stay behind."""
+"""A pipe end that is watched: its blocked calls wake on each tick, and its errors name the worker."""
 
 from __future__ import annotations
 
@@ -8,12 +8,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from .._base import log
 from .._base.backend import Backend, loaded_backends
-from .._crash.report import News
-from . import exit
-from .broken_pipe import explain_break
-from .ends import Channel, End, open_ends
+from .._crash.report import Ending, Notice
+from .ends import Channel, End
 from .wait import Wait
 from .wire import Ticker
 
@@ -22,8 +19,7 @@ if sys.platform == "win32":
 else:
     from .wire_unix import Wire, wire_state
 
-from .._crash import hooks
-from .._start import handover
+from . import handover
 
 
 def stock_class(backend: Backend) -> type:
@@ -75,7 +71,16 @@ class WatchedConnection(Wire):
         return nullcontext(self._winsafe_ticker) if self._winsafe_ticker else Wait(self._winsafe_end)
 
     def _winsafe_broken(self, error: BaseException, *, sending: bool) -> BaseException | None:
-        return explain_break(self._winsafe_end, error, sending=sending)
+        end = self._winsafe_end
+        if "_winsafe_ending" in vars(error):
+            return error
+        if end.far.holders and end.channel is Channel.PIPE:
+            from .broken_pipe import explain_break
+
+            return explain_break(end, error, sending=sending)
+        if end.inherited is not None and not hasattr(error, "summary"):  # Else it is a `WorkerDied`.
+            vars(error)["_winsafe_ending"] = Ending.PIPE_CLOSED
+        return error
 
     # The stock methods check the handle in separate calls. These do it inline, which wins back the time that
     # watching costs, and leave every unusual case to the stock method.
@@ -110,45 +115,8 @@ class WatchedConnection(Wire):
     def close(self) -> None:
         # A close during an exception is not reported: the parent should wait for the traceback instead.
         if self._handle is not None and sys.exc_info()[1] is None:
-            self._winsafe_end.tell_parent(News.CLOSED)
+            self._winsafe_end.tell_parent(Notice.CLOSED)
         super().close()  # type: ignore[misc]
-
-
-def retire_all() -> None:
-    for end in open_ends():
-        if isinstance(connection := end.owner, WatchedConnection):
-            _retire(
-                connection,
-                type(connection).__bases__[-1],
-                end.channel is Channel.PIPE and exit.is_explained_elsewhere(end.far),
-            )
-
-
-def _retire(connection: Any, stock: type, ended_quietly: bool) -> None:
-    """Prepare a pipe end for `__del__` methods, which may run after this package's globals have been wiped.
-
-    The methods that are set here therefore use only their closure, and fall back on the stock ones.
-    If the worker at the far end has `ended_quietly`, sends are dropped and reads raise an unprinted error.
-    """
-    finalizing, silent_eof = sys.is_finalizing, hooks.harmless(EOFError()) if ended_quietly else None
-    if ended_quietly:
-        log.debug(f"{connection._winsafe_end.far.clean_end()} Messages to it during exit are dropped.")
-
-    def late(name: str) -> Callable[..., Any]:
-        def method(*args: Any, **kwargs: Any) -> Any:
-            if not finalizing():
-                return getattr(connection.__class__, name)(connection, *args, **kwargs)
-            connection.__class__ = stock  # No other thread runs any more.
-            if silent_eof is None or name == "close":
-                return getattr(stock, name)(connection, *args, **kwargs)
-            if name.startswith("send"):
-                return None
-            raise silent_eof
-
-        return method
-
-    for name in ("send", "send_bytes", "recv", "recv_bytes", "recv_bytes_into", "poll", "close"):
-        setattr(connection, name, late(name))
 
 
 def reduce_end(backend: Backend, connection: Any) -> tuple[Any, ...]:

@@ -6,18 +6,20 @@ import enum
 import itertools
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._base import forks
-from .._crash import exit_codes, recorder
-from .._crash.record import Worker, living, remembered
-from .._crash.report import Ending, News
+from .._crash import recorder
+from .._crash.children import living, remembered
+from .._crash.report import Notice
+
+if TYPE_CHECKING:
+    from .._crash.record import Worker
 
 TICK = 0.1  # Seconds between looks at the workers. A pipe that closes properly ends a wait at once.
 CHILD_TICK = 0.2
-_MOST_FAILED = 4  # Of the failed holders of one end. Only one is ever named.
 
 _tokens = itertools.count(1)
 by_token: weakref.WeakValueDictionary[int, End] = weakref.WeakValueDictionary()
@@ -41,6 +43,7 @@ class End:
         inherited: Its token in the parent, if this process was started with it.
         holders: The children that were given it.
         escaped: It is also held by a process that we cannot watch.
+        queue: Returns the stock queue whose read end it is, if that is still there.
     """
 
     def __init__(
@@ -51,6 +54,7 @@ class End:
         self.far = self
         self.holders: list[Worker] = []
         self.escaped = False
+        self.queue: Callable[[], Any] = lambda: None
         self._owner = weakref.ref(owner)  # A cycle would keep a pipe open after its last use.
         by_token[self.token] = self
         vars(owner)["_winsafe_end"] = self
@@ -74,21 +78,12 @@ class End:
     def tick(self) -> float:
         return TICK if self.inherited is None else CHILD_TICK
 
-    def hand_to(self, worker: Worker | None) -> None:
-        """Note a new holder, or with None that the end has gone somewhere unknown."""
-        if worker is None or not worker.forked_at:
-            self.tell_parent(News.PASSED)
-        if worker is None:
-            self.escaped = True
-            return
-        # Holders that have ended are dropped. On a queue or lock, a failed one stays until it is raised.
-        shared = self.channel is not Channel.PIPE
-        self.escaped |= any(each.said(News.PASSED, self.token) for each in self.holders)
-        failed = [each for each in self.holders if shared and each.failed and not each.raised]
-        alive = [each for each in self.holders if each.exitcode is None]
-        self.holders = list(dict.fromkeys([*failed[-_MOST_FAILED:], *alive, worker]))
+    def escape(self) -> None:
+        """Note that it has gone to a process that cannot be watched."""
+        self.tell_parent(Notice.PASSED)
+        self.escaped = True
 
-    def tell_parent(self, news: News) -> None:
+    def tell_parent(self, news: Notice) -> None:
         if self.inherited is not None and recorder.current:
             recorder.current.say(news, number=self.inherited)
 
@@ -96,34 +91,6 @@ class End:
         """Return the holders, and every fork that got a copy along with all else."""
         forks = [each for each in (*living(), *remembered()) if each.forked_at > self.token]
         return list(dict.fromkeys([*self.holders, *forks]))
-
-    def unseen(self) -> bool:
-        """May a process hold it that this one cannot ask?"""
-        if self.escaped or self.inherited is not None:
-            return True
-        return any(
-            each.said(News.PASSED, self.token) or each.left_forks() for each in self.possible_holders()
-        )
-
-    def culprit(self) -> Worker | None:
-        """Return the holder whose failure best explains that this end is silent."""
-        failed = [each for each in self.holders if each.failed]
-        return min(
-            failed,
-            key=lambda each: (each.ending is Ending.RELEASED, each.said(News.CLOSED, self.token)),
-            default=None,
-        )
-
-    def clean_end(self) -> str:
-        """Say why this end is silent, although none of its holders has failed."""
-        if not self.holders:
-            return "No other process has the other end."
-        worker = self.holders[-1]
-        if worker.exitcode is None:
-            return f"{worker.label()} closed its end of the pipe."
-        how = "was stopped by terminate() or kill()" if worker.stopped else "ended normally"
-        code = exit_codes.describe(worker.exitcode)
-        return f"{worker.label()} {how}, with {code}, and will send nothing more."
 
 
 def open_ends() -> list[End]:

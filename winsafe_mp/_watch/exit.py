@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable
 
 from .._base import forks
-from .._base.timer import Timer
-from .._crash import shown
-from .._crash.record import Worker, living
-from .._crash.report import Ending, News, Question
+from .._base.timer import CLEANUP_SECONDS, Timer
+from .._crash import ctrl_c
+from .._crash.children import living
+from .._crash.record import Worker
+from .._crash.report import Ending, Notice, Question
 from .ends import End
-from .parent_death import CLEANUP_SECONDS
 from .stall import Stall, stuck_among
 
 _SIGNAL_SECONDS = 0.15
@@ -29,7 +29,7 @@ def uncaught() -> BaseException | None:
 
 def is_explained_elsewhere(far: End) -> bool:
     """During exit: is this end gone for a reason that the user knows, or is told in another way?"""
-    return any(each.failed or each.stopped_at_exit or shown.interrupted_here() for each in far.holders)
+    return any(each.failed or each.stopped_at_exit or ctrl_c.interrupted_here() for each in far.holders)
 
 
 def before_exit() -> None:
@@ -41,7 +41,7 @@ def before_exit() -> None:
             # Locks lose their names next, and a child that is still starting could then not open them.
             starting = [each for each in living() if not each.daemon and each.report.descriptor is not None]
             _wait_until(
-                starting, lambda worker: worker.said(News.RUNNING) or bool(worker.ending), _START_SECONDS
+                starting, lambda worker: worker.said(Notice.RUNNING) or bool(worker.ending), _START_SECONDS
             )
         if uncaught() is None:
             _outlive_users_of_managers()
@@ -56,7 +56,7 @@ def _let_interrupted_finish(daemons: list[Worker]) -> None:
     asked = {worker: worker.ask(Question.THREADS) for worker in daemons}
     _wait_until(
         daemons,
-        lambda worker: not worker.said(News.RUNNING) or worker.answer(Question.THREADS, asked[worker]),
+        lambda worker: not worker.said(Notice.RUNNING) or worker.answer(Question.THREADS, asked[worker]),
         0.5,
     )
     finishing = []
@@ -65,7 +65,7 @@ def _let_interrupted_finish(daemons: list[Worker]) -> None:
         if worker.exitcode is not None or not answer:
             continue
         if answer["interrupted"] or worker.ending is Ending.INTERRUPT:
-            shown.note_interrupt()
+            ctrl_c.note_interrupt()
             finishing.append(worker)
         elif isinstance(uncaught(), KeyboardInterrupt) and not answer["ignores_ctrl_c"]:
             if not answer["activity"]["stuck"]:  # It may have left its `except` block, and be saving.

@@ -1,23 +1,23 @@
-"""A `join()` with no timeout, of a worker or of a queue's feeder: free what can never end by itself."""
+"""One `join()` with no timeout: free the worker if it can never end by itself, and report a long wait."""
 
 from __future__ import annotations
 
 import functools
-import json
-import threading
-from collections.abc import Sequence
 
 from .._base import log
-from .._base.settings import DEFAULT_STALL_REPORT, settings
 from .._crash import printing
-from .._crash.record import Worker, living
+from .._crash.children import living
+from .._crash.record import Worker
 from .._crash.report import Question
-from . import blocking, exit, survey
-from .ends import TICK, Channel, End, by_token, open_ends
+from . import exit, survey
+from .activity import Activity
+from .ends import Channel, by_token
+from .feeders import tell_exit_waits, warn_undelivered
+from .holders import culprit_of
+from .judging import LONGEST_PAUSE
 from .stall import Stall
 from .survey import Steps, Survey
-from .verdict import Activity, Verdict, judge_join
-from .wait import LONGEST_PAUSE
+from .verdict import Verdict, judge_join
 
 
 class Join:
@@ -81,11 +81,11 @@ class Join:
     def _tell(self, seen: Survey, mine: Activity, running: list[str]) -> None:
         """Say what keeps the worker's own wait alive, if that follows a failure or holds up the exit."""
         if failed := [
-            each for token in mine.awaited if (end := by_token.get(token)) and (each := end.culprit())
+            each for token in mine.awaited if (end := by_token.get(token)) and (each := culprit_of(end))
         ]:
             printing.show_while_waiting(failed[:1], self._worker.label(), running)
         elif exit.begun and exit.uncaught() is not None and seen.here.running:
-            _tell_exit_waits(self._worker.label(), running[0])
+            tell_exit_waits(self._worker.label(), running[0])
 
     def _act(self, verdict: Verdict, seen: Survey) -> None:
         """Have the queue emptied that keeps the worker, or else end the waits of all that are stuck."""
@@ -111,41 +111,5 @@ class Join:
 def _release(worker: Worker, waits: frozenset[int], culprit: Worker | None) -> None:
     log.info(f"{worker.label()} waits for something that cannot come, so its wait is ended")
     died = culprit and culprit.error()._fields()
-    worker.report.append(Question.RELEASE, json.dumps([list(waits), died]))
+    worker.report.append(Question.RELEASE, (waits, died))
     worker.ask(Question.RELEASE)
-
-
-def join_feeder(feeder: threading.Thread, *, at_exit: bool) -> None:
-    """Wait for a queue's last items to be sent. At exit, after the children, not if nobody can read them."""
-    with blocking.joining_feeder(feeder):
-        while feeder.is_alive():
-            feeder.join(TICK)
-            if at_exit and (wait := blocking.blocked.get(feeder.ident or 0)) and not wait.released:
-                far = wait.ends[0].far
-                if far.unseen() or any(each.exitcode is None for each in far.possible_holders()):
-                    feeder.join()
-                elif running := _other_readers(far):
-                    feeder.join(settings.stall_report or DEFAULT_STALL_REPORT)
-                    if blocking.blocked.get(feeder.ident or 0) is wait:
-                        _tell_exit_waits("the items of a queue to be read", running[0])
-                else:
-                    if far.needs_failure:
-                        warn_undelivered("Items that this process")
-                    wait.released = EOFError()
-
-
-def _other_readers(far: End) -> Sequence[str]:
-    """Name the threads of this process that may yet read from `far`. Those that are blocked on it will."""
-    return blocking.look({end: end.token for end in open_ends() if end is not far}).running
-
-
-def _tell_exit_waits(what: str, running: str) -> None:
-    log.tell_once(f"the exit waits for {what}, because {running} may yet see to that. If not, press Ctrl-C.")
-
-
-def warn_undelivered(items: str) -> None:
-    log.warn(
-        f"{items} put on a queue were never delivered: no process is left to read them. "
-        "winsafe_mp.shutdown(processes, [queue]) collects what is still queued.",
-        RuntimeWarning,
-    )

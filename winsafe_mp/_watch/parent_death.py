@@ -11,14 +11,16 @@ import time
 from .._base import background, log
 from .._base.machine import is_running
 
-CLEANUP_SECONDS = 5  # For a daemon worker to finish a write, after Ctrl-C or its parent's death.
+if sys.platform == "win32":
+    pass
+
 
 _PR_SET_PDEATHSIG = 1
 
 
-def follow_parent(parent_pid: int, *, at_once: bool, from_main_thread: bool) -> None:
-    """In the child: arrange to be killed when the parent has ended, `at_once` or `CLEANUP_SECONDS` later."""
-    seconds, deadline = 0 if at_once else CLEANUP_SECONDS, math.inf
+def follow_parent(parent_pid: int, seconds: int, *, from_main_thread: bool) -> None:
+    """In the child: arrange to be killed when the parent has ended. `seconds` is 0 or 5."""
+    deadline = math.inf
 
     def check() -> None:
         nonlocal deadline
@@ -30,10 +32,10 @@ def follow_parent(parent_pid: int, *, at_once: bool, from_main_thread: bool) -> 
     background.when_awake(check)
     # That thread never gets a turn while native code keeps the GIL, so the system is asked too.
     if sys.platform == "win32":
-        from .._win32 import win_processes
+        from .._win32 import win_follow
 
         try:
-            win_processes.end_after(parent_pid, seconds)
+            win_follow.end_after(parent_pid, seconds)
         except OSError as error:  # The parent is dead already.
             log.debug(f"only its background thread ends this worker with its parent: {error}")
     # The kernel's signal comes when the starting *thread* ends, or a fork server does.
@@ -41,7 +43,7 @@ def follow_parent(parent_pid: int, *, at_once: bool, from_main_thread: bool) -> 
         import ctypes
 
         libc = ctypes.CDLL(None)
-        if not at_once:
-            # A handler is given its signal's number. So this one calls `alarm(5)`, whose signal is fatal.
+        if seconds:
+            # A handler gets its signal's number, and SIGTRAP is 5. So this calls `alarm(5)`, which is fatal.
             libc.signal(signal.SIGTRAP, libc.alarm)
-        libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL if at_once else signal.SIGTRAP, 0, 0, 0)
+        libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTRAP if seconds else signal.SIGKILL, 0, 0, 0)

@@ -13,12 +13,14 @@ from contextlib import suppress
 from typing import Any
 
 from .._base.backend import Backend
-from .._crash import printing, shown
+from .._crash import ctrl_c, printing
 from .._crash.record import Worker
 from . import backlog, connection, exit
 from .backlog import send_again
 from .ends import TICK, End
+from .holders import hand_to
 from .join import Join
+from .late_exit import hook_into_exit
 
 
 def is_stock(backend: Backend, popen: object) -> bool:
@@ -32,22 +34,13 @@ def worker_of(process: Any) -> Worker:
     return worker
 
 
-def watch(popen: Any, worker: Worker) -> None:
+def watch(backend: Backend, popen: Any, worker: Worker) -> None:
     """Give the stock object of a running child our `poll`, `wait` and `terminate`, by changing its class."""
     popen._winsafe_worker, popen._winsafe_reaping = worker, threading.RLock()
     popen.__class__ = _watched(type(popen))  # type: ignore[arg-type]
     worker.started(popen)
     printing.follow_workers()
-
-
-def retire_all(backend: Backend) -> None:
-    """At exit, keep `join()` working for a `__del__` that runs after the modules' globals are wiped."""
-    for process in list(backend.process._dangling):
-        if isinstance(popen := process._popen, _WatchedPopen) and popen.returncode is not None:
-            vars(process).update(join=lambda timeout=None: None, is_alive=lambda: False)
-            vars(popen).update(
-                poll=lambda code=popen.returncode: code, terminate=lambda: None, kill=lambda: None
-            )
+    hook_into_exit(backend, os.getpid())
 
 
 @functools.cache
@@ -88,7 +81,7 @@ class _WatchedPopen:
             if code is None and timeout is None:
                 code = self._winsafe_join()
         except KeyboardInterrupt:
-            shown.note_interrupt()
+            ctrl_c.note_interrupt()
             raise
         return self._winsafe_note(code, joined=timeout != 0)
 
@@ -144,7 +137,7 @@ def records_of(processes: Iterable[Any]) -> dict[int, Worker]:
 def hand_ends(ends: list[End], worker: Worker, *, is_watched: bool = True) -> None:
     """Note that a worker has been given `ends`, and from now on watch the waits for it."""
     for end in ends:
-        end.hand_to(worker if is_watched else None)
+        hand_to(end, worker) if is_watched else end.escape()
     for end in worker.ends:
         connection.watch(end.far)
     send_again(ends)

@@ -11,7 +11,8 @@ from .._base import log
 from .._base.settings import settings
 from .._base.timer import Timer
 from .._crash import exit_codes
-from .._crash.record import Worker, living
+from .._crash.children import living
+from .._crash.record import Worker
 from .._crash.report import Question
 from . import survey
 from .survey import Steps

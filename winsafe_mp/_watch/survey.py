@@ -10,11 +10,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from .._base.threads import HANDLER
 from .._base.timer import Timer
-from .._crash.record import Worker, living, remembered
-from .._crash.report import News, Question
-from . import blocking
+from .._crash.children import living, remembered
+from .._crash.record import Worker
+from .._crash.report import Notice, Question
+from . import activity
+from .activity import Activity
 from .ends import by_token
-from .verdict import Activity, can_wake, usable_ends
+from .holders import culprit_of, is_out_of_sight
+from .verdict import can_wake, usable_ends
 
 T = TypeVar("T")
 Steps = Generator[None, None, T]
@@ -65,7 +68,7 @@ class Survey(NamedTuple):
         theirs = (token for each in self.asleep().values() for token in each.awaited)
         ends = [end for token in (*awaited, *theirs) if (end := by_token.get(token))]
         forks = (each for end in ends for each in end.possible_holders() if each.failed)
-        return next(filter(None, (end.culprit() for end in ends)), None) or next(forks, None)
+        return next(filter(None, (culprit_of(end) for end in ends)), None) or next(forks, None)
 
     def running(self) -> list[str]:
         """Name what may yet act: in this process first, and then in the children."""
@@ -98,7 +101,7 @@ def answers(workers: Iterable[Worker], question: Question) -> Steps[dict[Worker,
 
 def _can_answer(worker: Worker) -> bool:
     worker.refresh()
-    return worker.exitcode is None and worker.said(News.LISTENING)
+    return worker.exitcode is None and worker.said(Notice.LISTENING)
 
 
 def activities(workers: Iterable[Worker], question: Question) -> Steps[dict[Worker, Activity]]:
@@ -109,10 +112,7 @@ def activities(workers: Iterable[Worker], question: Question) -> Steps[dict[Work
 def _activity(worker: Worker, answer: Any) -> Activity:
     if answer is None or answer["is_starting"]:  # It has yet to unpickle its ends.
         return Activity(frozenset(end.token for end in worker.ends), running=("a thread",))
-    fields: Any = {
-        name: frozenset(each) if isinstance(each, list) else each for name, each in answer["activity"].items()
-    }
-    return _awaiting_far_ends(Activity(**{**fields, "running": tuple(answer["activity"]["running"])}))
+    return _awaiting_far_ends(Activity(**answer["activity"]))
 
 
 def _awaiting_far_ends(activity: Activity) -> Activity:
@@ -136,12 +136,12 @@ def proof(
 
 def _take_survey(workers: Sequence[Worker]) -> Steps[Survey]:
     """Ask `workers`. The other children are taken to be running."""
-    retries = blocking.Retries()
+    retries = activity.Retries()
     children = yield from activities(workers, Question.THREADS_AFTER_RETRY)
     while not retries.done():
         yield
     children = {worker: children.get(worker) or _activity(worker, None) for worker in living()}
     ends = list(by_token.values())
-    here = blocking.look({end: end.token for end in ends})
-    unseen = frozenset(end.token for end in ends if end.unseen()) | {_UNKNOWN}
+    here = activity.look({end: end.token for end in ends})
+    unseen = frozenset(end.token for end in ends if is_out_of_sight(end)) | {_UNKNOWN}
     return Survey(_awaiting_far_ends(here), children, unseen)

@@ -9,34 +9,14 @@ import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from .activity import Activity
+
 
 class Verdict(enum.Enum):
     WAIT = enum.auto()
     DIED = enum.auto()
     EOF = enum.auto()
     UNREAD = enum.auto()  # All that keeps a worker from its exit is the items that it has queued.
-
-
-class Activity(NamedTuple):
-    """The threads of one process. A thread is blocked if it is in one of our waits, with no timeout.
-
-    Attributes:
-        holds: The ends that are open in it. Any of its threads is taken to be able to use them all.
-        running: Its threads that are neither blocked nor known helpers, its timers and its signal handlers.
-        awaited: The ends through which its blocked threads can be woken.
-        stuck: Every thread that must end before the process can is blocked.
-        waits: The serial numbers of those threads' waits.
-        feeding: The serial numbers of the waits of its queues' feeder threads.
-        passed_on: The ends that it has given to a process that may still be alive.
-    """
-
-    holds: frozenset[int] = frozenset()
-    running: tuple[str, ...] = ()
-    awaited: frozenset[int] = frozenset()
-    stuck: bool = False
-    waits: frozenset[int] = frozenset()
-    feeding: frozenset[int] = frozenset()
-    passed_on: frozenset[int] = frozenset()
 
 
 class Situation(NamedTuple):

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from .._base.errors import raise_in_place
+from .._base.stack import raise_in_place
 
 BROKEN = (EOFError, ConnectionError)
 

@@ -6,13 +6,16 @@ import sys
 
 assert sys.platform == "win32"
 
+import contextlib
 import ctypes
-from ctypes import c_void_p
+from collections.abc import Iterator
+from ctypes import POINTER, c_void_p
 from typing import Any
 
 ERROR_ACCESS_DENIED, ERROR_INVALID_PARAMETER, ERROR_MORE_DATA, ERROR_DELETE_PENDING = 5, 87, 234, 303
 WAIT_TIMEOUT, SYNCHRONIZE, PAGE_READWRITE = 258, 0x100000, 0x4
 
+MAX_WAIT = 63  # WaitForMultipleObjects takes 64 handles, and Python adds one for Ctrl-C.
 INVALID_HANDLE = c_void_p(-1).value
 FAILED = 0xFFFFFFFF
 
@@ -40,3 +43,18 @@ def call(name: str, *arguments: object, dll: ctypes.CDLL = kernel32) -> int:
 
 def under_wine() -> bool:
     return hasattr(ntdll, "wine_get_version")
+
+
+_doserrno = declare(ctypes.CDLL("ucrtbase"), "__doserrno", POINTER(ctypes.c_ulong))
+
+
+@contextlib.contextmanager
+def keeping_crt_error() -> Iterator[None]:
+    code = last_crt_error()
+    yield
+    _doserrno()[0] = code
+
+
+def last_crt_error() -> int:
+    """Return the Windows code behind this thread's last failed `open()`, which keeps only `errno`."""
+    return int(_doserrno()[0])

@@ -13,9 +13,6 @@ from ctypes.wintypes import BOOL, DWORD, HANDLE, LPCWSTR
 
 from . import FAILED, WAIT_TIMEOUT, declare, kernel32, succeeded
 
-MAX_WAIT = 63  # WaitForMultipleObjects takes 64 handles, and Python adds one for Ctrl-C.
-
-
 _CreateEventW = declare(kernel32, "CreateEventW", HANDLE, c_void_p, BOOL, BOOL, LPCWSTR)
 _SetEvent = declare(kernel32, "SetEvent", BOOL, HANDLE)
 _SignalObjectAndWait = declare(kernel32, "SignalObjectAndWait", DWORD, HANDLE, HANDLE, DWORD, BOOL)

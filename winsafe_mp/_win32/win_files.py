@@ -42,14 +42,6 @@ _GetDriveTypeW = declare(kernel32, "GetDriveTypeW", UINT, LPCWSTR)
 _RtlGetLastNtStatus = declare(ntdll, "RtlGetLastNtStatus", DWORD)
 
 
-_doserrno = declare(ctypes.CDLL("ucrtbase"), "__doserrno", POINTER(DWORD))
-
-
-def last_crt_error() -> int:
-    """Return the Windows code behind this thread's last failed `open()`, which keeps only `errno`."""
-    return int(_doserrno()[0])
-
-
 def open_existing(path: str, access: int, share: int = _SHARE_ALL) -> Any:
     """Return a handle of a file or a folder, or `INVALID_HANDLE`."""
     return _CreateFileW(path, access, share, None, _OPEN_EXISTING, _BACKUP_SEMANTICS | _OPEN_NO_RECALL, None)

@@ -14,9 +14,7 @@ from ctypes import POINTER, byref, c_int, c_void_p
 from ctypes.wintypes import BOOL, DWORD, FILETIME, HANDLE, LPCWSTR, UINT, WCHAR
 
 from . import ERROR_MORE_DATA, INVALID_HANDLE, declare, kernel32
-from .win_files import (
-    open_existing,
-)
+from .win_files import open_existing
 
 _FILE_TYPE_DISK = 1
 _VOLUME_NAMES = (2, 0)  # By device, else by letter. Some virtual drives have no letter, and Wine's no device.

@@ -21,9 +21,9 @@ _SLEEP_SUBGROUP = "238c9fa8-0aad-41ed-83f4-97be242c8f20"
 _STANDBY_TIMEOUT = "29f6c1db-86da-48c5-9fdb-f2b67b1f44da"
 
 
-def keep_awake() -> bool:
+def keep_awake(on: bool) -> bool:
     """Keep the system, but not the display, from idle sleep until this thread ends. False if refused."""
-    return bool(kernel32.SetThreadExecutionState(DWORD(_ES_CONTINUOUS | _ES_SYSTEM_REQUIRED)))
+    return bool(kernel32.SetThreadExecutionState(DWORD(_ES_CONTINUOUS | _ES_SYSTEM_REQUIRED * on)))
 
 
 def sleep_timeouts() -> tuple[int, int]:

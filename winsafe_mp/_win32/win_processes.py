@@ -1,4 +1,4 @@
-"""Processes: their priority, their cores, their parent and their end."""
+"""Processes: their priority, their cores and their parent."""
 
 from __future__ import annotations
 
@@ -12,30 +12,10 @@ import ctypes
 import errno
 import os
 from collections.abc import Iterator
-from ctypes import byref, c_size_t, c_void_p, sizeof
-from ctypes.wintypes import DWORD, HANDLE, LONG
+from ctypes import byref, c_size_t, sizeof
+from ctypes.wintypes import DWORD, HANDLE
 
-from . import ERROR_INVALID_PARAMETER, SYNCHRONIZE, declare, kernel32, ntdll, succeeded
-
-_CREATE_SUSPENDED = 0x4
-
-
-def end_after(pid: int, seconds: float) -> None:
-    """End this process `seconds` after that one has ended, from a thread that never needs the GIL."""
-    create = declare(kernel32, "CreateThread", HANDLE, *[c_void_p] * 4, DWORD, c_void_p)
-    queue_call = declare(ntdll, "NtQueueApcThread", LONG, *[c_void_p] * 5)
-    other = _winapi.OpenProcess(SYNCHRONIZE, False, pid)
-    thread = succeeded(create(None, 0, kernel32.ExitThread, 0, _CREATE_SUSPENDED, None))
-    # A new thread first makes the calls that are queued for it, in their order.
-    for function, first, second in (
-        (kernel32.WaitForSingleObject, other, _winapi.INFINITE),
-        (kernel32.Sleep, int(seconds * 1000), 0),
-        (kernel32.TerminateProcess, _winapi.GetCurrentProcess(), 1),
-    ):
-        if status := queue_call(thread, function, first, second, None):
-            raise ctypes.WinError(ntdll.RtlNtStatusToDosError(status))
-    kernel32.ResumeThread(HANDLE(thread))
-    _winapi.CloseHandle(thread)
+from . import ERROR_INVALID_PARAMETER, kernel32, ntdll, succeeded
 
 
 def priority_class(process: int) -> int:

@@ -2,7 +2,7 @@ import multiprocessing
 import os
 
 import winsafe_mp
-from winsafe_mp._settings import settings
+from winsafe_mp._base.settings import settings
 
 winsafe_mp.install(file_timeout=5, droppable="b*")
 winsafe_mp.install()

@@ -11,7 +11,7 @@ import traceback
 import gymnasium as gym
 import numpy as np
 
-from winsafe_mp._libraries import stock_envs
+from winsafe_mp._patches import stock_envs
 
 METHOD = "fork" if "fork" in multiprocessing.get_all_start_methods() else "spawn"
 

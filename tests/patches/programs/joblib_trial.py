@@ -13,7 +13,7 @@ def trial():
         open("a", "w").close()
         with held_until_retried("a"):
             open("a", "w").close()
-    from winsafe_mp._settings import settings
+    from winsafe_mp._base.settings import settings
 
     return multiprocessing.current_process().name[:4], settings.installed, settings.droppable
 

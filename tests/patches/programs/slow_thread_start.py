@@ -1,20 +1,20 @@
 import threading
 
-from winsafe_mp._processes import monitor
+from winsafe_mp._base import background
 
 renewed = threading.Event()
 
 
 def renew():
-    monitor.each_tick(renew)
+    background.each_tick(renew)
     renewed.set()
 
 
-class SlowToReturn(monitor._Thread):
+class SlowToReturn(background._Thread):
     def __init__(self):
         super().__init__()
         print(renewed.wait(30))
 
 
-monitor._Thread = SlowToReturn
-monitor.each_tick(renew)
+background._Thread = SlowToReturn
+background.each_tick(renew)

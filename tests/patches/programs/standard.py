@@ -23,6 +23,7 @@ from pytest import raises, warns
 import winsafe_mp
 from tests.files.holds import held_until_retried
 from winsafe_mp import FileBusyError, FileBusyWarning
+from winsafe_mp._patches import files
 from winsafe_mp._win32 import under_wine
 from winsafe_mp.testing import held
 
@@ -143,7 +144,7 @@ def copy_file(source, target, flags):
 
 def copies_wait():
     if sys.version_info >= (3, 12) and under_wine():  # It lacks CopyFile2, so its older form stands in.
-        _winapi.CopyFile2.__wrapped__ = copy_file
+        _winapi.CopyFile2.calls = files.copy(copy_file)
     for name in ("source", "target", "preview.bin"):
         Path(name).write_text(name)
     for name in ("source", "target"):
@@ -171,11 +172,12 @@ def errors_gain_their_fix():
     for path, mode in (("missing", "r"), ("missing/file", "w")):
         assert explained(FileNotFoundError, "No such", open, path, mode).strerror == os.strerror(errno.ENOENT)
     # Wine allows colons, and has no Controlled Folder Access.
-    for function, *arguments in ((open, "w"), (os.open, os.O_CREAT), (os.mkdir,)):
-        with mock.patch.object(function, "__wrapped__", side_effect=OSError(errno.EINVAL, "Invalid", "a")):
-            explained(OSError, "safe_name", function, "run 12:30:00", *arguments)
-        with mock.patch.object(function, "__wrapped__", side_effect=OSError(errno.ENOENT, "Not found", "a")):
-            explained(FileNotFoundError, "Controlled Folder Access", function, "new", *arguments)
+    calls = (files.open_file, "w"), (files.open_descriptor, os.O_CREAT), (files.make_folder,)
+    for change, *arguments in calls:
+        function = change(mock.Mock(side_effect=OSError(errno.EINVAL, "Invalid", "a")))
+        explained(OSError, "safe_name", function, "run 12:30:00", *arguments)
+        function = change(mock.Mock(side_effect=OSError(errno.ENOENT, "Not found", "a")))
+        explained(FileNotFoundError, "Controlled Folder Access", function, "new", *arguments)
 
 
 one_deadline_for_each_call()

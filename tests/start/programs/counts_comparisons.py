@@ -2,13 +2,13 @@ import functools
 import multiprocessing as mp
 from concurrent.futures import ProcessPoolExecutor
 
-from winsafe_mp._script import differences
+from winsafe_mp._state.differences import comparison
 
-FIRST, SECOND, looks, look = 1, 1, [], differences.look_at
+FIRST, SECOND, looks, look = 1, 1, [], comparison.look_at
 
 
 def set_up():
-    differences.look_at = lambda work: looks.append(0) or look(work)
+    comparison.look_at = lambda work: looks.append(0) or look(work)
 
 
 def first(_):

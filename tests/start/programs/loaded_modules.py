@@ -9,7 +9,7 @@ winsafe_mp.install()
 
 
 def loaded():
-    return [name for name in sys.modules if "cloudpickle" in name or "_script." in name]
+    return [name for name in sys.modules if "cloudpickle" in name or "._state." in name]
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ def work(*arguments):
 
 
 def compare_with_stock(process):
-    from winsafe_mp._processes.patches import launch
+    from winsafe_mp._start import parent
 
     def deliver(popen, file, head, data):
         times = counted.pickled
@@ -43,7 +43,7 @@ def compare_with_stock(process):
         sent.update(is_stock=data == stock.getvalue(), head_is_small=len(head) < 10_000)
         real(popen, file, head, data)
 
-    sent, real, launch.deliver = {}, launch.deliver, deliver
+    sent, real, parent.deliver = {}, parent.deliver, deliver
     return sent
 
 

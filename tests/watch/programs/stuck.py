@@ -10,7 +10,7 @@ import threading
 import time
 
 import winsafe_mp
-from winsafe_mp._processes.patches.wire import Wire
+from winsafe_mp._watch.connection import Wire
 
 
 def started(target, *args, **options):

@@ -1,0 +1,91 @@
+"""The table of the functions of other libraries that write a file whose path they are given.
+
+`install()` protects them, `atomic()` finds their path, a worker's import diverts them, and `patch` knows them.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+
+class Writer(NamedTuple):
+    """One function or method.
+
+    Attributes:
+        module: The module that defines it.
+        position: Of the path among its arguments. A method's object is at 0.
+        keyword: The path's keyword.
+        protection: The function of `_patches.libraries` that `install()` wraps it in, if it needs one.
+        everywhere: It needs that on every platform, and not only on Windows.
+        native: It opens its file in native code, so a worker's import must give it a scratch file's path.
+        whole: One call makes the file anew, unless its `mode` or `append` says otherwise.
+        updates: It may read what the file holds already.
+        any_suffix: It makes one file, in the same format whatever the suffix.
+        adds_suffix: It adds this to a path that has none.
+        image: It saves one picture, which may be only a preview.
+        public: The name by which programs call it, if that is not "module.name".
+    """
+
+    module: str
+    name: str
+    position: int
+    keyword: str
+    protection: str = ""
+    everywhere: bool = False
+    native: bool = False
+    whole: bool = True
+    updates: bool = False
+    any_suffix: bool = False
+    adds_suffix: str = ""
+    image: bool = False
+    public: str = ""
+
+    def path_in(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return args[self.position] if len(args) > self.position else kwargs.get(self.keyword)
+
+    def call_with(self, path: object, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Make the call, with `path` in place of the one that it has."""
+        if len(args) > self.position:
+            return function(*args[: self.position], path, *args[self.position + 1 :], **kwargs)
+        return function(*args, **(kwargs | {self.keyword: path} if self.keyword in kwargs else kwargs))
+
+
+_SB3 = "stable_baselines3.common"
+
+# fmt: off
+WRITERS = (
+    Writer("torch.serialization", "save", 1, "f", "staged", everywhere=True, native=True, any_suffix=True, public="torch.save"),
+    Writer("torch.jit._serialization", "save", 1, "f", "staged", everywhere=True, native=True, any_suffix=True, public="torch.jit.save"),
+    Writer("torch.jit._script", "RecursiveScriptModule.save", 1, "f", "staged", everywhere=True),
+    Writer(f"{_SB3}.base_class", "BaseAlgorithm.save", 1, "path", "staged", everywhere=True, any_suffix=True, adds_suffix=".zip"),
+    Writer(f"{_SB3}.off_policy_algorithm", "OffPolicyAlgorithm.save_replay_buffer", 1, "path", "staged", everywhere=True, any_suffix=True, adds_suffix=".pkl"),
+    Writer(f"{_SB3}.vec_env.vec_normalize", "VecNormalize.save", 1, "save_path", "staged", everywhere=True, any_suffix=True),
+    Writer("safetensors", "serialize_file", 1, "filename", "staged", native=True),
+    Writer("h5py._hl.files", "File.__init__", 1, "name", "open_hdf5", native=True, whole=False, updates=True),
+    Writer("sqlite3", "connect", 0, "database", native=True, whole=False, updates=True),
+    Writer("cv2", "imwrite", 0, "filename", "imwrite", native=True, image=True),
+    # Not a subclass: OpenCV frees the instances of one wrongly, and crashes.
+    Writer("cv2", "VideoWriter.__init__", 1, "filename", "wait_first", native=True, whole=False, public="cv2.VideoWriter"),
+    Writer("cv2", "VideoWriter.open", 1, "filename", "wait_first", whole=False),
+    Writer("imageio_ffmpeg._io", "write_frames", 0, "path", "wait_first", whole=False),
+    Writer("moviepy.video.io.ffmpeg_writer", "FFMPEG_VideoWriter.__init__", 1, "filename", "wait_first", whole=False),
+    Writer("moviepy.audio.io.ffmpeg_audiowriter", "FFMPEG_AudioWriter.__init__", 1, "filename", "wait_first", whole=False),
+    # These open their files with `open()`, which waits.
+    Writer("imageio", "imwrite", 0, "uri", image=True),
+    Writer("imageio", "mimsave", 0, "uri"),
+    Writer("matplotlib.figure", "Figure.savefig", 1, "fname"),
+    Writer("matplotlib.image", "imsave", 0, "fname", image=True),
+    Writer("matplotlib.pyplot", "imsave", 0, "fname", image=True),
+    Writer("matplotlib.pyplot", "savefig", 0, "fname"),
+    Writer("mediapy", "write_image", 0, "path", image=True),
+    Writer("numpy", "save", 0, "file"),
+    Writer("numpy", "savetxt", 0, "fname"),
+    Writer("numpy", "savez", 0, "file"),
+    Writer("numpy", "savez_compressed", 0, "file"),
+    Writer("pandas.core.generic", "NDFrame.to_csv", 1, "path_or_buf"),
+    Writer("pathlib", "Path.write_bytes", 0, "self", any_suffix=True),
+    Writer("pathlib", "Path.write_text", 0, "self", any_suffix=True),
+    Writer("PIL.Image", "Image.save", 1, "fp"),
+    Writer("skimage.io", "imsave", 0, "fname", image=True),
+)
+# fmt: on

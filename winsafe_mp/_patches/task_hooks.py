@@ -1,0 +1,46 @@
+"""In the worker of a pool or an executor: what is done before and after each task."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from types import FunctionType, MethodType
+from typing import Any
+
+from .._start.asking import asker
+from .._state.differences import comparison
+
+
+class Tasks:
+    """Globals are compared once for each function, so that its later tasks cost nothing more."""
+
+    def __init__(self, initializer: object) -> None:
+        self._is_new, asker.is_untouched = False, initializer is None
+        self._seen: set[object] = set()  # The code of each function, or else its type.
+
+    def before(self, task: object, function: Any) -> None:
+        asker.is_untouched = False
+        while type(function) in (functools.partial, MethodType):
+            function = function.func if type(function) is functools.partial else function.__func__
+        key = function.__code__ if type(function) is FunctionType else type(function)
+        self._is_new = key not in self._seen
+        if self._is_new:
+            self._seen.add(key)
+            comparison.look_at(task)
+
+    def after(self, error: object) -> None:
+        """The worker sends a task's exception back, so this is where that gets its advice."""
+        if self._is_new:
+            comparison.look_again()
+        if isinstance(error, Exception) and (fix := comparison.advice(str(error))):
+            if type(error) is NameError:
+                error.args = (f"{error}\n\n{fix}",)
+            else:
+                vars(error).setdefault("__notes__", []).append(fix)
+        if sys.platform == "win32" and type(error) is FileNotFoundError:
+            from .._advice import for_error
+
+            if fix := for_error(
+                error
+            ):  # A missing program's name is only in the frames, which do not travel.
+                vars(error)["_winsafe_fix"] = fix

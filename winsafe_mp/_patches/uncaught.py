@@ -1,0 +1,36 @@
+"""What happens as an error or Ctrl-C ends a thread or the program: its fix is printed last."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from .._base import log
+from .._base.stack import uncaught_error
+
+
+def advise_at_exit(util: Any) -> None:
+    util.Finalize(None, lambda: _advise(uncaught_error()), exitpriority=-100)
+
+
+def advise_in_thread(stock: Callable[[Any], object]) -> Callable[[Any], None]:
+    def excepthook(failure: threading.ExceptHookArgs) -> None:
+        stock(failure)
+        _advise(failure.exc_value)
+
+    return excepthook
+
+
+def _advise(error: BaseException | None) -> None:
+    if isinstance(error, Exception) and not getattr(error, "advice", ""):
+        from .._advice import for_error
+
+        if fix := for_error(error):
+            log.tell(fix)
+
+
+def leave_ctrl_c_to_python(module: object) -> None:
+    """Or Intel's Fortran runtime (in MKL) aborts on Ctrl-C, before any `finally` block can run."""
+    os.environ.setdefault("FOR_DISABLE_CONSOLE_CTRL_HANDLER", "1")
