@@ -9,6 +9,7 @@ from typing import Any, ParamSpec
 from ._base import log
 from ._base.options import TABLE, Options
 from ._base.settings import disabled, settings
+from ._base.this_process import this_process
 from ._patches import protect
 
 P = ParamSpec("P")
@@ -61,7 +62,7 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
 def apply(given: Mapping[str, Any], command: Sequence[str] = ()) -> None:
     """`command` is the command line to write to the log, if that is not Python's."""
     # A worker that imports the script again must not undo what its parent set later on.
-    is_repeat, changes = settings.installed and settings.is_starting, dict[str, Any]()
+    is_repeat, changes = settings.installed and this_process.is_starting, dict[str, Any]()
     for name, value in given.items():
         if isinstance(value, tuple):
             changes[name] = tuple(dict.fromkeys([*getattr(settings, name), *value]))

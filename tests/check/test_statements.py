@@ -72,15 +72,12 @@ SCRIPTS = {
         for rank in range(4): make_env.append(partial(dict, rank))
         envs = SubprocVecEnv(make_env)  # no
     """,
-    "outside a guard, also the assignments that the factory needs": """
-        import zlib
-        SEED = zlib.crc32(b"level")
-        SEEDS = [SEED]
-        env = zlib.crc32(b"a local name is not this one")  # no
+    "a guard lets no more run": """
+        def pretrain(): open("weights", "w").close()
+        WEIGHTS = pretrain()  # no
+        SEEDS = [1, 2]
         open("trained", "w")  # no
-        def make_env():
-            env = SEEDS
-            return env
+        def make_env(): return SEEDS, WEIGHTS
         if "__main__" == __name__: train()
     """,
     "a guard that asks for the process": """
@@ -96,14 +93,14 @@ def run_file(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("LEVEL", "0")
 
-    def run_file(source):
+    def run_file(source, made=()):
         (path := tmp_path / "checked.py").write_text(textwrap.dedent(source))
         statements, module = statements_of("checked", "make_env"), types.ModuleType("checked")
         module.__file__ = str(path)
         monkeypatch.setitem(sys.modules, "checked", module)
         statements.run(vars(module))
         statements.run_under_guard(vars(module))
-        assert os.listdir() == ["checked.py"]
+        assert set(os.listdir()) == {"checked.py", *made}
         return module, [each.lineno for each in statements.skipped]
 
     return run_file
@@ -118,6 +115,32 @@ def test_only_what_the_allow_list_has_runs(run_file, name):
 def test_an_import_that_fails_by_itself_fails(run_file):
     with pytest.raises(RuntimeError, match="no licence"):
         run_file("raise RuntimeError('no licence')")
+
+
+def test_a_guarded_script_makes_its_folders(run_file):
+    source = """
+        import os
+        from pathlib import Path
+        os.makedirs(os.path.join("runs", "a"), exist_ok=True)
+        Path("videos").mkdir(parents=True, exist_ok=True)
+        os.makedirs(open("trained", "w").name + "_", exist_ok=True)
+        if __name__ == "__main__": train()
+    """
+    assert run_file(source, made=["runs", "videos"])[1] == [6]
+
+
+def test_a_packages_module_also_sets_what_the_factory_needs(run_file, tmp_path):
+    (tmp_path / "__init__.py").touch()
+    source = """
+        import zlib
+        SEED = zlib.crc32(b"level")
+        env = zlib.crc32(b"a local name is not this one")
+        open("trained", "w")
+        def make_env():
+            env = SEED
+            return env
+    """
+    assert run_file(source, made=["__init__.py"])[1] == [4, 5]
 
 
 def test_under_a_guard_only_a_missing_name_is_set(run_file):

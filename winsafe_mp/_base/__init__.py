@@ -1,1 +1,1 @@
-"""What every other layer uses: errors, the log, the options, advice, the patch engine and Windows calls."""
+"""What every other layer uses: errors, the log, the options, and the means to patch and to wait."""

@@ -18,77 +18,100 @@ from collections.abc import Callable
 from . import forks, log
 from .wake_up import WakeUp, wake
 
-if sys.platform == "win32":
-    pass
-
-PERIOD = 0.2
+_PERIOD = 0.2
 
 _AWAKE_SECONDS = 10.0
 
-_actions: dict[Callable[[], object], bool] = {}  # Each with whether it keeps the thread awake.
-_lock = _thread.RLock()  # type: ignore[attr-defined, unused-ignore]
-own_threads: set[int] = set()  # The ids of this package's threads that `threading` does not know.
-_running: _Thread | None = None
-_wake_up: WakeUp | None = None
-_due = _awake_until = 0.0
 
+class _Background:
+    """What the thread has to do, and whether it runs.
 
-def each_tick(action: Callable[[], object]) -> None:
-    """Call `action` five times a second, from the background thread. A forked child starts with none."""
-    _add(action, keeps_awake=True)
+    Attributes:
+        actions: Each with whether it keeps the thread awake.
+        thread_ids: Those of the thread, and of an earlier one that is just ending.
+        wake_up: In a child whose thread may sleep, the means to wake it.
+        due: When the actions are to be called next.
+    """
 
+    def __init__(self) -> None:
+        self.actions: dict[Callable[[], object], bool] = {}
+        self.thread_ids: set[int] = set()
+        self.wake_up: WakeUp | None = None
+        self.due = self._awake_until = 0.0
+        self._lock = _thread.RLock()  # type: ignore[attr-defined, unused-ignore]
+        self._running: _Thread | None = None
 
-def when_awake(action: Callable[[], object]) -> None:
-    """Call `action` whenever the thread is awake. Only a child that its parent can wake ever sleeps."""
-    _add(action, keeps_awake=False)
+    def each_tick(self, action: Callable[[], object]) -> None:
+        """Call `action` five times a second, from the background thread. A forked child starts with none."""
+        self._add(action, keeps_awake=True)
 
+    def when_awake(self, action: Callable[[], object]) -> None:
+        """Call `action` whenever the thread is awake. Only a child that its parent can wake ever sleeps."""
+        self._add(action, keeps_awake=False)
 
-def _add(action: Callable[[], object], *, keeps_awake: bool) -> None:
-    _actions[action] = keeps_awake
-    if _thread.get_ident() in own_threads:
-        return  # The thread is awake, and must not wait for `_lock`: a fork holds that until it has stopped.
-    if _running is None:
-        _start()
-    if wake_up := _wake_up:
-        wake(wake_up.address)
+    def _add(self, action: Callable[[], object], *, keeps_awake: bool) -> None:
+        self.actions[action] = keeps_awake
+        if _thread.get_ident() in self.thread_ids:
+            return  # It is awake, and must not wait for the lock: a fork holds that until it has stopped.
+        if self._running is None:
+            self._start()
+        if wake_up := self.wake_up:
+            wake(wake_up.address)
 
+    def stop_calling(self, action: Callable[[], object]) -> None:
+        self.actions.pop(action, None)
 
-def stop_calling(action: Callable[[], object]) -> None:
-    _actions.pop(action, None)
+    def sleep_until_woken(self, parent_pid: int) -> str:
+        """In a child: return the address at which the parent wakes the thread, or "" if it cannot sleep."""
+        try:
+            self.wake_up = WakeUp(parent_pid)
+        except OSError as error:
+            log.debug(f"this worker looks for its parent's questions five times a second: {error}")
+        return self.wake_up.address if self.wake_up else ""
 
+    def stay_awake(self) -> None:
+        self._awake_until = time.monotonic() + _AWAKE_SECONDS
 
-def sleep_until_woken(parent_pid: int) -> str:
-    """In a child: return the address at which the parent wakes the thread, or "" if it cannot sleep."""
-    global _wake_up
-    try:
-        _wake_up = WakeUp(parent_pid)
-    except OSError as error:
-        log.debug(f"this worker looks for its parent's questions five times a second: {error}")
-    return _wake_up.address if _wake_up else ""
+    def is_asked(self) -> bool:
+        """Has `stay_awake` been called in the last few seconds?"""
+        return time.monotonic() < self._awake_until
 
+    def is_running(self) -> bool:
+        return self._running is not None
 
-def stay_awake() -> None:
-    global _awake_until
-    _awake_until = time.monotonic() + _AWAKE_SECONDS
+    def _start(self) -> None:
+        with self._lock:
+            if self._running is None and self.actions:
+                try:
+                    self._running = _Thread()
+                except RuntimeError as error:  # Python is exiting, or the system has no thread to spare.
+                    log.debug(f"no background thread: {error}")
 
+    def lets_end(self, thread: _Thread) -> bool:
+        """May `thread` end, now that it has nothing to do? Not if an action has just been added."""
+        if not self._lock.acquire(blocking=False):
+            return False
+        self._running = None  # First, so that an action which is added now is seen below or starts a thread.
+        self._running = thread if self.actions else None
+        may_end = self._running is None
+        self._lock.release()
+        return may_end
 
-def is_asked() -> bool:
-    """Has `stay_awake` been called in the last few seconds?"""
-    return time.monotonic() < _awake_until
+    def before_fork(self) -> None:
+        self._lock.acquire()
+        if self._running:
+            self._running.stop()
+            self._running = None
 
+    def after_fork(self) -> None:
+        self._start()
+        self._lock.release()
 
-def is_running() -> bool:
-    return _running is not None
-
-
-def _start() -> None:
-    global _running
-    with _lock:
-        if _running is None and _actions:
-            try:
-                _running = _Thread()
-            except RuntimeError as error:  # The interpreter is exiting, or the system has no thread to spare.
-                log.debug(f"no background thread: {error}")
+    def in_forked_child(self) -> None:
+        if self.wake_up:
+            self.wake_up.close_after_fork()
+        self._lock, self.wake_up = type(self._lock)(), None
+        self.actions.clear()
 
 
 class _Thread:
@@ -98,59 +121,47 @@ class _Thread:
             lock.acquire()
         self._native_id = 0
         if sys.platform == "win32":
-            self.ident = _thread.start_new_thread(self._run, ())
+            _thread.start_new_thread(self._run, ())
         else:
             before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # A thread inherits it.
             try:
-                self.ident = _thread.start_new_thread(self._run, ())
+                _thread.start_new_thread(self._run, ())
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, before)
         # `faulthandler` can crash on a thread that has not begun to run, and then gives no stack at all.
         self._begun.acquire(timeout=2)
 
     def _run(self) -> None:
-        global _due
         self._native_id = _thread.get_native_id()
-        own_threads.add(_thread.get_ident())
+        background.thread_ids.add(_thread.get_ident())
         self._begun.release()
         try:
             while self._sleep():
-                _due = time.monotonic() + PERIOD
-                for action in list(_actions):
+                background.due = time.monotonic() + _PERIOD
+                for action in list(background.actions):
                     try:
                         action()
                     except Exception as error:
-                        stop_calling(action)
+                        background.stop_calling(action)
                         log.warning(f"{action} failed, and is not called again: {error!r}")
-                if not _actions and self._retire():
+                if not background.actions and background.lets_end(self):
                     return
         finally:
-            own_threads.discard(_thread.get_ident())
+            background.thread_ids.discard(_thread.get_ident())
             self._done.release()
 
     def _sleep(self) -> bool:
         """Return False if the thread is to stop."""
-        global _wake_up
-        if (wake_up := _wake_up) and not (is_asked() or any(list(_actions.values()))):
+        is_needed = background.is_asked() or any(list(background.actions.values()))
+        if (wake_up := background.wake_up) and not is_needed:
             if not wake_up.wait():
-                _wake_up = None
+                background.wake_up = None
             return not self._stop.acquire(blocking=False)
-        return not self._stop.acquire(timeout=max(_due - time.monotonic(), 0.01))
-
-    def _retire(self) -> bool:
-        """Return whether the thread may end, which it may not if an action has just been added."""
-        global _running
-        if not _lock.acquire(blocking=False):
-            return False
-        _running = None  # First, so that an action which is added just now is seen here or starts a thread.
-        _running = self if _actions else None
-        retired = _running is None
-        _lock.release()
-        return retired
+        return not self._stop.acquire(timeout=max(background.due - time.monotonic(), 0.01))
 
     def stop(self) -> None:
         self._stop.release()
-        if wake_up := _wake_up:
+        if wake_up := background.wake_up:
             wake(wake_up.address)
         deadline = time.monotonic() + 2
         self._done.acquire(timeout=2)
@@ -158,27 +169,10 @@ class _Thread:
             time.sleep(0.0001)
 
 
-def _before_fork() -> None:
-    global _running
-    _lock.acquire()
-    if _running:
-        _running.stop()
-        _running = None
-
-
-def _after_fork() -> None:
-    _start()
-    _lock.release()
-
-
-def _in_child() -> None:
-    global _lock, _wake_up
-    if _wake_up:
-        _wake_up.close_after_fork()
-    _lock, _wake_up = type(_lock)(), None
-    _actions.clear()
-
-
+background = _Background()
 forks.at_fork(
-    forks.ForkStage.BACKGROUND_THREAD, before=_before_fork, in_parent=_after_fork, in_child=_in_child
+    forks.ForkStage.BACKGROUND_THREAD,
+    before=background.before_fork,
+    in_parent=background.after_fork,
+    in_child=background.in_forked_child,
 )

@@ -19,10 +19,13 @@ class ForkStage(enum.IntEnum):
     TABLES = 3  # The parent notes what the child gets a copy of. The child forgets what is not its own.
 
 
-_registrations: list[object] = []  # Python cannot take a hook back, so only the last of these acts.
-_before: list[tuple[ForkStage, Hook]] = []
-_in_parent: list[tuple[ForkStage, Hook]] = []
-_in_child: list[tuple[ForkStage, Hook]] = []
+class _Hooks:
+    def __init__(self) -> None:
+        self.before, self.in_parent, self.in_child = (list[tuple[ForkStage, Hook]]() for _ in range(3))
+        self.registration: object = None  # Python cannot take a hook back, so only the last one acts.
+
+
+_hooks = _Hooks()
 
 
 def at_fork(
@@ -32,15 +35,9 @@ def at_fork(
     in_parent: Hook | None = None,
     in_child: Hook | None = None,
 ) -> None:
-    for hooks, hook in ((_before, before), (_in_parent, in_parent), (_in_child, in_child)):
+    for hooks, hook in ((_hooks.before, before), (_hooks.in_parent, in_parent), (_hooks.in_child, in_child)):
         if hook:
             hooks.append((stage, hook))
-
-
-def _run(hooks: list[tuple[ForkStage, Hook]], *, first_to_last: bool) -> None:
-    with ExitStack() as stack:  # It runs them in reverse, and each even if another fails.
-        for _, hook in sorted(hooks, key=lambda each: each[0], reverse=first_to_last):
-            stack.callback(hook)
 
 
 def go_first(*_: object) -> None:
@@ -48,16 +45,19 @@ def go_first(*_: object) -> None:
 
     `logging` takes its lock in one, and the background thread may need that lock before it can stop.
     """
-    _registrations.append(mine := object())
+    _hooks.registration = mine = object()
 
-    def run(hooks: list[tuple[ForkStage, Hook]], first_to_last: bool) -> Hook:
-        return lambda: _run(hooks, first_to_last=first_to_last) if _registrations[-1] is mine else None
+    def run(hooks: list[tuple[ForkStage, Hook]], *, first_to_last: bool) -> None:
+        if _hooks.registration is mine:
+            with ExitStack() as stack:  # It runs them in reverse, and each even if another fails.
+                for _, hook in sorted(hooks, key=lambda each: each[0], reverse=first_to_last):
+                    stack.callback(hook)
 
     if hasattr(os, "register_at_fork"):  # Hooks that are registered later run sooner.
         os.register_at_fork(
-            before=run(_before, True),
-            after_in_parent=run(_in_parent, False),
-            after_in_child=run(_in_child, False),
+            before=lambda: run(_hooks.before, first_to_last=True),
+            after_in_parent=lambda: run(_hooks.in_parent, first_to_last=False),
+            after_in_child=lambda: run(_hooks.in_child, first_to_last=False),
         )
 
 

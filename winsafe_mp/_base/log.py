@@ -7,16 +7,14 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable
 
 from .settings import settings
 from .stack import callers, package_of
+from .this_process import this_process
 
 _DEBUG, _INFO, _WARNING = 10, 20, 30  # The levels of `logging`.
 NOTE_DELAY = 3.0  # Seconds in which a living worker may take back what it has given to `tell_parent`.
 _open_logs: dict[str, int] = {}
-_told: set[str] = set()
-to_parent: Callable[[str, str], bool] | None = None  # Set in a worker that has a crash report.
 
 
 def debug(message: str) -> None:
@@ -37,9 +35,15 @@ def tell(message: str) -> None:
     to_stderr(f"winsafe_mp: {message}")
 
 
+def is_first_time(topic: object) -> bool:
+    """For what the user is told only once."""
+    is_first = topic not in this_process.told
+    this_process.told.add(topic)
+    return is_first
+
+
 def tell_once(message: str) -> None:
-    if message not in _told:
-        _told.add(message)
+    if is_first_time(message):
         tell(message)
 
 
@@ -48,7 +52,7 @@ def tell_parent(message: str, key: str = "") -> None:
 
     A later message with the same `key` takes its place, and an empty one takes it back.
     """
-    if not (to_parent and to_parent(key or message, message)) and message:
+    if not ((recorder := this_process.recorder) and recorder.note(key or message, message)) and message:
         tell_once(f"warning: {message}")
 
 
@@ -76,7 +80,7 @@ def open_log(path: str) -> int:
 
 def _to_logging(level: int, message: str) -> None:
     """Nobody can be listening before `logging` has been imported, which would slow each worker's start."""
-    if hasattr(logging := sys.modules.get("logging"), "NullHandler") and logging:
+    if (logging := sys.modules.get("logging")) and hasattr(logging, "NullHandler"):  # Its import has ended.
         logger = logging.getLogger("winsafe_mp")
         if not logger.handlers:  # What a user must see is raised or warned. `logging` would print it again.
             logger.addHandler(logging.NullHandler())

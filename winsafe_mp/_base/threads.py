@@ -15,13 +15,11 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, TypeVar
 
-from .background import own_threads
+from .background import background
 from .own_code import is_own_module
+from .this_process import this_process
 
 T = TypeVar("T")
-
-more_timers: list[Callable[[], list[str]]] = []  # Each describes timers of ours that are pending.
-more_handlers: dict[Any, Any] = {}  # By signal: the handlers of `like_linux`, which `signal` does not know.
 
 HANDLER = "the program's handler of "
 
@@ -73,7 +71,7 @@ def top_frames() -> dict[int, FrameType]:
     """Return where each of the program's threads is, but for the caller's."""
     frames = without_collection(sys._current_frames)
     del frames[threading.get_ident()]  # It leads back here: a cycle that would keep the others' locals.
-    return {ident: frame for ident, frame in frames.items() if ident not in own_threads}
+    return {ident: frame for ident, frame in frames.items() if ident not in background.thread_ids}
 
 
 def active_threads(*, busy_helpers: bool = True) -> dict[int, str]:
@@ -109,7 +107,8 @@ def _full_name(work: object) -> str:
 
 def own_handlers() -> dict[Any, Any]:
     """Return the signal handlers that are own code, by their signals."""
-    handlers = {number: signal.getsignal(number) for number in signal.valid_signals()} | more_handlers
+    handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
+    handlers |= this_process.unix_handlers
     return {number: each for number, each in handlers.items() if _is_own(each)}
 
 
@@ -122,7 +121,7 @@ def _is_own(handler: object) -> bool:
 def pending_timers() -> list[str]:
     """Describe each signal that a timer is going to send, as after `signal.alarm`."""
     if sys.platform == "win32":
-        return [each for describe in more_timers for each in describe()]
+        return ["a pending SIGALRM"] if this_process.has_unix_alarm() else []
     else:
         timers = {
             signal.ITIMER_REAL: signal.SIGALRM,

@@ -1,8 +1,8 @@
 """Run the top-level statements of a file that `check` may run, and note those that it may not.
 
 Some line of a script starts the training, and there is no telling which. So a statement runs only if the
-allow-list has it. There is one exception. If a file has a main guard or is part of a package, every worker
-imports it, so an assignment outside the guard also runs if the factory needs its name.
+allow-list has it. A package's module that has no main guard is made to be imported, so there an assignment
+also runs if the factory needs its name.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from .._pickling.objects import walk
 from .._state.allow_list import stays_inside
 from .._state.source import Script
 
+_MAKES_FOLDER = r"(.*\.)?(makedirs|mkdir)\([^=]*(\w+=\w+, )*exist_ok=True(, \w+=\w+)*\)"
 # These two only choose the words of a message. They never let a line run.
 _LEARNS = r".*\.learn"
 _TRAINS = r"(.*\.)?(learn|fit|main|step|train|make_vec\w*|\w*Vec(tor)?Env|Pool|Process\w*|DataLoader)"
@@ -40,21 +41,23 @@ class Statements:
             node for node in Script(tree).guards if node in tree.body and isinstance(node, ast.If)
         ]
         self.is_guarded = bool(self._guards)
-        self._is_imported = self.is_guarded or in_package
+        self._is_module = in_package and not self.is_guarded
         self._under_guard: list[ast.stmt] = []
         self.skipped: list[ast.stmt] = []
 
     def run(self, scope: dict[str, Any]) -> None:
         """Run what is outside the guards."""
         needed = self._needed([each for each in self._tree.body if each not in self._guards])
+        is_imported = self.is_guarded or self._is_module
         for node in self._outside_guards():
             is_assignment, text = isinstance(node, (ast.Assign, ast.AnnAssign)), ast.unparse(node)
             is_needed = is_assignment and not needed.isdisjoint(self.binds(node))
-            makes_folder = isinstance(node, ast.Expr) and bool(re.search(r"dirs?\(.*exist_ok=True", text))
-            if is_assignment and not (is_needed or self._is_imported):
+            # Each worker's import makes that folder too, and an env may count on it.
+            makes_folder = is_imported and _only_makes_folder(node, scope)
+            if is_assignment and not (is_needed or is_imported):
                 self._try(node, scope)
             elif not (isinstance(node, ast.Expr) and text.startswith("print(")):
-                self._run(node, scope, in_any_case=self._is_imported and (is_needed or makes_folder))
+                self._run(node, scope, in_any_case=makes_folder or (self._is_module and is_needed))
 
     def _try(self, node: ast.stmt, scope: dict[str, Any]) -> None:
         """Only the training needs this one, so it may fail, as a parser does that lacks an argument."""
@@ -141,6 +144,13 @@ class Statements:
         functions = [each for each in self._tree.body if isinstance(each, ast.FunctionDef)]
         called = walk([node], lambda caller: (each for each in functions if _calls(caller, each.name)))
         return any(_calls(each, pattern) for each in called)
+
+
+def _only_makes_folder(node: ast.stmt, scope: dict[str, Any]) -> bool:
+    call = node.value if isinstance(node, ast.Expr) else None
+    if not (isinstance(call, ast.Call) and re.fullmatch(_MAKES_FOLDER, ast.unparse(call))):
+        return False
+    return all(stays_inside(each, scope) for each in ast.iter_child_nodes(call))
 
 
 def _calls(node: ast.AST, pattern: str) -> bool:

@@ -90,8 +90,7 @@ def _refit(fault: Fault, target: CheckTarget) -> Fault:
         what = f"Line {first.lineno} (`{ast.unparse(first).splitlines()[0]}`) was left out"
         fix = (
             f"{what}, and {'sets' if setting else 'may set'} {name}. check runs only what is known to change "
-            f"no file. Set {name} in the factory, or outside a main guard that holds the training: "
-            '`if __name__ == "__main__":`.'
+            f"no file. To check this factory, set {name} inside it, or in a module that the script imports."
         )
         return fault._replace(fix=fix if setting or missing[1] else f"{fault.fix} {fix}")
     return fault

@@ -7,12 +7,13 @@ import sys
 import time
 from collections.abc import Iterator
 
+from .._base.this_process import this_process
+
 _COUNTS_FOR = 10.0  # Seconds.
-_noted_at: list[float] = []
 
 
 def note_interrupt() -> None:
-    _noted_at[:] = [time.monotonic()]
+    this_process.interrupted_at = time.monotonic()
 
 
 @contextlib.contextmanager
@@ -26,5 +27,5 @@ def noting_interrupt() -> Iterator[None]:
 
 def interrupted_here() -> bool:
     errors = sys.exc_info()[1], getattr(sys, "last_value", None)
-    lately = any(time.monotonic() - each < _COUNTS_FOR for each in _noted_at)
+    lately = (then := this_process.interrupted_at) is not None and time.monotonic() - then < _COUNTS_FOR
     return lately or any(isinstance(each, KeyboardInterrupt) for each in errors)

@@ -11,7 +11,8 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .._base import background, forks, log
+from .._base import forks, log
+from .._base.background import background
 from .._base.errors import WorkerDied, died_class
 from .._base.log import NOTE_DELAY
 from .._base.timer import Timer
@@ -25,9 +26,15 @@ _RAISED_WITHIN = 2.0  # How long a report waits for Python to print it as part o
 _PROVED_WITHIN = 10.0
 _BUSY_SECONDS = 20.0
 
-_due: dict[Worker, Timer] = {}
-_next_look = Timer(0.9)
-_busy_until = 0.0
+
+class _Schedule:
+    def __init__(self) -> None:
+        self.due: dict[Worker, Timer] = {}  # The failures that are printed once their timers expire.
+        self.next_look = Timer(0.9)
+        self.busy_until = 0.0  # Until then, the reports are read at each tick.
+
+
+_schedule = _Schedule()
 
 
 def follow_workers() -> None:
@@ -37,19 +44,18 @@ def follow_workers() -> None:
 
 def expect_requests() -> None:
     """Look at each tick for a while. A worker mostly asks for what it lacks soon after its start."""
-    global _busy_until
-    _busy_until = time.monotonic() + _BUSY_SECONDS
+    _schedule.busy_until = time.monotonic() + _BUSY_SECONDS
 
 
 def _tick() -> None:
-    if _next_look.expired() or time.monotonic() < _busy_until:
-        _next_look.reset()
+    if _schedule.next_look.expired() or time.monotonic() < _schedule.busy_until:
+        _schedule.next_look.reset()
         take_failures()
-    for worker, timer in list(_due.items()):
+    for worker, timer in list(_schedule.due.items()):
         if timer.expired():
             _show(worker)
     background.stop_calling(_tick)
-    if living() or _due:
+    if living() or _schedule.due:
         follow_workers()
 
 
@@ -87,22 +93,22 @@ def _consider(worker: Worker) -> None:
     if printed_itself(worker):
         settle(worker)
     elif not worker.failed or worker.ending in (Ending.EXIT, Ending.RELEASED):
-        _due.pop(worker, None)
+        _schedule.due.pop(worker, None)
     elif worker.traceback or worker.explicit:
         worker.advance(Event.FAILED)
-        _schedule(worker)
+        _print_soon(worker)
 
 
-def _schedule(worker: Worker) -> None:
+def _print_soon(worker: Worker) -> None:
     if worker.printing is Printing.PARENT:
-        _due.setdefault(worker, Timer(_RAISED_WITHIN))
+        _schedule.due.setdefault(worker, Timer(_RAISED_WITHIN))
         follow_workers()
 
 
 def expect(worker: Worker) -> None:
     """A call waits for this failed worker. Give it the time to prove that hopeless, and to raise."""
     _consider(worker)
-    if timer := _due.get(worker):
+    if timer := _schedule.due.get(worker):
         timer.seconds = _PROVED_WITHIN
 
 
@@ -110,8 +116,8 @@ def raised(worker: Worker, during: str = "", *, at_eof: bool = False) -> WorkerD
     """Return the error to raise for `worker`. If Python never prints it, the report is shown anyway."""
     worker.raised = True
     worker.advance(Event.RAISED)
-    _due.pop(worker, None)
-    _schedule(worker)
+    _schedule.due.pop(worker, None)
+    _print_soon(worker)
     take_failures()
     error = worker.error(during)
     return _tracked(as_kind(error) if at_eof else error, worker)
@@ -144,7 +150,7 @@ def show_now(worker: Worker, *, even_if_left_to_caller: bool = False) -> None:
 
 
 def _show(worker: Worker, event: Event = Event.TIME_TO_PRINT) -> None:
-    _due.pop(worker, None)
+    _schedule.due.pop(worker, None)
     if worker.advance(event) and not on_screen(worker) and not was_ctrl_c(worker):
         remember(worker)
         log.to_stderr(f"winsafe_mp: {worker.error()}")
@@ -154,15 +160,15 @@ def show_while_waiting(
     failed: Iterable[Worker], what: str, running: Sequence[str], *, though_raised: bool = False
 ) -> None:
     """Show failures that have not ended a wait on `what`, and say once for each what keeps that alive."""
-    news = [each for each in failed if not (each.outlived or each.ending is Ending.INTERRUPT)]
-    news = [each for each in news if though_raised or not each.raised]
-    for worker in news:
+    untold = [each for each in failed if not (each.outlived or each.ending is Ending.INTERRUPT)]
+    untold = [each for each in untold if though_raised or not each.raised]
+    for worker in untold:
         worker.outlived = True
         show_now(worker)
-    if news:
+    if untold:
         more = f" and {len(running) - 1} more" if running[1:] else ""
         log.tell(
-            f"{news[0].label()} has failed, but the wait for {what} goes on, because "
+            f"{untold[0].label()} has failed, but the wait for {what} goes on, because "
             f"{running[0]}{more} may yet end it. If nothing will, press Ctrl-C."
         )
 
@@ -183,10 +189,10 @@ def flush() -> None:
     for worker in living():
         _tell_notes(worker, 0)
     for worker in [
-        *_due,
+        *_schedule.due,
         *(each for each in remembered() if each.traceback and each.ending is not Ending.EXIT),
     ]:
         _show(worker, Event.EXITING)
 
 
-forks.at_fork(forks.ForkStage.TABLES, in_child=_due.clear)
+forks.at_fork(forks.ForkStage.TABLES, in_child=_schedule.due.clear)

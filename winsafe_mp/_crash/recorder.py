@@ -9,9 +9,11 @@ import time
 import zlib
 from collections.abc import Callable
 
-from .._base import background, forks, log
+from .._base import log
+from .._base.background import background
 from .._base.machine import is_running
 from .._base.stack import without_our_frames
+from .._base.this_process import this_process
 from .._state.differences import comparison
 from .report import STACK_SIGNAL, Ending, Kind, Notice, Question, Report
 
@@ -20,7 +22,6 @@ _HOLD_SECONDS = 1.5  # The parent looks about once a second.
 # A worker that has run out of memory or of descriptors cannot import, and must report that all the same.
 _NO_IMPORT = (ImportError, MemoryError, OSError)
 
-current: Recorder | None = None
 when_formatted: list[Callable[[BaseException], object]] = []
 
 
@@ -29,8 +30,7 @@ class Recorder:
         self, name: str, place: int | str | None, parent_pid: int, screen: str, awaited: bool
     ) -> None:
         """`screen` is the parent's. A child is `awaited` if its failure is likely to be raised there."""
-        global current
-        current = self
+        this_process.recorder = self
         self.name, self.parent_pid, self._screen, self._awaited = name, parent_pid, screen, awaited
         self.report = Report()
         self.has_begun = False  # Whether it has imported the script, and unpickled its target.
@@ -41,7 +41,6 @@ class Recorder:
             except OSError as error:  # The parent is gone already, or a scanner holds the file.
                 log.info(f"{name} runs without a crash report: {error}")
         self._dumps_to = self.report.descriptor
-        log.to_parent = self._note
         if self._dumps_to is not None:
             faulthandler.enable(self._dumps_to)
             if sys.platform != "win32" and STACK_SIGNAL:
@@ -68,7 +67,7 @@ class Recorder:
             log.info(f"{self.name} cannot write its crash report: {error}")
             return False
 
-    def _note(self, key: str, text: str) -> bool:
+    def note(self, key: str, text: str) -> bool:
         return self.say(Notice.NOTE, text, zlib.crc32(ascii(key).encode()))
 
     def exiting(self, error: SystemExit) -> None:
@@ -148,13 +147,3 @@ def _kind(error: BaseException) -> Ending:
     if isinstance(error, RuntimeError) and "bootstrapping phase" in "".join(map(str, error.args[:1])):
         return Ending.NO_GUARD
     return Ending(vars(error).get("_winsafe_ending", Ending.ERROR))
-
-
-def _stop_after_fork() -> None:
-    global current
-    if current:
-        current.after_fork()
-    current = log.to_parent = None
-
-
-forks.at_fork(forks.ForkStage.TABLES, in_child=_stop_after_fork)

@@ -14,9 +14,6 @@ from .classify import CLOUD, MAPPED, NETWORK, NO_RESOURCES, Diagnosis
 from .names import plain, resolved
 from .own_holds import is_deleted_on_close, is_open_here
 
-if sys.platform == "win32":
-    pass
-
 _SYNCED_FOLDERS = {
     "OneDrive": r"onedrive( ?- ?.+)?",
     "Dropbox": r"dropbox( \(.+\))?",

@@ -10,7 +10,7 @@ import zlib
 from pathlib import Path
 
 from .._base.errors import UnsafeNameError
-from .._base.settings import settings
+from .._base.this_process import this_process
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -46,7 +46,7 @@ def worker_path(path: AnyPath) -> Path:
     folder, name = os.path.split(os.fsdecode(path))
     if name in ("", ".", ".."):
         raise ValueError(f"worker_path() needs a path that ends in a name, not {path!r}.")
-    env = "" if settings.env_index is None else f"-{settings.env_index}"
+    env = "" if this_process.env_index is None else f"-{this_process.env_index}"
     tag = f"{os.getpid()}{env}"
     # After a dot the tag would become the suffix of a bare name, and writers would not add theirs.
     return Path(folder, tagged(name, f".{tag}" if split_name(name)[1] else f"-{tag}"))

@@ -34,7 +34,6 @@ _FIRST_LOOK = 3  # Most holds have ended by this try, and a look at our own hand
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.1
 
 _jitter = random.SystemRandom()  # The global generator belongs to the experiment and its seed.
-_warned: set[str] = set()
 
 
 class StillHeld(Exception):
@@ -169,8 +168,7 @@ def try_or_drop(
         return result
     still_held.add(key)
     (log.debug if known else log.info)(f"dropped a write to {plain(key)}, which is busy")
-    if key not in _warned:
-        _warned.add(key)
+    if log.is_first_time(("dropped", key)):
         who = ", ".join(find_holders(key, own_holds.is_open_here(diagnosis))) or "another program"
         log.warn(
             f"{plain(key)} is held by {who}, so writes to it are dropped until it is free. "

@@ -28,7 +28,6 @@ _NEED_NO_ADVICE = {
     ("create file", errno.EEXIST),
     ("create folder", errno.EEXIST),
 }
-_warned_of_stream: list[bool] = []
 
 
 class _Meaning(NamedTuple):
@@ -182,8 +181,7 @@ def _add_advice(error: OSError, failed: _Meaning) -> None:
 def _warn_of_stream(path: str | None) -> None:
     """NTFS takes "12:30.png" for a hidden stream of the file "12", and gives no error."""
     stream = os.path.basename(path or "").partition(":")[2]
-    if stream and not stream.endswith(("Zone.Identifier", "$DATA")) and not _warned_of_stream:
-        _warned_of_stream.append(True)
+    if stream and not stream.endswith(("Zone.Identifier", "$DATA")) and log.is_first_time("colon"):
         log.tell_parent(
             f"{path!r} has a colon (':'), so Windows hides its data in a stream of another file, and a copy "
             "or a sync loses it. Pass the name through winsafe_mp.safe_name().",

@@ -6,8 +6,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from .._base import background
 from .._base.backend import Backend
+from .._base.background import background
 from .._crash.children import living, remembered
 from .._watch import handover
 

@@ -40,7 +40,6 @@ class Tasks:
         if sys.platform == "win32" and type(error) is FileNotFoundError:
             from .._advice import for_error
 
-            if fix := for_error(
-                error
-            ):  # A missing program's name is only in the frames, which do not travel.
+            # A missing program's name is only in the frames, which do not travel.
+            if fix := for_error(error):
                 vars(error)["_winsafe_fix"] = fix

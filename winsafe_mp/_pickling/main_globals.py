@@ -7,7 +7,7 @@ import functools
 import gc
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 # In a worker: the id, the length and the value of each global of the script, as the worker first had it.
@@ -16,9 +16,6 @@ _given: dict[str, tuple[int, int | None, object]] = {}
 
 
 NOTHING = object()
-
-
-ask_parent: Callable[[str], None] | None = None  # In a plain spawn: for a global that no message can bring.
 
 
 def script_globals() -> dict[str, Any]:

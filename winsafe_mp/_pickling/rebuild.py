@@ -14,6 +14,7 @@ import weakref
 from typing import Any
 
 from .._base.own_code import is_own_module
+from .._base.this_process import this_process
 from . import main_globals
 from .main_globals import NOTHING, script_globals
 from .substitutes import StandIn
@@ -170,6 +171,6 @@ def fill_member(member: object, state: dict[str, object]) -> None:
 
 def _own_value(name: str, sent: object) -> object:
     """Return the receiver's own value of one of the script's globals, or `NOTHING`."""
-    if type(sent) is StandIn and name not in script_globals() and main_globals.ask_parent:
-        main_globals.ask_parent(name)
+    if type(sent) is StandIn and name not in script_globals() and this_process.ask_parent:
+        this_process.ask_parent(name)
     return script_globals().get(name, NOTHING)

@@ -261,7 +261,7 @@ class _Feeder:
             self._changed.notify()
 
     def _feed(self, items: deque[Any], changed: threading.Condition) -> None:
-        """It takes the stock feeder's arguments, by which `_threads` tells that it is idle."""
+        """It takes the stock feeder's arguments, by which `_base.threads` tells that it is idle."""
         while not self.finished:
             with changed:
                 while not items and not self._stopping:

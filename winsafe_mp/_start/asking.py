@@ -13,8 +13,7 @@ from typing import Any
 
 from .._base.backend import Backend
 from .._base.patching import replace
-from .._crash import recorder
-from .._pickling import main_globals
+from .._base.this_process import this_process
 from .._state.differences import comparison
 
 _UNPICKLING = {"load", "loads", "find_class"}
@@ -35,7 +34,7 @@ class _Asker:
                 main.pop(name, None)
         main["__getattr__"] = functools.partial(self._look_up, main.get("__getattr__"))
         main["__getattr__"].__module__ = __name__
-        main_globals.ask_parent = self._ask_if_known
+        this_process.ask_parent = self._ask_if_known
         if backend.uses_dill:
             replace(sys.modules["dill"], "_dill._create_function", self._with_globals, aliased=True)
 
@@ -77,7 +76,7 @@ class _Asker:
 
     def _ask(self, name: str) -> None:
         with self._lock:
-            me = recorder.current
+            me = this_process.recorder
             if not me or self._is_busy or name.startswith("__") or name in vars(sys.modules["__main__"]):
                 return
             self._is_busy = True

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .._base import log
 from .._base.backend import Backend, loaded_backends
 from .._base.settings import settings
+from .._base.this_process import this_process
 from .._crash import recorder
 from .._crash.report import Notice
 from .._pickling import main_globals
@@ -107,7 +108,7 @@ def _begin_forked(briefing: Briefing, worker: Worker) -> None:
 def _begin(briefing: Briefing, report_place: int | str | None) -> None:
     """Open the crash report, listen to the parent, and end with it if the plan says so."""
     plan, parent_pid = briefing.plan, briefing.parent_pid
-    settings.is_starting, settings.ties_children, life.began_at = True, False, time.monotonic()
+    this_process.is_starting, this_process.ties_children, life.began_at = True, False, time.monotonic()
     comparison.expect(briefing.checksums)
     me = recorder.Recorder(briefing.name, report_place, parent_pid, briefing.screen, briefing.is_awaited)
     answer_parent(me, parent_pid)
@@ -147,8 +148,8 @@ def bootstrap(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]
         forked, life.forks = life.forks.get(id(self)), {}
         if forked:
             _begin_forked(*forked)
-        if settings.is_starting:
-            settings.is_starting = False
+        if this_process.is_starting:
+            this_process.is_starting = False
             self.run = functools.partial(_run, backend, self, self.run, vars(self).get("run"))
         return stock(self, *args, **kwargs)
 
@@ -157,18 +158,18 @@ def bootstrap(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]
 
 def _run(backend: Backend, process: Any, run: Callable[[], object], own: object) -> None:
     """Stand in for `process.run` once. `own` is the `run` that the program set on the instance, if any."""
-    assert recorder.current is not None
+    assert this_process.recorder is not None
     if own is None:
         del process.run
     else:
         process.run = own
-    recorder.current.has_begun = True
+    this_process.recorder.has_begun = True
     tell_imports()
     if life.started_worker_on_import:
         from .._advice.table import GUARD_ADVICE
 
         log.tell_parent(f"your script hides the error of a worker's import. {GUARD_ADVICE}")
-    recorder.current.say(Notice.RUNNING, time.monotonic() - life.began_at)
+    this_process.recorder.say(Notice.RUNNING, time.monotonic() - life.began_at)
     try:
         with main_globals.noting_given_globals():
             comparison.look_at(process)
@@ -183,11 +184,11 @@ def load_state(state: State, shared: list[object], checksums: dict[str, Any]) ->
     """In a vector env's worker, which is running by now: take the snapshot that has come by message."""
     from .._state.restore import restore
 
-    settings.is_starting = True
+    this_process.is_starting = True
     try:
         restore(state, shared)
     finally:
-        settings.is_starting = False
+        this_process.is_starting = False
     comparison.expect(checksums)
     comparison.look_at(None)
 
@@ -207,12 +208,12 @@ def allow_children() -> None:
     """Let this daemon process start children. They end when it does."""
     for backend in loaded_backends():
         backend.process.current_process()._config.pop("daemon", None)
-    settings.ties_children = True
+    this_process.ties_children = True
 
 
 def _recorded(work: Callable[[], object]) -> object:
     """Call `work`. If it fails, write that into the report and exit, so that nothing else prints it."""
-    me, pid = recorder.current, os.getpid()
+    me, pid = this_process.recorder, os.getpid()
     assert me is not None
     try:
         return work()

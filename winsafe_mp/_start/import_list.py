@@ -21,7 +21,7 @@ from .._base import log
 from .._base.capacity import own_memory
 from .._base.import_hook import add_hook, remove_hook, run_inside
 from .._base.own_code import is_own, is_own_module, namespace_of
-from .._crash import recorder
+from .._base.this_process import this_process
 from .._crash.report import Notice
 
 _WORTH_A_WARNING = 1.0  # Seconds of imports that a spare cannot do.
@@ -65,8 +65,8 @@ class ImportList:
         # A vector env's worker may have parts of SB3 without the rest, which no plain import can repeat.
         names = [each for each in self.names if "torch" in sys.modules or "stable_baselines3" not in each]
         own = list(filter(is_own_module, list(sys.modules)))
-        if recorder.current:
-            recorder.current.say(Notice.IMPORTS, tuple(Imports(names, own, own_memory(), self.seconds)))
+        if this_process.recorder:
+            this_process.recorder.say(Notice.IMPORTS, tuple(Imports(names, own, own_memory(), self.seconds)))
 
     def observe(self, name: str, spec: ModuleSpec | None) -> None:
         is_outermost = not self._is_importing and threading.current_thread() is threading.main_thread()

@@ -18,6 +18,7 @@ from .._base.backend import Backend
 from .._base.own_code import is_own_module, own_modules
 from .._base.settings import settings
 from .._base.stack import raise_in_place
+from .._base.this_process import this_process
 from .._crash import printing
 from .._crash.record import Worker
 from .._pickling.definitions import is_scripts_definition
@@ -52,7 +53,7 @@ def start(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], Non
     """Stand in for `Process.start`."""
 
     def start(self: Any) -> None:
-        is_protected = settings.installed or settings.ties_children or hasattr(self, "_winsafe_own")
+        is_protected = settings.installed or this_process.ties_children or hasattr(self, "_winsafe_own")
         if not is_protected or self._popen is not None or self._closed:
             return stock(self)
         # The stock start is then about to raise. A script that expects that error uses it as its guard.
@@ -84,7 +85,7 @@ def gather_facts(**about_worker: Any) -> Facts:
     """Add to what the caller knows about the worker what is true of this process and of the script."""
     facts = Facts(
         **about_worker,
-        parent_runs_env=settings.ties_children,
+        parent_runs_env=this_process.ties_children,
         worker_threads=settings.worker_threads,
         threads_are_set=any(name in os.environ for name in THREAD_VARIABLES),
     )
@@ -94,12 +95,12 @@ def gather_facts(**about_worker: Any) -> Facts:
     reason, script = guard.why_not_importable(), guard.running_script()
     facts = facts._replace(
         fork_is_asked=facts.fork_is_asked or bool(settings.like_fork),
-        parent_is_like_fork=settings.started_like_fork,
+        parent_is_like_fork=this_process.started_like_fork,
         has_file=reason != guard.NO_FILE,
         has_source=script is not None,
         unguarded=reason if reason and reason != guard.NO_FILE else "",
         guard_is_known=guard.has_known_guard(),
-        parent_lacks_script=settings.lacks_script,
+        parent_lacks_script=this_process.lacks_script,
     )
     if make_plan(facts).script == "needless":  # Only then is the allow-list worth its time.
         from .._state.allow_list import first_line_with_effects

@@ -12,14 +12,15 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from .._base import background, forks, log
+from .._base import forks, log
 from .._base.backend import Backend
+from .._base.background import background
 from .._base.capacity import free_memory
 from .._base.descriptors import identity
+from .._base.this_process import this_process
 from .._base.timer import Timer
 from .._crash.record import Worker
 from .._crash.report import Notice
-from .._watch import exit
 from .child import Briefing
 from .import_list import Imports
 from .spare import Create, Preparation, Spare
@@ -29,9 +30,6 @@ _SETTLED = 0.3  # No spare is created sooner than this after a start, since anot
 _KEPT_AT_LEAST, _KEPT_AT_MOST = 60.0, 900.0
 _MOST_DEATHS = 3
 _MEMORY_LEFT_FREE = 1 << 30
-
-_lock = threading.RLock()
-_kinds: dict[tuple[object, ...], _Kind] = {}
 
 
 class _Kind:
@@ -67,7 +65,7 @@ class _Kind:
     def tend(self) -> bool:
         """Look after the spares, and create one if it is due. Return False once none is wanted any more."""
         idle = time.monotonic() - self.last_start
-        if idle > self.keep_for or exit.begun:
+        if idle > self.keep_for or this_process.is_exiting:
             self.end_spares()
             return False
         for spare in [each for each in self.spares if not each.advance()]:
@@ -104,8 +102,8 @@ class WarmStart:
         key = backend.name, threads, getattr(target, "__module__", None), *names
         self._began, self._inherited = time.monotonic(), _inherited(backend)
         self._create: Create | None = None
-        with _lock:
-            kind = self._kind = _kinds.setdefault(key, _Kind(backend))
+        with _spares.lock:
+            kind = self._kind = _spares.kinds.setdefault(key, _Kind(backend))
             if kind.inherited != self._inherited:
                 kind.end_spares()
                 kind.imports, kind.together, kind.inherited = None, [], self._inherited
@@ -134,7 +132,7 @@ class WarmStart:
     def finish(self, worker: Worker, briefing: Briefing | None) -> None:
         if self.spare:
             self.spare.end()
-        with _lock:
+        with _spares.lock:
             kind = self._kind
             if briefing and self._create and kind.inherited == self._inherited:
                 if self._pause > _TOGETHER:
@@ -143,7 +141,7 @@ class WarmStart:
                 kind.together = [*(each for each in kind.together if each.exitcode is None), worker]
                 kind.create, kind.briefing = self._create, briefing._replace(checksums={})
                 kind.last_start = time.monotonic()
-                background.each_tick(_tend)
+                background.each_tick(_spares.tend)
 
 
 def _inherited(backend: Backend) -> object:
@@ -177,25 +175,29 @@ def _umask() -> bytes:
     return b""
 
 
-def _tend() -> None:
-    with _lock:
-        if not [each for each in _kinds.values() if each.tend()]:
-            background.stop_calling(_tend)
+class _Spares:
+    """All that this process keeps, by their kinds."""
+
+    def __init__(self) -> None:
+        self.lock, self.kinds = threading.RLock(), dict[tuple[object, ...], _Kind]()
+
+    def tend(self) -> None:
+        with self.lock:
+            if not [each for each in self.kinds.values() if each.tend()]:
+                background.stop_calling(self.tend)
+
+    def end_all(self) -> None:
+        with self.lock:
+            while self.kinds:
+                self.kinds.popitem()[1].end_spares()
+
+    def forget_after_fork(self) -> None:
+        self.lock = threading.RLock()
+        while self.kinds:
+            for spare in self.kinds.popitem()[1].spares:
+                spare.close_link()
 
 
-@atexit.register
-def _end_all() -> None:
-    with _lock:
-        while _kinds:
-            _kinds.popitem()[1].end_spares()
-
-
-def _forget_after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()
-    while _kinds:
-        for spare in _kinds.popitem()[1].spares:
-            spare.close_link()
-
-
-forks.at_fork(forks.ForkStage.TABLES, in_child=_forget_after_fork)
+_spares = _Spares()
+atexit.register(_spares.end_all)
+forks.at_fork(forks.ForkStage.TABLES, in_child=_spares.forget_after_fork)

@@ -1,14 +1,14 @@
-"""The program's own code, its main guard, and how a worker gets the parent's state.
+"""The script's main guard, and how a worker gets the parent's state.
 
 A worker that starts like a fork takes three steps:
 
 1. It imports the program's own modules, while the outside world is `read_only`.
 2. It sets the state of all own code to the parent's. `snapshot` chooses what is sent, `pickler` says how
    each object is copied, and `restore` is the worker's side of both.
-3. It gets the state of installed libraries that the table in `libraries` lists.
+3. It gets the state of installed libraries that `library_table` lists.
 
-A plain spawned worker takes none of them, and `differences` names what it then sees differently. If a message
-names a function or class that it lacks, it asks for that, and `snapshot` sends what that one needs.
-`own_code` and `guard` answer their two questions for the whole package. `allow_list` tells when a vector
-env's worker can do without importing the script.
+A worker that starts the stock way takes none of them, and `differences` names what it then sees differently.
+If a message names a function or class that it lacks, it asks for that, and `snapshot` sends what that needs.
+
+`guard` tells whether a worker can import the script at all, and `allow_list` when it can do without.
 """

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from types import ModuleType
 
-from .._base import background, log
+from .._base import log
+from .._base.background import background
 from .._base.import_hook import when_imported
 from .._base.timer import Timer
 from .._pickling.objects import is_flat, is_shared

@@ -10,11 +10,10 @@ from typing import Any
 
 from .._base.own_code import PLUMBING
 from .._base.stack import callers
+from .._base.this_process import this_process
 from .source import Script, compares_names, source_of
 
 NO_FILE = "it has no file that a worker imports"
-
-_unguarded: dict[str, str | None] = {}  # By the script's text. A start outside a guard settles it for good.
 
 
 def why_not_importable() -> str | None:
@@ -25,17 +24,17 @@ def why_not_importable() -> str | None:
         return None
     if module.rpartition(".")[2] == "__main__" or not (module or (path and os.path.isfile(path))):
         return NO_FILE
-    script, frames = running_script(), _running_frames()
-    if script is None or not frames or _unguarded.get(script.text):
+    script, frames, unguarded = running_script(), _running_frames(), this_process.unguarded
+    if script is None or not frames or unguarded.get(script.text):
         if not frames and "get_ipython" in scope:  # A notebook that has set `__file__`.
             return NO_FILE
-        return _unguarded.get(script.text) if script else None
+        return unguarded.get(script.text) if script else None
     if not has_known_guard():
         from .conditions import is_sure_to_fail
 
         if all(map(is_sure_to_fail, frames)):
-            _unguarded[script.text] = f"its line {frames[0].f_lineno} starts a worker outside a main guard"
-    return _unguarded.setdefault(script.text, None)
+            unguarded[script.text] = f"its line {frames[0].f_lineno} starts a worker outside a main guard"
+    return unguarded.setdefault(script.text, None)
 
 
 def has_known_guard() -> bool:
@@ -51,7 +50,7 @@ def has_known_guard() -> bool:
             return True
     # The main thread may have moved on from the statement that started another thread. An edit moves lines.
     if threading.current_thread() is not threading.main_thread():
-        return bool(script.guards) or script.text in _unguarded
+        return bool(script.guards) or script.text in this_process.unguarded
     return bool(script.guards) and not script.has(frames[0].f_code)
 
 

@@ -11,7 +11,7 @@ from types import ModuleType
 
 from .._base import log
 from .._base.own_code import is_own_module
-from .._base.settings import settings
+from .._base.this_process import this_process
 from . import restore
 from .read_only import ReadOnly
 from .restore import namespace
@@ -26,7 +26,7 @@ def import_own_code(
     With `like_fork` nothing outside this process changes meanwhile. An import that fails is then no error,
     since all that it would have defined is made from the parent's.
     """
-    settings.started_like_fork = like_fork
+    this_process.started_like_fork = like_fork
     restore.current.filling |= {
         name for name in filled if restore.current.is_starting or name not in sys.modules
     }
@@ -81,10 +81,8 @@ def _save_inherited_settings() -> Callable[[], None]:
         os.environ.update(environment.items() - os.environ.items())
         os.chdir(folder)
         sys.path[:], sys.argv[:] = path, arguments
-        restore.current.replaced += (
-            sys.stdout,
-            sys.stderr,
-        )  # If these go, they must do so while nothing can close.
+        # Dropping a stream closes it, so these two are dropped later, while `ReadOnly` prevents that.
+        restore.current.replaced += sys.stdout, sys.stderr
 
     return put_back
 
@@ -111,7 +109,7 @@ def _import(name: str, path: str) -> None:
 def _run_script(text: str, path: str, module: str) -> None:
     scope, spec = namespace("__main__"), importlib.util.find_spec(module) if module else None
     scope.update(__name__="__mp_main__", __file__=path, __spec__=spec, __package__=spec and spec.parent)
-    settings.lacks_script = False
+    this_process.lacks_script = False
     try:
         exec(compile(text, path, "exec", dont_inherit=True), scope)
     finally:

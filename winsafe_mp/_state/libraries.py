@@ -1,4 +1,4 @@
-"""The table of the state of installed libraries that a worker gets. All their other state is as imported."""
+"""Find what own code has put into installed libraries, and which objects are theirs, for a snapshot."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from .._base.own_code import is_own_module, namespace_of
-from .._base.settings import settings
+from .._base.this_process import this_process
 from .._pickling import main_globals, rebuild
 from .library_table import keeping_seeds
 from .read_only import ReadOnly
@@ -76,7 +76,7 @@ class _Restoration:
 
     def __init__(self, *, lacks_script: bool, is_starting: bool) -> None:
         self.shared, self.table, self.filling = list[object](), list[object](), set[str]()
-        settings.lacks_script = lacks_script
+        this_process.lacks_script = lacks_script
         self.is_starting, self.stale = is_starting, set[tuple[str, str]]()
         self.replaced: list[object] = []
         self.world: ReadOnly | None = None

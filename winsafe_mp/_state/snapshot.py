@@ -30,7 +30,6 @@ T = TypeVar("T")
 _LARGE = 50_000_000  # A copy of this many bytes earns a warning.
 _SMALL = 1_000_000  # A global that no worker's code names goes along if it is no larger.
 _COMPUTED_NAMES = {"globals", "eval", "exec"}  # Code with one of these may use any global.
-_warned: set[str] = set()
 
 
 class Sharing(NamedTuple):
@@ -370,8 +369,7 @@ class Snapshot:
         is_wrapper = callable(value) and "__wrapped__" in objects.attributes_of(value)
         keep = type(value).__qualname__ if is_wrapper and self._pickler.failures > failures else ""
         self._dump(Call(filling.set_globals, module, {name: value}, keep))
-        if (size := self._file.tell() - size) > _LARGE and shown not in _warned:
-            _warned.add(shown)
+        if (size := self._file.tell() - size) > _LARGE and log.is_first_time(("large", shown)):
             log.warn(
                 f"Each worker gets a copy of the global {shown!r} ({size / 1e6:.0f} MB), because the "
                 "program's code names it. To keep one copy for all, hold its data in large NumPy arrays.",

@@ -23,9 +23,10 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _win32
-from .._base import log, threads
+from .._base import log
 from .._base.machine import is_running
 from .._base.own_code import is_called_by_own_code
+from .._base.this_process import this_process
 from .._crash.children import is_starting
 from .._win32 import win_events
 
@@ -47,7 +48,7 @@ class Signal(enum.IntEnum):
 
 AnySignal = Signal | signal.Signals  # Windows has SIGTERM, but only `killpg` can bring it to a handler.
 
-_handlers: dict[AnySignal, Any] = threads.more_handlers  # Without those that have the default action.
+_handlers: dict[AnySignal, Any] = this_process.unix_handlers  # Without those that have the default action.
 _events: dict[AnySignal, int] = {}
 
 
@@ -113,7 +114,7 @@ class _Listener:
 
 
 _listener = _Listener()
-threads.more_timers.append(lambda: ["a pending SIGALRM"] if _listener.timer()[0] else [])
+this_process.has_unix_alarm = lambda: _listener.timer()[0]
 
 
 def setitimer(which: int, seconds: float, interval: float = 0.0, /) -> tuple[float, float]:

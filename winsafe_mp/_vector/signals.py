@@ -9,7 +9,7 @@ import sys
 from _signal import default_int_handler, getsignal  # type: ignore[import-not-found, unused-ignore]
 from collections.abc import Iterable
 
-from .._base.background import when_awake
+from .._base.background import background
 from .._crash.record import Worker
 from .._crash.report import Question
 from .control import CTRL_C_IS_HANDLED, Control
@@ -63,7 +63,7 @@ class Interrupts:
             if getsignal(number) == signal.SIG_DFL:
                 signal.signal(number, lambda *_: None)
         if sys.platform == "win32":
-            when_awake(self._look)
+            background.when_awake(self._look)
         else:
             signal.signal(signal.SIGURG, self._handler)
         if getsignal(_SIGINT) is default_int_handler:

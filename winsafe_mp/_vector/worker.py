@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from .._base import log
 from .._base.backend import loaded_backends
 from .._base.capacity import usable_cores
-from .._base.settings import settings
+from .._base.this_process import this_process
 from .._pickling.messages import dumps
 from .._processes.teardown import shutdown
 from .._start.child import allow_children, list_more_imports, load_state, tell_imports
@@ -185,7 +185,7 @@ class EnvHost:
     def turn_to(self, index: int) -> None:
         self.control.at_env[self.number] = index
         if self.packed:
-            settings.env_index = index
+            this_process.env_index = index
 
     def fail(self, index: int, error: BaseException, *, whole: bool = False) -> None:
         """With `whole`, the worker's other envs may have missed this call."""
@@ -258,7 +258,7 @@ class EnvHost:
         for (index, store), action in zip(self.stores[slot].items(), actions):  # noqa: B905
             at_env[me] = index
             if packed:
-                settings.env_index = index
+                this_process.env_index = index
             try:
                 if data := store(envs[index].step(action)):
                     self.reply.append((index, data))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .._base import background
+from .._base.background import background
 from .._crash.recorder import Recorder
 from .._crash.report import Ending, Notice, Question
 

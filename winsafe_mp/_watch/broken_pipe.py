@@ -8,6 +8,7 @@ import time
 
 from .._base import log
 from .._base.errors import WorkerDied
+from .._base.this_process import this_process
 from .._crash import exit_codes, hooks, printing
 from .._crash.record import Worker
 from .._crash.report import Ending, Notice
@@ -23,7 +24,7 @@ def _in_main() -> bool:
 
 
 def exiting() -> bool:
-    return exit.begun or (_in_main() and not threading.main_thread().is_alive())
+    return this_process.is_exiting or (_in_main() and not threading.main_thread().is_alive())
 
 
 def died(worker: Worker, *, at_eof: bool = False) -> WorkerDied:

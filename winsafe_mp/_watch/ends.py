@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from .._base import forks
-from .._crash import recorder
+from .._base.this_process import this_process
 from .._crash.children import living, remembered
 from .._crash.report import Notice
 
@@ -83,9 +83,9 @@ class End:
         self.tell_parent(Notice.PASSED)
         self.escaped = True
 
-    def tell_parent(self, news: Notice) -> None:
-        if self.inherited is not None and recorder.current:
-            recorder.current.say(news, number=self.inherited)
+    def tell_parent(self, notice: Notice) -> None:
+        if self.inherited is not None and this_process.recorder:
+            this_process.recorder.say(notice, number=self.inherited)
 
     def possible_holders(self) -> list[Worker]:
         """Return the holders, and every fork that got a copy along with all else."""

@@ -1,4 +1,13 @@
-"""The parent's part in an orderly exit. The order, and its reasons, are in the docstring of `_processes`."""
+"""The parent's part in an orderly exit, which has these steps.
+
+1. Threads end and `atexit` hooks run, while queues and workers still work.
+2. Workers that are handling Ctrl-C get time for their `finally` blocks, and those that use a Manager finish
+   ahead of it. That is this file.
+3. multiprocessing closes queues, terminates daemon workers and joins the others. One that is proved to wait
+   for something that cannot come is told so (`join`).
+4. Reports that nobody has seen are printed.
+5. `__del__` methods run. Their messages to workers that step 3 ended are logged, not raised (`late_exit`).
+"""
 
 from __future__ import annotations
 
@@ -8,7 +17,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from .._base import forks
+from .._base.this_process import this_process
 from .._base.timer import CLEANUP_SECONDS, Timer
 from .._crash import ctrl_c
 from .._crash.children import living
@@ -19,8 +28,6 @@ from .stall import Stall, stuck_among
 
 _SIGNAL_SECONDS = 0.15
 _START_SECONDS = 60.0
-
-begun = False
 
 
 def uncaught() -> BaseException | None:
@@ -33,8 +40,7 @@ def is_explained_elsewhere(far: End) -> bool:
 
 
 def before_exit() -> None:
-    global begun
-    begun = True
+    this_process.is_exiting = True
     try:
         _let_interrupted_finish([each for each in living() if each.daemon])
         if sys.platform != "win32":
@@ -102,11 +108,3 @@ def _wait_until(workers: list[Worker], done: Callable[[Worker], bool], seconds: 
         if not workers or timer.expired():
             return
         time.sleep(0.01)
-
-
-def _forget_after_fork() -> None:
-    global begun
-    begun = False
-
-
-forks.at_fork(forks.ForkStage.TABLES, in_child=_forget_after_fork)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from .._base import log
+from .._base.this_process import this_process
 from .._crash import printing
 from .._crash.children import living
 from .._crash.record import Worker
@@ -31,7 +32,7 @@ class Join:
     def __init__(self, worker: Worker) -> None:
         self.unread: set[int] = set()
         self._worker = worker
-        self._stall = Stall("the exit's join()" if exit.begun else "join()", for_work=True)
+        self._stall = Stall("the exit's join()" if this_process.is_exiting else "join()", for_work=True)
         self._steps = self._judge()
 
     def tick(self) -> None:
@@ -49,7 +50,8 @@ class Join:
             if not worker.ends:
                 continue
             brief = (yield from survey.activities([worker], Question.THREADS)).get(worker)
-            if not (brief and brief.stuck and (brief.feeding or exit.begun or survey.failures())):
+            has_cause = this_process.is_exiting or survey.failures()
+            if not (brief and brief.stuck and (brief.feeding or has_cause)):
                 seconds = min(seconds * 2, 2.0)
                 continue
             if proved := (yield from survey.proof(living, functools.partial(self._conclude, brief))):
@@ -59,7 +61,8 @@ class Join:
             seconds = min(seconds * 2, LONGEST_PAUSE)
 
     def _conclude(self, brief: Activity, seen: Survey) -> Verdict | None:
-        if not (brief.waits or exit.begun):  # Reading its queue ahead takes nothing from a signal handler.
+        # A signal handler loses nothing if the queue is read ahead, so it does not count against that.
+        if not (brief.waits or this_process.is_exiting):
             seen = seen.without_handlers()
         asleep, culprit = seen.asleep(), seen.culprit(())
         if self._worker not in asleep:
@@ -71,7 +74,7 @@ class Join:
             asleep[self._worker],
             failed=culprit is not None,
             others_run=bool(running),
-            exiting=exit.begun,
+            exiting=this_process.is_exiting,
             crashed=exit.uncaught() is not None,
         )
         if verdict is Verdict.WAIT and culprit and running and asleep[self._worker].waits:
@@ -84,7 +87,7 @@ class Join:
             each for token in mine.awaited if (end := by_token.get(token)) and (each := culprit_of(end))
         ]:
             printing.show_while_waiting(failed[:1], self._worker.label(), running)
-        elif exit.begun and exit.uncaught() is not None and seen.here.running:
+        elif this_process.is_exiting and exit.uncaught() is not None and seen.here.running:
             tell_exit_waits(self._worker.label(), running[0])
 
     def _act(self, verdict: Verdict, seen: Survey) -> None:
@@ -94,7 +97,7 @@ class Join:
             awaited = {token for each in asleep.values() if each.feeding for token in each.awaited}
             ends = [end for token in awaited if (end := by_token.get(token)) and end.channel is Channel.QUEUE]
             readers = {end.token for end in ends if getattr(end.owner, "readable", False)} - self.unread
-            if readers and not exit.begun:
+            if readers and not this_process.is_exiting:
                 self.unread |= readers
             else:
                 if all(end.needs_failure for end in ends):
@@ -105,7 +108,7 @@ class Join:
         if culprit := seen.culprit(()):
             printing.show_now(culprit)
         for worker, activity in asleep.items():
-            _release(worker, activity.waits, None if exit.begun else culprit)
+            _release(worker, activity.waits, None if this_process.is_exiting else culprit)
 
 
 def _release(worker: Worker, waits: frozenset[int], culprit: Worker | None) -> None:

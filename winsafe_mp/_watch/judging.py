@@ -36,9 +36,8 @@ class Judging:
         self._thread, self._fars = threading.current_thread(), [end.far for end in ends]
         self._stall = Stall(ends[0].channel.value)
         self._steps: Steps[None] | None = None
-        self._tell_at = (
-            0.0  # When a failure is shown, if only the failed worker's siblings keep the wait alive.
-        )
+        # When a failure is shown, if only the failed worker's siblings keep the wait alive.
+        self._tell_at = 0.0
         self._culprit: Worker | None = None
 
     def step(self) -> None:

@@ -8,12 +8,9 @@ import signal
 import sys
 import time
 
-from .._base import background, log
+from .._base import log
+from .._base.background import background
 from .._base.machine import is_running
-
-if sys.platform == "win32":
-    pass
-
 
 _PR_SET_PDEATHSIG = 1
 

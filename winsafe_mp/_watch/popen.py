@@ -13,9 +13,10 @@ from contextlib import suppress
 from typing import Any
 
 from .._base.backend import Backend
+from .._base.this_process import this_process
 from .._crash import ctrl_c, printing
 from .._crash.record import Worker
-from . import backlog, connection, exit
+from . import backlog, connection
 from .backlog import send_again
 from .ends import TICK, End
 from .holders import hand_to
@@ -110,7 +111,7 @@ class _WatchedPopen:
         ):
             worker.wait(0.2)
         if worker.exitcode is None:
-            worker.stopping(at_exit=exit.begun)
+            worker.stopping(at_exit=this_process.is_exiting)
 
     def terminate(self) -> None:
         self._winsafe_stopping()

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .._base import background
+from .._base.background import background
 from .._crash import ctrl_c
 from . import blocking
 from .ends import CHILD_TICK, End
@@ -31,9 +31,8 @@ class Wait(blocking.Blocked):
 
     def __exit__(self, kind: object, error: object, frames: object) -> None:
         super().__exit__(kind, error, frames)
-        if (
-            self.forever and self._judging
-        ):  # One with a timeout may be entered again, to go on with its proof.
+        # A wait with a timeout may be entered again, and then goes on with its proof.
+        if self.forever and self._judging:
             self._judging.stop()
         if isinstance(error, KeyboardInterrupt):
             ctrl_c.note_interrupt()

@@ -6,7 +6,7 @@ renewed = threading.Event()
 
 
 def renew():
-    background.each_tick(renew)
+    background.background.each_tick(renew)
     renewed.set()
 
 
@@ -17,4 +17,4 @@ class SlowToReturn(background._Thread):
 
 
 background._Thread = SlowToReturn
-background.each_tick(renew)
+background.background.each_tick(renew)
