@@ -53,14 +53,14 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in options.items():
         if (row := TABLE.get(name)) is None:
             raise TypeError(f"install() has no option {name!r}. Its options are: {', '.join(TABLE)}.")
-        if value is not None or row.default not in (None, True, False):  # Else None means "as it is".
+        if value is not None or row.default not in (None, True, False):  # Skip a None that means "keep".
             given[name] = row.check(value, name)
     implied = {TABLE[name].implies for name, value in given.items() if value is not False} - {""}
     return dict.fromkeys(implied, True) | given
 
 
 def apply(given: Mapping[str, Any], command: Sequence[str] = ()) -> None:
-    """`command` is the command line to write to the log, if that is not Python's."""
+    """Store checked options, and apply them. `command` is the command line to log, if not Python's."""
     # A worker that imports the script again must not undo what its parent set later on.
     is_repeat, changes = settings.installed and this_process.is_starting, dict[str, Any]()
     for name, value in given.items():
@@ -69,7 +69,7 @@ def apply(given: Mapping[str, Any], command: Sequence[str] = ()) -> None:
         elif not (is_repeat or name in settings.pinned or value == getattr(settings, name)):
             changes[name] = value
     if "log" in changes:
-        log.open_log(changes["log"])  # If that fails, nothing has changed.
+        log.open_log(changes["log"])  # Opened first, so that a failure changes no setting.
     vars(settings).update(changes, installed=True)
     if "log" in changes:
         from ._long_runs.run_log import run_log

@@ -42,7 +42,7 @@ T = TypeVar("T")
 _Stock: Any = async_vector_env.AsyncVectorEnv
 _MODES: Any = getattr(gymnasium.vector, "AutoresetMode", None)  # Gymnasium 1.0 has the one mode only.
 _NEXT_STEP: Any = _MODES.NEXT_STEP if _MODES else "NextStep"
-# Reading a member of an enum takes as long as copying a small array.
+# Kept as globals, since reading a member of an enum takes as long as copying a small array.
 _IDLE, _STEPPING = AsyncState.DEFAULT, AsyncState.WAITING_STEP
 _ADD_INFO = gymnasium.vector.VectorEnv._add_info
 _CALL_KINDS = {"step": CallKind.STEP, "reset": CallKind.RESET, "call": CallKind.OTHER}  # By `AsyncState`.

@@ -30,7 +30,7 @@ __all__ = ["CheckpointCallback", "SubprocVecEnv"]
 
 Indices = int | Iterable[int] | None
 
-_OLD_STACK = getattr(subproc_vec_env, "_flatten_obs", None)  # Before 2.4, which returned an OrderedDict.
+_OLD_STACK = getattr(subproc_vec_env, "_flatten_obs", None)  # SB3 before 2.4, which gives OrderedDicts.
 _stack: Callable[[Any, Any], Any] = _OLD_STACK or subproc_vec_env._stack_obs
 
 

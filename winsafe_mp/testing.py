@@ -16,8 +16,8 @@ __all__ = ["held"]
 
 _SHARE_FLAGS = {"none": 0, "read": 1, "write": 3, "delete": 7}  # Each allows what the one before it does.
 
-# It ends when its input closes, so also when the test is killed.
-# Python 3.10's `_winapi.CreateFile` cannot open a path that is not ASCII.
+# The program that holds the file. It ends when its input closes, so also when the test is killed. It uses
+# ctypes, because Python 3.10's `_winapi.CreateFile` cannot open a path that is not ASCII.
 _HOLDER = """
 import ctypes, sys
 GENERIC_READ, OPEN_EXISTING = ctypes.c_ulong(0x80000000), 3

@@ -35,7 +35,7 @@ def _is_own_file(path: str) -> bool:
 
 
 class Case(NamedTuple):
-    """What a row has found: an error, a message or a path, its `text`, and the match of the row's pattern."""
+    """What a row of advice has matched: an error, a message or a path, its `text`, and the match."""
 
     subject: Any
     text: str
@@ -67,7 +67,7 @@ class Case(NamedTuple):
 
 def unix_name(case: Case) -> str:
     name = next(filter(None, reversed(case.found.groups())))
-    # The name may be one that a stand-in of ours leaves out.
+    # The name may be one that our versions of the Unix modules leave out.
     is_ours = re.search("winsafe_mp._unix|'Usage'|'faulthandler'", case.found[0])
     if is_ours or name not in LIKE_LINUX_NAMES:
         instead = "Use multiprocessing.Process." if name == "fork" else "Skip that step on Windows."
@@ -77,7 +77,7 @@ def unix_name(case: Case) -> str:
 
 
 def like_linux(case: Case, problem: str, word: str | None = None) -> str:
-    """With a `word`, the flag helps only own code, and the failing line has that word."""
+    """Advise `like_linux`. With a `word`, advise `own_packages` too if a library's failing line has it."""
     package = None if word is None else case.installed_package(word)
     own = f'own_packages=["{package}"] or `--own-package {package}`'
     if settings.like_linux:

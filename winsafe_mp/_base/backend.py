@@ -24,7 +24,7 @@ class Backend:
         return vars(self).setdefault(module, importlib.import_module(f"{self.name}.{module}"))
 
     def starts_directly(self) -> bool:
-        """Is a child the process that is started? After `set_executable`, that may be a launcher."""
+        """Does spawn create the worker itself? After `set_executable`, it may create a launcher."""
         known = (sys.executable, getattr(sys, "_base_executable", sys.executable))
         return os.fsdecode(self.spawn.get_executable()) in known
 

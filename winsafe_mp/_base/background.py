@@ -52,7 +52,7 @@ class _Background:
     def _add(self, action: Callable[[], object], *, keeps_awake: bool) -> None:
         self.actions[action] = keeps_awake
         if _thread.get_ident() in self.thread_ids:
-            return  # It is awake, and must not wait for the lock: a fork holds that until it has stopped.
+            return  # This is the background thread. It must not take the lock: a fork holds that to stop it.
         if self._running is None:
             self._start()
         if wake_up := self.wake_up:
@@ -91,7 +91,7 @@ class _Background:
         """May `thread` end, now that it has nothing to do? Not if an action has just been added."""
         if not self._lock.acquire(blocking=False):
             return False
-        self._running = None  # First, so that an action which is added now is seen below or starts a thread.
+        self._running = None  # Cleared first, so an action added meanwhile is seen below or starts a thread.
         self._running = thread if self.actions else None
         may_end = self._running is None
         self._lock.release()

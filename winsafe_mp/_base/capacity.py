@@ -25,7 +25,7 @@ def usable_cores() -> int:
 
 
 def _container_limit(names: tuple[str, ...]) -> int | None:
-    """A container sees every core of its host, and may be allowed the time of only a few."""
+    """Return the cores' worth of CPU time that a container's quota allows, or None. It sees all cores."""
     try:
         quota, period = map(int, b" ".join((_CGROUP / name).read_bytes() for name in names).split())
     except (OSError, ValueError):  # No such file, or the quota is "max".

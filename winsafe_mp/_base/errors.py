@@ -57,14 +57,14 @@ class WorkerDied(EOFError):
         return self.name, self.pid, self.exitcode, self.traceback, self.summary, self.advice
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if "_also" in vars(kind := type(self)):  # Pickle would find another class under its name.
+        if "_also" in vars(kind := type(self)):  # Pickle cannot find a class from `died_class` by its name.
             return _died_as, (vars(kind)["_also"], *self._fields())
         return kind, self._fields()
 
 
 @functools.cache
 def died_class(*also: Any) -> type[WorkerDied]:
-    """Return the `WorkerDied` that is, besides an `EOFError`, just these errors."""
+    """Return a subclass of `WorkerDied` that also has the exception classes `also` as its bases."""
     return type("WorkerDied", (WorkerDied, *also), {"__module__": "winsafe_mp", "_also": also})
 
 

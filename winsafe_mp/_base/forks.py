@@ -14,15 +14,15 @@ Hook = Callable[[], object]
 
 
 class ForkStage(enum.IntEnum):
-    SIGNALS = 1  # Blocked throughout, so that no handler runs on half of the rest.
-    BACKGROUND_THREAD = 2  # Stopped, so that it changes no table and the child inherits no lock from it.
+    SIGNALS = 1  # Signals are blocked throughout, so that no handler runs while other stages are half done.
+    BACKGROUND_THREAD = 2  # It is stopped, so it changes no state and the child inherits no lock from it.
     TABLES = 3  # The parent notes what the child gets a copy of. The child forgets what is not its own.
 
 
 class _Hooks:
     def __init__(self) -> None:
         self.before, self.in_parent, self.in_child = (list[tuple[ForkStage, Hook]]() for _ in range(3))
-        self.registration: object = None  # Python cannot take a hook back, so only the last one acts.
+        self.registration: object = None  # Marks the latest `go_first`. Python cannot remove earlier hooks.
 
 
 _hooks = _Hooks()
@@ -43,7 +43,7 @@ def at_fork(
 def go_first(*_: object) -> None:
     """Have our hooks run ahead of all that have been registered with Python so far.
 
-    `logging` takes its lock in one, and the background thread may need that lock before it can stop.
+    `logging` takes its lock in such a hook, and the background thread may need that lock before it can stop.
     """
     _hooks.registration = mine = object()
 

@@ -36,7 +36,7 @@ def add_hook(hook: Hook, wants: Callable[[str], bool]) -> None:
 
 
 def remove_hook(hook: Hook) -> bool:
-    """Return whether it was there."""
+    """Stop asking `hook` about imports. Return whether it had been added."""
     return _finder.hooks.pop(hook, None) is not None
 
 
@@ -52,7 +52,7 @@ class _Finder:
     def __init__(self) -> None:
         self.listeners: dict[str, list[Listener]] = {}
         self.hooks: dict[Hook, Callable[[str], bool]] = {}
-        self._asking: set[tuple[int, str]] = set()  # Another finder of this kind will ask us in turn.
+        self._asking: set[tuple[int, str]] = set()  # Stops recursion: another such finder asks us in turn.
 
     def go_first(self) -> None:
         if sys.meta_path[:1] != [self]:

@@ -36,7 +36,7 @@ def tell(message: str) -> None:
 
 
 def is_first_time(topic: object) -> bool:
-    """For what the user is told only once."""
+    """Return True the first time that this process asks about `topic`, for messages shown only once."""
     is_first = topic not in this_process.told
     this_process.told.add(topic)
     return is_first
@@ -79,7 +79,7 @@ def open_log(path: str) -> int:
 
 
 def _to_logging(level: int, message: str) -> None:
-    """Nobody can be listening before `logging` has been imported, which would slow each worker's start."""
+    """Log `message`, if `logging` is loaded. If not, nobody listens, and its import would slow a start."""
     if (logging := sys.modules.get("logging")) and hasattr(logging, "NullHandler"):  # Its import has ended.
         logger = logging.getLogger("winsafe_mp")
         if not logger.handlers:  # What a user must see is raised or warned. `logging` would print it again.
@@ -89,7 +89,7 @@ def _to_logging(level: int, message: str) -> None:
 
 def _record(level: int, message: str) -> None:
     _to_logging(level, message)
-    # Not a Handler: that needs the logger's level lowered, which would fill the script's own logs too.
+    # The log file is no `logging.Handler`: that needs a lower level, which would fill the script's logs too.
     if settings.log:
         line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} pid {os.getpid()} {message}\n"
         try:

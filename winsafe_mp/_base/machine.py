@@ -9,7 +9,7 @@ _NO_SUCH_PROCESS = 87  # ERROR_INVALID_PARAMETER
 
 
 def temp_folder() -> str:
-    """`tempfile.gettempdir` would keep its answer, and so ignore a `TMP` that the program sets later."""
+    """Return the temp folder. `tempfile.gettempdir` caches, and would ignore a `TMP` that is set later."""
     import tempfile
 
     return os.fsdecode(tempfile.tempdir or vars(tempfile)["_get_default_tempdir"]())

@@ -54,7 +54,7 @@ def namespace_of(module: object) -> dict[str, Any]:
 
 
 def is_own_module(name: object) -> bool:
-    """The same question, for a module that is loaded."""
+    """Is the loaded module `name` part of the program itself, and not of a library?"""
     module = sys.modules.get(name) if isinstance(name, str) else None
     if not issubclass(type(module), ModuleType):
         return name in MAIN
@@ -83,7 +83,7 @@ def own_modules() -> dict[str, dict[str, Any]]:
 
 
 def is_called_by_own_code(*go_betweens: str) -> bool:
-    """Is the nearest caller own code, if this package and the packages `go_betweens` are passed over?"""
+    """Is the nearest caller the program's own code, not counting this package and `go_betweens`?"""
     return any(map(is_own_frame, itertools.islice(callers(skipping=("winsafe_mp", *go_betweens)), 1)))
 
 

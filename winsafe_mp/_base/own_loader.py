@@ -21,7 +21,7 @@ def _listing(folder: str) -> dict[str, os.DirEntry[str]]:
 
 
 def find_own_module(name: str, folder: str) -> ModuleSpec | None:
-    """`folder` is that of the module's package."""
+    """Return the spec of this package's module `name`. `folder` is that of its parent package."""
     entries, last = _listing(folder), name.rpartition(".")[2]
     entry = _listing(entries[last].path).get("__init__.py") if last in entries else entries.get(f"{last}.py")
     return entry and spec_from_file_location(name, entry.path, loader=_Loader(name, entry.path))

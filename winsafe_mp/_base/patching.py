@@ -36,7 +36,7 @@ def replace(root: Any, target: str, change: Change, *, aliased: bool = False) ->
     before = vars(owner).get(name)
     kind = type(before) if isinstance(before, (staticmethod, classmethod)) else None
     stock = before.__func__ if kind else find(owner, name)
-    if isinstance(stock, Builtin):  # However many changes a built-in function has, it gets one stand-in.
+    if isinstance(stock, Builtin):  # Patched before: change what it calls, and add no second wrapper.
         return replace(stock, "calls", change)
     if aliased and _can_redirect(stock):
         _redirect(stock, change)
@@ -51,14 +51,14 @@ def replace(root: Any, target: str, change: Change, *, aliased: bool = False) ->
     after = vars(owner).get(name)
 
     def undo() -> None:
-        if vars(owner).get(name) is after:  # Else the program has put its own there since.
+        if vars(owner).get(name) is after:  # Keep what the program has put there since.
             delattr(owner, name) if before is None else setattr(owner, name, before)
 
     return undo
 
 
 def _can_redirect(function: object) -> bool:
-    """The code of a closure or a generator can be swapped only for code of the same kind."""
+    """Can `function` take other code? A closure's or a generator's must be code of the same kind."""
     if not isinstance(function, FunctionType):
         return False
     return not (function.__closure__ or function.__code__.co_flags & _GENERATOR)

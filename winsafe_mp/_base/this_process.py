@@ -16,18 +16,18 @@ class _ThisProcess:
         self.is_exiting = False  # The exit of multiprocessing has begun.
         self.interrupted_at: float | None = None  # When it was last seen to have had Ctrl-C.
         self.told: set[object] = set()  # What the user is told only once.
-        # By the script's text: why a worker cannot import it. A start outside a guard settles that for good.
+        # By the script's text: why a worker cannot import it, or None. A reason, once found, is kept.
         self.unguarded: dict[str, str | None] = {}
         # The handlers and the alarm of `like_linux`, which `signal` does not know.
         self.unix_handlers: dict[Any, Any] = {}
         self.has_unix_alarm: Callable[[], object] = bool
 
         self.recorder: Recorder | None = None  # A worker writes to its parent through this.
-        self.ask_parent: Callable[[str], None] | None = None  # For a global that no message can bring.
+        self.ask_parent: Callable[[str], None] | None = None  # Fetches a global from the parent.
         self.is_starting = False  # This worker is importing own code, or unpickling its target.
         self.started_like_fork = False  # If so, its own workers need its state too.
         self.lacks_script = False  # It was sent parts of the script, and has not imported it.
-        self.ties_children = False  # It runs an env, and whatever that starts must end with it.
+        self.ties_children = False  # This process runs an env, so its children must end with it.
         self.env_index: int | None = None  # Set while a worker with several envs runs one of them.
 
     def forget_after_fork(self) -> None:

@@ -1,6 +1,6 @@
 """What else in this process may yet act, while one thread waits: other threads, and signals.
 
-A wait for a dead worker, or for a file that this process has open, is hopeless only if there is nothing.
+A wait for a dead worker, or for a file that this process has open, is given up only if nothing may.
 A thread is judged by the function that it was started with. Its variables are never read.
 """
 
@@ -57,7 +57,7 @@ _HELPERS_WHILE_IDLE: dict[str, Callable[[Any], bool]] = {
 
 
 def without_collection(function: Callable[[], T]) -> T:
-    """Before 3.12, a garbage collection inside `sys._current_frames` and its kin can deadlock."""
+    """Call `function` with gc off. Before 3.12, a collection in `sys._current_frames` can deadlock."""
     if sys.version_info >= (3, 12) or not gc.isenabled():
         return function()
     gc.disable()
@@ -70,7 +70,7 @@ def without_collection(function: Callable[[], T]) -> T:
 def top_frames() -> dict[int, FrameType]:
     """Return where each of the program's threads is, but for the caller's."""
     frames = without_collection(sys._current_frames)
-    del frames[threading.get_ident()]  # It leads back here: a cycle that would keep the others' locals.
+    del frames[threading.get_ident()]  # That frame is this one: a cycle that would keep all the frames.
     return {ident: frame for ident, frame in frames.items() if ident not in background.thread_ids}
 
 

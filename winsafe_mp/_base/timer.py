@@ -10,7 +10,7 @@ CLEANUP_SECONDS = 5  # For a daemon worker to finish a write, after Ctrl-C or it
 class Timer:
     """Counts the time between calls of `expired()`, which the caller makes often.
 
-    A gap over `longest_gap` means that the machine slept or the job was suspended, so the rest is left out.
+    A gap over `longest_gap` means that the machine slept or the job was suspended, so the excess is ignored.
     """
 
     def __init__(self, seconds: float, longest_gap: float = 2.0) -> None:

@@ -19,7 +19,7 @@ if sys.platform == "win32":
 
 
 class WakeUp:
-    """Raises `OSError` on a system that has no means for one, such as macOS."""
+    """What a worker's background thread sleeps on. Raises `OSError` where unsupported, as on macOS."""
 
     _identities: list[object]
 
@@ -59,12 +59,12 @@ class WakeUp:
 def wake(address: str) -> None:
     try:
         if sys.platform == "win32":
-            event = _win32.call("CreateEventW", None, False, False, address)  # This opens the worker's.
+            event = _win32.call("CreateEventW", None, False, False, address)  # Opens the worker's event.
             _win32.call("SetEvent", event)
             _winapi.CloseHandle(event)
         else:
             path, inode = address.split()
-            if os.stat(path).st_ino == int(inode):  # Else the number is that of another file by now.
+            if os.stat(path).st_ino == int(inode):  # The descriptor may have been reused for another file.
                 with open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as pipe:
                     pipe.write(b"\0")
     except OSError as error:  # The child has ended, or runs as another user.

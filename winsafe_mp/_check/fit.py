@@ -18,7 +18,7 @@ class Misfit(NamedTuple):
 
 
 def misfits(path: str, value: Any, space: Any) -> Iterator[Misfit]:
-    """The spaces are known by their attributes, so that those of the old gym work too."""
+    """Yield each way in which `value` does not fit `space`. Class names are used, so old gym works too."""
     kinds = {kind.__name__ for kind in type(space).__mro__}
     if kinds & {"Dict", "Tuple"}:
         parts = dict(space.spaces.items() if "Dict" in kinds else enumerate(space.spaces))
@@ -64,7 +64,7 @@ def _array_misfit(value: Any, space: Any) -> tuple[str, str, bool] | None:
 
 def _contains(space: Any, value: Any) -> bool:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Gymnasium's own word on the same misfit.
+        warnings.simplefilter("ignore")  # Gymnasium warns of the same mismatch that we report.
         try:
             return bool(space.contains(value))
         except NotImplementedError:  # A custom space that cannot tell.

@@ -29,7 +29,7 @@ def module_name(path: Path) -> str:
 
 
 def statements_of(name: str, wanted: str) -> Statements | None:
-    """Return None for an installed module, which is imported whole."""
+    """Return the top-level statements of the module `name`, or None if it is installed and imported whole."""
     spec = importlib.util.find_spec(name)
     if not spec or not isinstance(spec.loader, SourceFileLoader) or not is_own(name, spec.loader.path):
         return None

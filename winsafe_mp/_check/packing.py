@@ -43,7 +43,7 @@ def examine(named: Iterable[tuple[str, object]], pickler: str, *, at_start: bool
 
 
 def pack(value: object, pickler: str, shared: list[object] | None = None) -> bytes:
-    """With `shared` this is a factory, and without it a reply.
+    """Pickle a factory if `shared` is given, and otherwise a trial worker's reply.
 
     A factory's queues and locks can be pickled only while a process starts. They go into `shared`, which
     must reach the worker as an argument, for `unpack`.

@@ -108,7 +108,7 @@ def check_named(
     prepare: Callable[[], None] | None = None,
     quiet: bool = False,
 ) -> list[FactoryReport]:
-    """Each worker first calls `prepare`, which loads the user's script. `quiet` keeps them off stdout."""
+    """Check each factory in a worker that first calls `prepare`. `quiet` keeps the workers off stdout."""
     if pickler not in PICKLERS:
         raise ValueError(f"pickler must be one of {', '.join(map(repr, PICKLERS))}, not {pickler!r}.")
     timeout = values.seconds(timeout, "timeout")
@@ -164,7 +164,7 @@ class _Trial:
     def start(self, prepare: Callable[[], None] | None, quiet: bool) -> None:
         backend = backend_for(self._shared)
         locks = fork_only_locks(self._shared)
-        # Without `install()`, a stock worker imports the script, guard or not. So does `prepare`.
+        # The worker imports the script, guard or not, without `install()` or if `prepare` loads it.
         imports = not settings.installed or bool(prepare and not settings.like_fork)
         role = "trial" if imports or locks else "process"
         facts = gather_facts(role=role, import_main=imports, is_own_class=True, is_daemon=True)
@@ -197,7 +197,7 @@ class _Trial:
     def _await_message(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         while not self._link.poll(min(max(deadline - time.monotonic(), 0), 0.2)):
-            if not self._process.is_alive() and not self._link.poll():  # Its own child has the pipe open.
+            if not self._process.is_alive() and not self._link.poll():  # Its child may keep the pipe open.
                 raise EOFError
             if time.monotonic() > deadline:
                 return False

@@ -27,7 +27,7 @@ class SpawnableLocks:
             self.recipes[id(lock)] = functools.partial(_recipe, type(lock), twin)
 
     def settle(self) -> None:
-        """Once the child is gone, carry its counts over: a queue's must match the items that it put."""
+        """After the child's end, copy its changes to the old semaphores: a queue's must match its items."""
         for lock, twin, before in self._twins:
             change = 0 if type(lock).__name__.endswith("Lock") else _value(twin) - before
             for _ in range(abs(change)):

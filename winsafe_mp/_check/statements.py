@@ -1,8 +1,8 @@
 """Run the top-level statements of a file that `check` may run, and note those that it may not.
 
-Some line of a script starts the training, and there is no telling which. So a statement runs only if the
-allow-list has it. A package's module that has no main guard is made to be imported, so there an assignment
-also runs if the factory needs its name.
+Some line of a script starts the training, and there is no telling which. So a statement runs only if
+`stays_inside` allows it. A package's module that has no main guard is made to be imported, so there an
+assignment also runs if the factory needs its name.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from .._state.allow_list import stays_inside
 from .._state.source import Script
 
 _MAKES_FOLDER = r"(.*\.)?(makedirs|mkdir)\([^=]*(\w+=\w+, )*exist_ok=True(, \w+=\w+)*\)"
-# These two only choose the words of a message. They never let a line run.
+# These two patterns only choose the words of a message. They never let a line run.
 _LEARNS = r".*\.learn"
 _TRAINS = r"(.*\.)?(learn|fit|main|step|train|make_vec\w*|\w*Vec(tor)?Env|Pool|Process\w*|DataLoader)"
 
@@ -60,7 +60,7 @@ class Statements:
                 self._run(node, scope, in_any_case=makes_folder or (self._is_module and is_needed))
 
     def _try(self, node: ast.stmt, scope: dict[str, Any]) -> None:
-        """Only the training needs this one, so it may fail, as a parser does that lacks an argument."""
+        """Run a statement that the factory does not need. It may fail, as a parser without arguments does."""
         try:
             with contextlib.redirect_stderr(io.StringIO()):
                 self._run(node, scope)
@@ -79,19 +79,19 @@ class Statements:
                 yield from node.orelse
 
     def run_under_guard(self, scope: dict[str, Any]) -> None:
-        """Run what the factory lacks from there, and what registers an env. A worker never runs these."""
+        """Run the guarded lines that set what the factory lacks, or register an env. No worker runs them."""
         outside = [each for each in self._tree.body if each not in self._guards]
         missing = self._needed(outside, then=self._under_guard) - scope.keys()
         missing &= {name for each in self._under_guard for name in self.binds(each)}
         for node in self._under_guard:
-            # As `parser.add_argument(...)` does.
+            # A statement may change a needed object without binding it, as `parser.add_argument(...)` does.
             changes = not self.binds(node) and self._reads(node) & missing and stays_inside(node, scope)
             if changes or self.binds(node) & missing or _calls(node, r"(.*\.)?register\w*"):
                 self._run(node, scope)
 
     def _run(self, node: ast.stmt, scope: dict[str, Any], *, in_any_case: bool = False) -> None:
         is_exit = isinstance(node, (ast.Expr, ast.If)) and _calls(node, "sys.exit")
-        # After a statement has been left out, one that ends the script may do so for that reason.
+        # Once a statement has been left out, skip any that may end the script, perhaps for that reason.
         may_end = self.skipped and (is_exit or isinstance(node, (ast.Raise, ast.Assert)))
         if (in_any_case or stays_inside(node, scope)) and not may_end:
             try:
@@ -114,7 +114,7 @@ class Statements:
         return names
 
     def binds(self, node: ast.stmt) -> set[str]:
-        """Ask the compiler, which alone knows a global `env` from a function's own."""
+        """Return the globals that `node` binds. Only the compiler can tell them from a function's locals."""
         return {
             each.argval for each in dis.get_instructions(self._compile(node)) if each.opname == "STORE_NAME"
         }

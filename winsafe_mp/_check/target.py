@@ -25,13 +25,14 @@ _FORMS = "Write file.py:factory, pkg.module:factory, \"file.py:factory('argument
 
 
 class CheckTarget:
-    """Nothing is imported until `find` is called."""
+    """The factory that a command line names. Nothing is imported until `find` is called."""
 
     def __init__(self, text: str, arguments: Sequence[str]) -> None:
         self.text, self._arguments = text, arguments
         self.statements: Statements | None = None
-        self.in_worker: Callable[[], None] | None = None  # Loads the same file there.
-        self.by_name: Callable[[], object] | None = None  # Calls the target there, with nothing to pickle.
+        self.in_worker: Callable[[], None] | None = None  # Loads the same file in a worker.
+        # Calls the target by its name in a worker, so that the target need not be pickled.
+        self.by_name: Callable[[], object] | None = None
 
     def find(self, pickler: str) -> list[tuple[str, Any]]:
         """Return each factory with its name."""
@@ -77,7 +78,7 @@ class CheckTarget:
                 if len(named) == len(node.keywords):
                     return [ast.literal_eval(each) for each in node.args], named
         except (SyntaxError, ValueError, TypeError):
-            pass  # It gets the same answer as any other text that is no plain call.
+            pass  # The error below covers this too.
         fix = "A shell removes the outer quotes, so write: \"train.py:make_env('CartPole-v1', 0)\""
         raise self._error("has arguments that are not plain strings, numbers, lists or dicts.", fix)
 

@@ -63,7 +63,7 @@ class EditableFile:
 
 def _parse(data: bytes) -> ast.Module:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The file's own bad escapes are not this command's news.
+        warnings.simplefilter("ignore")  # Do not show warnings about the file, such as bad escapes.
         if sys.version_info < (3, 11):  # The compiler refuses a depth at which this `ast.parse` would crash.
             compile(data, "<source>", "exec", dont_inherit=True)
         return ast.parse(data)

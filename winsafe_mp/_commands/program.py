@@ -14,7 +14,7 @@ from types import ModuleType, TracebackType
 
 from .._base.stack import without_our_frames
 
-_replaced: list[ModuleType] = []  # The launcher's own `__main__` is still running.
+_replaced: list[ModuleType] = []  # Keeps the launcher's `__main__` alive, since it is still running.
 
 
 def run_script(path: str, arguments: Sequence[str]) -> None:

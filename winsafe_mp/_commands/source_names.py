@@ -6,7 +6,7 @@ import ast
 import re
 from collections import Counter, defaultdict
 
-# These end in their last argument.
+# Calls whose resulting path ends in their last argument.
 _PATH_CALLS = re.compile(r"str|os\.fspath|os\.path\.join|pathlib\.(Pure)?(Windows|Posix)?Path")
 
 
@@ -20,7 +20,7 @@ class Names:
     def __init__(self, tree: ast.Module) -> None:
         self._imports: dict[str, set[str]] = defaultdict(set)
         self._values: dict[str, list[ast.expr]] = defaultdict(list)
-        self._bindings: Counter[str] = Counter()  # All but imports.
+        self._bindings: Counter[str] = Counter()  # How often each name is bound, other than by an import.
         for node in ast.walk(tree):
             self._note(node)
 

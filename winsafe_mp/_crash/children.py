@@ -44,7 +44,7 @@ def remembered() -> list[Worker]:
 def note_end(worker: Worker) -> None:
     _remembered[worker] = None
     _living.pop(worker, None)
-    # One older record is looked at each time, so that this costs the same however many have ended.
+    # Check just one older worker each time, so that this costs the same however many have ended.
     for each in (worker, remembered()[0]):
         is_surplus = each is not worker and len(_remembered) > _MOST_REMEMBERED
         if not each.still_matters() or (is_surplus and not each.left_forks()):

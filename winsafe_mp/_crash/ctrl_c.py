@@ -1,4 +1,4 @@
-"""Ctrl-C reaches every process. If this one has had it, its workers' `KeyboardInterrupt` is not printed."""
+"""Note Ctrl-C in this process. It reaches the workers too, whose `KeyboardInterrupt` is then not printed."""
 
 from __future__ import annotations
 

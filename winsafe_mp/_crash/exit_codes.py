@@ -1,4 +1,4 @@
-"""Put a worker's end into words: what its exit code means, and what to do about it."""
+"""Explain how a worker has ended: what its exit code means, and what to do about it."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def describe(exitcode: int) -> str:
 
 
 def advise(exitcode: int, traceback: str, native: bool) -> str:
-    """Say what to do, where the traceback does not speak for itself. A `native` one is a crash's stack."""
+    """Return advice for a worker's death, if any. With `native`, `traceback` is a native crash's stack."""
     if traceback and not native:
         return look_up(WORKER_ERROR, last_line(traceback))[1]
     fix = look_up(EXIT_CODE, _code_name(exitcode))[1]

@@ -49,7 +49,7 @@ def _chain(error: BaseException | None, seen: set[int]) -> Iterator[BaseExceptio
 
 
 def watch_hooks() -> None:
-    """Wrap whichever hooks print errors now. A run in which nothing fails never comes here."""
+    """Wrap the current exception hooks, unless they are ours. Only a failure leads to this call."""
     for owner, name in ((sys, "excepthook"), (sys, "unraisablehook"), (threading, "excepthook")):
         current = getattr(owner, name, None)
         if current is not None and current is not _hooks.get((owner, name)):
@@ -67,7 +67,7 @@ def _wrap(previous: Callable[..., object]) -> Callable[..., None]:
         if finalizing():  # This module's globals may be gone.
             previous(*args)
             return
-        # Hooks can be wrapped more than once, and a second look would take the first for a repeat.
+        # With nested wrappers only the first may mark the error, or the next would take it for a repeat.
         repeats = [] if getattr(error, "_winsafe_printing", False) else mark_shown(error)
         if error is not None:
             vars(error)["_winsafe_printing"] = True
@@ -82,4 +82,4 @@ def _wrap(previous: Callable[..., object]) -> Callable[..., None]:
     return hook
 
 
-when_formatted.append(mark_shown)  # A failure of this worker's own worker is shown as part of its text.
+when_formatted.append(mark_shown)  # A worker's traceback includes that of its own failed worker.

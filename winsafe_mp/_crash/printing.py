@@ -1,6 +1,6 @@
 """In the parent: see that each failure reaches the screen soon, whether its error is caught or not.
 
-`record.Printing` says whose turn it is. In doubt, a failure is printed twice.
+`record.Printing` says who is to print it. In doubt, a failure is printed twice.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ class _Schedule:
     def __init__(self) -> None:
         self.due: dict[Worker, Timer] = {}  # The failures that are printed once their timers expire.
         self.next_look = Timer(0.9)
-        self.busy_until = 0.0  # Until then, the reports are read at each tick.
+        self.busy_until = 0.0  # Until then, the workers' reports are read five times a second.
 
 
 _schedule = _Schedule()
@@ -43,7 +43,7 @@ def follow_workers() -> None:
 
 
 def expect_requests() -> None:
-    """Look at each tick for a while. A worker mostly asks for what it lacks soon after its start."""
+    """Read the workers' reports more often for a while. Requests for globals mostly come after a start."""
     _schedule.busy_until = time.monotonic() + _BUSY_SECONDS
 
 
@@ -60,7 +60,10 @@ def _tick() -> None:
 
 
 def take_failures(among: Iterable[Worker] | None = None) -> None:
-    """Take over the printing from the children that are failing. A healthy child is not even polled."""
+    """Read the workers' reports, answer them, and take over the printing of any failure.
+
+    A healthy child is not even polled.
+    """
     for worker in living() if among is None else among:
         worker.report.refresh()
         _tell_notes(worker, NOTE_DELAY)
@@ -73,7 +76,7 @@ def take_failures(among: Iterable[Worker] | None = None) -> None:
 
 
 def ended(worker: Worker, *, joined: bool) -> None:
-    """Decide about a child that has exited. If the program itself has `joined` it, no error is coming."""
+    """Print or schedule the failure of a child that has exited. Once `joined`, no error will carry it."""
     _tell_notes(worker, 0)
     _consider(worker)
     if joined and worker.ending is not Ending.INTERRUPT and not worker.raised:
@@ -106,7 +109,7 @@ def _print_soon(worker: Worker) -> None:
 
 
 def expect(worker: Worker) -> None:
-    """A call waits for this failed worker. Give it the time to prove that hopeless, and to raise."""
+    """Put off printing `worker`'s failure: a call waits for it, and may soon raise it as an error."""
     _consider(worker)
     if timer := _schedule.due.get(worker):
         timer.seconds = _PROVED_WITHIN
@@ -124,7 +127,7 @@ def raised(worker: Worker, during: str = "", *, at_eof: bool = False) -> WorkerD
 
 
 def as_kind(error: WorkerDied, *also: Any) -> WorkerDied:
-    """Return a copy of an error from `raised` that is, besides an `EOFError`, just these errors."""
+    """Copy an error from `raised`, as a class that is an `EOFError` and each of `also`, and no other."""
     copy, worker = died_class(*also)(*error._fields()), source(error)
     return _tracked(copy, worker) if worker else copy
 
@@ -159,7 +162,7 @@ def _show(worker: Worker, event: Event = Event.TIME_TO_PRINT) -> None:
 def show_while_waiting(
     failed: Iterable[Worker], what: str, running: Sequence[str], *, though_raised: bool = False
 ) -> None:
-    """Show failures that have not ended a wait on `what`, and say once for each what keeps that alive."""
+    """Show failures that have not ended the wait for `what`, and name once what may yet end it."""
     untold = [each for each in failed if not (each.outlived or each.ending is Ending.INTERRUPT)]
     untold = [each for each in untold if though_raised or not each.raised]
     for worker in untold:

@@ -1,4 +1,4 @@
-"""The parent's record of each child: whether it lives, how it ended, and what it left to say."""
+"""The parent's `Worker` object for each child: whether it lives, how it ended, and what it reported."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Event(enum.Enum):
     SEEN = enum.auto()
 
 
-# For each event, the states that it changes. What leads to DONE is printed then, unless it has been SEEN.
+# For each event: old state to new state. A change to DONE prints the failure, except after SEEN.
 _NEXT = {
     Event.TAKEN_BY_CALLER: {Printing.CHILD: Printing.CALLER},
     Event.FAILED: {Printing.CHILD: Printing.PARENT},
@@ -64,10 +64,10 @@ class Worker:
         self.role = ""  # What it does, such as "env 3".
         self.pid: int | None = None
         self.exitcode: int | None = None
-        self.forked_at = 0  # If it is a fork: it has a copy of every end whose token is lower.
-        self.ends: list[Any] = []  # Kept while it lives: it may wait on one that this process has dropped.
+        self.forked_at = 0  # If it is a fork: it has a copy of every pipe end and lock with a lower `token`.
+        self.ends: list[Any] = []  # Its pipe ends and locks, kept: it may wait on one that we dropped.
         self.kept: list[object] = []  # While it lives: shared data, and locks, which would lose their names.
-        self.proxies: list[object] = []  # Kept while it lives, and so their managers are.
+        self.proxies: list[object] = []  # Kept while it lives, which keeps their managers alive.
         self.answer_request: Callable[[], None] | None = None  # Sends what it has asked for, if anything.
         self.stopped = False  # This process called terminate(), kill() or interrupt() on it.
         self.stopped_at_exit = False
@@ -110,7 +110,7 @@ class Worker:
         return False
 
     def still_matters(self) -> bool:
-        """Of one that has ended: may its record yet explain a wait, or have to be printed?"""
+        """For a worker that has ended: may it yet explain a blocked call, or is its failure unprinted?"""
         return self.left_forks() or (self.failed and (self._held_ends or not self.shown))
 
     def stopping(self, *, at_exit: bool) -> None:
@@ -145,7 +145,7 @@ class Worker:
     @property
     def failed(self) -> bool:
         if self.ending in (Ending.EXIT, Ending.INTERRUPT):
-            return not self._stopped_first  # Else it did as it was told.
+            return not self._stopped_first  # After our own `terminate()` or `interrupt()`, it is no failure.
         return self.ending is not None or (bool(self.exitcode) and not self.stopped)
 
     @property
@@ -173,7 +173,7 @@ class Worker:
         return WorkerDied(self.name, self.pid, code, self.traceback, summary, advice)
 
     def advance(self, event: Event) -> bool:
-        """Return whether `event` changed the state."""
+        """Apply `event` to `printing`, which says who prints the failure. Return whether that changed."""
         with self._lock:
             before = self.printing
             self.printing = _NEXT[event].get(before, before)
@@ -187,7 +187,7 @@ class Worker:
         return self.printing is Printing.DONE
 
     def ask(self, question: Question) -> int:
-        """Return the number under which to look for the answer."""
+        """Put `question` to the child, and wake it. Return the number to pass to `answer`."""
         number = self.report.count_up(question)
         self.report.refresh()
         if self.exitcode is None and (address := self.report.value(Notice.LISTENING)):

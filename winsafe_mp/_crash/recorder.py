@@ -17,7 +17,7 @@ from .._base.this_process import this_process
 from .._state.differences import comparison
 from .report import STACK_SIGNAL, Ending, Kind, Notice, Question, Report
 
-_HOLD_SECONDS = 1.5  # The parent looks about once a second.
+_HOLD_SECONDS = 1.5  # How long a child waits for its parent, which looks once a second, to print for it.
 
 # A worker that has run out of memory or of descriptors cannot import, and must report that all the same.
 _NO_IMPORT = (ImportError, MemoryError, OSError)
@@ -29,7 +29,7 @@ class Recorder:
     def __init__(
         self, name: str, place: int | str | None, parent_pid: int, screen: str, awaited: bool
     ) -> None:
-        """`screen` is the parent's. A child is `awaited` if its failure is likely to be raised there."""
+        """`screen` names the parent's stderr. `awaited`: the parent is likely to raise our failure."""
         this_process.recorder = self
         self.name, self.parent_pid, self._screen, self._awaited = name, parent_pid, screen, awaited
         self.report = Report()
@@ -83,7 +83,7 @@ class Recorder:
             self.say(Notice.ADVICE, fix)
         recorded, parent_lives = self.say(kind, text), is_running(self.parent_pid)
         if kind is Ending.RELEASED or (kind is Ending.PIPE_CLOSED and not parent_lives):
-            if summary := getattr(error, "summary", ""):  # The sibling's own traceback has been shown.
+            if summary := getattr(error, "summary", ""):  # The failed worker's own traceback has been shown.
                 log.to_stderr(f"Process {self.name} cannot go on: {summary}")
             return
         # A child whose stderr goes elsewhere, such as to a log of its own, prints there in any case.
@@ -94,7 +94,7 @@ class Recorder:
 
     def _parent_prints(self, kind: Ending) -> bool:
         if kind in (Ending.NO_GUARD, Ending.INTERRUPT):
-            return True  # Every sibling is likely to end alike, and the parent shows one at most.
+            return True  # The other workers are likely to end alike, and the parent shows one at most.
         deadline = time.monotonic() + _HOLD_SECONDS * self._awaited
         try:
             while not self.report.counters()[Question.SILENCE]:
@@ -106,7 +106,7 @@ class Recorder:
         return True
 
     def after_fork(self) -> None:
-        """Give `faulthandler` back. The report stays open, which tells the parent that a fork lives."""
+        """In a fork: restore `faulthandler`. The report stays open, to tell the parent that a fork lives."""
         if self._dumps_to is not None:
             faulthandler.enable(2) if self._users_faulthandler else faulthandler.disable()
             if sys.platform != "win32" and STACK_SIGNAL:
@@ -134,7 +134,7 @@ def _advice_for(error: BaseException, kind: Ending, text: str) -> str:
     try:
         from .._advice import for_error, look_up, table
         from .exit_codes import last_line
-    except _NO_IMPORT:  # The parent then goes by the text.
+    except _NO_IMPORT:  # The parent then looks for advice from the traceback's text.
         return ""
     if kind is not Ending.ERROR:
         return table.GUARD_ADVICE if kind is Ending.NO_GUARD else ""

@@ -30,7 +30,7 @@ else:
 
 
 class Question(enum.Enum):
-    """What the parent asks of a child, by counting up. An answer is a record of the same kind."""
+    """What the parent asks of a child, by raising a counter. The answer is an entry of the same kind."""
 
     SILENCE = "do not print your failure, since I will"
     THREADS = "what do your threads do just now?"
@@ -82,7 +82,7 @@ _MOST_TEXT = 1 << 18
 
 
 class Report:
-    """One side's view of the file.
+    """The parent's or the child's handle on the report file.
 
     Attributes:
         records: The last value of each kind and number.
@@ -156,7 +156,7 @@ class Report:
                 self.dumps = (self.dumps + plain.decode("ascii", "replace").replace("\r", ""))[-_MOST_TEXT:]
 
     def in_use(self) -> bool:
-        """Once the child has ended: is a process that it forked still alive? Those share its lock."""
+        """After the child's end: does a process that it forked live on? That keeps the file locked."""
         with self._lock:
             if sys.platform != "win32" and (descriptor := self.usable()) is not None:
                 try:
@@ -166,7 +166,7 @@ class Report:
         return False
 
     def close_place(self) -> None:
-        """In the parent, once the child has its copy."""
+        """In the parent: close the descriptor that was opened for the child, once that has its copy."""
         place, self.place = self.place, None
         if isinstance(place, int):
             os.close(place)
@@ -179,7 +179,7 @@ class Report:
                 os.close(descriptor)
 
     def close_after_fork(self) -> None:
-        self._lock = threading.RLock()  # Its holder, if any, was not copied.
+        self._lock = threading.RLock()  # A thread that held the old lock does not exist in the fork.
         self.close()
 
     def _write(self, data: bytes, offset: int | None) -> bool:
@@ -209,7 +209,7 @@ def new_file() -> tuple[int, str]:
 
 
 def open_once(path: str, flags: int = 0) -> int:
-    """Open a file from `new_file`. After that it goes with its last descriptor."""
+    """Open a file from `new_file` by its path, once. It is deleted when its last descriptor is closed."""
     try:
         return os.open(path, _SHARED | flags)
     finally:

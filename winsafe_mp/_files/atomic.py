@@ -49,7 +49,7 @@ def atomic_write(
     if "b" not in mode and open_kwargs.get("encoding") is None:
         open_kwargs["encoding"] = "utf-8"
     open_kwargs.setdefault("opener", target.create)
-    open_kwargs.setdefault("buffering", io.DEFAULT_BUFFER_SIZE)  # Or `open` asks whether it is a terminal.
+    open_kwargs.setdefault("buffering", io.DEFAULT_BUFFER_SIZE)  # Saves `open` a check for a terminal.
     temp = target.folder + temps.new_name(".tmp")  # OneDrive does not sync *.tmp.
     must_keep = False
     try:
@@ -59,7 +59,7 @@ def atomic_write(
             raise refusal(error.errno or errno.EIO, target.path, error.strerror) from None
         with file:
             yield file
-            closed = file.closed  # By the caller's writer.
+            closed = file.closed  # The caller's writer may have closed it.
             if not best_effort and not closed:
                 file.flush()
                 must_keep = True

@@ -67,7 +67,8 @@ def atomic(
             exclusive=bool(_EXCLUSIVE_MODE.fullmatch(mode)),
         ) as temp:
             result: T = call.run(temp if isinstance(call.path, str) else Path(temp))
-        if isinstance(result, (str, Path)) and str(result) == temp:  # As `shutil.copy` returns it.
+        # A writer such as `shutil.copy` returns the path that it was given. Return the real one instead.
+        if isinstance(result, (str, Path)) and str(result) == temp:
             return cast(T, Path(call.path) if isinstance(result, Path) else os.fspath(call.path))
         return result
 

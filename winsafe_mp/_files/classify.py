@@ -23,7 +23,7 @@ _HOLDS = CLOUD | NETWORK | {SHARING, LOCKED, DELETE_PENDING, MAPPED, NO_RESOURCE
 
 class Cause(enum.Enum):
     HELD = enum.auto()  # Wait, up to the timeout.
-    UNSURE = enum.auto()  # Nothing explains the error, and scanners cause such. Try for a short time.
+    UNSURE = enum.auto()  # Nothing explains the error, but a virus scanner may. Retry for a short time.
     PERMANENT = enum.auto()
 
 
@@ -70,7 +70,7 @@ def diagnose(error: OSError, about: str | None = None) -> Diagnosis:
     Call this before any other I/O, which would overwrite the code of a failed `open()`.
     """
     code: int | None = getattr(error, "winerror", None)
-    unlinking = code is not None  # `open()`, `read()` and `write()` leave it None.
+    unlinking = code is not None  # `open()`, `read()` and `write()` leave `winerror` None.
     if code is None:
         code = _hidden_code(error)
     names = (error.filename or about, error.filename2)
@@ -98,7 +98,7 @@ def diagnose_deletion(error: OSError) -> Diagnosis:
 def diagnose_copy(error: OSError, path: str) -> Diagnosis:
     """Judge an error of `CopyFile2`, which names no file. `path` is the one that is likely to be held."""
     diagnosis = diagnose(error)._replace(path=path, unlinking=False)
-    # After that code, `shutil.copy2` tries again with `open()`, which waits.
+    # After "access denied", `shutil.copy2` tries again with `open()`, which does the waiting.
     return diagnosis._replace(cause=Cause.PERMANENT) if diagnosis.code == ACCESS_DENIED else diagnosis
 
 
@@ -113,7 +113,7 @@ def _hidden_code(error: OSError) -> int | None:
 
 
 def _look_at(paths: Sequence[str], *, unlinking: bool) -> Evidence:
-    unexplained = Evidence.DENIED if unlinking else Evidence.NOTHING  # Either is tried for a short time.
+    unexplained = Evidence.DENIED if unlinking else Evidence.NOTHING  # `judge` makes either UNSURE.
     if not paths:
         return unexplained
     try:

@@ -1,4 +1,4 @@
-"""A clean-up that skips files in use must not find the next ones free because it has waited for the first."""
+"""Keep a clean-up that skips files in use from deleting one that was written to during an earlier wait."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class _CleanUp(NamedTuple):
 
 
 def note_wait(began: float, path: str) -> None:
-    """The deletion of `path` has waited in vain."""
+    """Note that the deletion of `path` has waited since `began`, and has failed."""
     clean_up = clean_ups.setdefault(_callers(), _CleanUp([], set()))
     clean_up.waits.append((began, time.time()))
     clean_up.refused.add(path)

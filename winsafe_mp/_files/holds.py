@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-# By the functions on the stack: the clean-ups that have gone on after a deletion failed. See `clean_up`.
+# By the functions on the stack: the waits of deletions that have failed there. See `clean_up`.
 clean_ups: dict[object, Any] = {}
 _thread = threading.local()
 still_held: set[str] = set()  # Droppable files whose last write was dropped.

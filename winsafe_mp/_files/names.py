@@ -120,7 +120,7 @@ def checked(path: AnyPath) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _suspect(folder: str) -> bool:
-    """Look at the names alone, so that the usual POSIX path costs no `stat`."""
+    """Has a part of `folder` a name that Windows mishandles? Asked first, as it costs no `stat`."""
     return any(map(_objection, folder.split("/")))
 
 

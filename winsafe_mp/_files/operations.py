@@ -48,7 +48,7 @@ def retry_io(fn: Callable[..., Any] | None = None, *, timeout: float | None = No
 
 
 def _run(action: Callable[[], T], timeout: float | None, judge: Judge = diagnose) -> T:
-    with holds.bypass(timeout):  # One deadline holds: this one, not that of `install()` inside it.
+    with holds.bypass(timeout):  # Only this timeout applies: the patched file functions do not wait.
         return retry.with_retries(action, retry.resolve(timeout), judge)
 
 

@@ -35,7 +35,7 @@ def overwriting(path: str) -> Iterator[str]:
     if stage is None:
         yield ready_to_write(path)
         return
-    # The stem stays, because torch stores it. A relative path stays so, because the rest may not be ASCII.
+    # Keep the stem, which torch stores, and keep a relative path: the folders above may not be ASCII.
     temp = os.path.join(stage, temps.unsynced_name(os.path.basename(path)))
     if sys.platform == "win32" and len(os.path.abspath(temp)) > _LONGEST_PATH:
         temp = reachable(temp)
@@ -109,7 +109,7 @@ class _Rewritable(Target):
     def _rewrite(self, temp: str) -> None:
         if os.path.getsize(temp) - os.path.getsize(self.path) > shutil.disk_usage(self.folder).free:
             raise refusal(errno.ENOSPC, self.path)
-        spare = unsaved_path(self.path)  # Without this second name, a kill would leave no whole file.
+        spare = unsaved_path(self.path)  # A second name for the new data, in case of a kill mid-copy.
         try:
             with holds.bypass(), open(temp, "rb") as new, open(self.path, "wb") as file:
                 with suppress(OSError):  # Some file systems have no links.
@@ -125,7 +125,7 @@ class _Rewritable(Target):
 def _must_stay_the_same_file(path: str) -> bool:
     old = os.stat(path)
     if sys.platform == "win32":
-        return old.st_nlink > 1  # While any process has it open, Windows refuses to replace it.
+        return old.st_nlink > 1  # No check for open handles: Windows then refuses to replace it.
     else:
         user = os.geteuid()
         ours = user == 0 or (old.st_uid == user and old.st_gid in (os.getegid(), *os.getgroups()))
@@ -133,7 +133,7 @@ def _must_stay_the_same_file(path: str) -> bool:
 
 
 def _is_open_nowhere(path: str) -> bool:
-    """Whoever has the old file open, mapped or locked would be left with it, and never see the new data.
+    """Is it proved that no process has `path` open? One that has would never see a replaced file's data.
 
     Linux grants a write lease only on a file that nobody else has open. Elsewhere there is no proof.
     """

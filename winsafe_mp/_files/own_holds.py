@@ -20,7 +20,7 @@ def is_open_here(diagnosis: Diagnosis) -> bool:
 
 
 def is_deleted_on_close(path: str) -> bool:
-    """A `NamedTemporaryFile` can be opened only by those who allow its deletion, which `open()` does not."""
+    """Is `path` open as by `NamedTemporaryFile`? Its openers must allow deletion, and `open()` does not."""
     if sys.platform == "win32":
         read = win_files.GENERIC_READ
         return win_files.probe(path, read, win_files.SHARE_DATA) == SHARING and not win_files.probe(

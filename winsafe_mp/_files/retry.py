@@ -30,7 +30,7 @@ T = TypeVar("T")
 DROP_AFTER = 0.5  # Seconds that droppable data waits, the first time.
 _UNSURE_FOR = 2.0
 _TELL_AFTER = 2.0
-_FIRST_LOOK = 3  # Most holds have ended by this try, and a look at our own handles takes milliseconds.
+_FIRST_LOOK = 3  # The try at which to search our own handles. That is slow, and most holds end sooner.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.1
 
 _jitter = random.SystemRandom()  # The global generator belongs to the experiment and its seed.
@@ -91,7 +91,8 @@ def keep_trying(action: Callable[[], T], error: OSError, timeout: float, judge: 
             last_held = now
             if waited >= timeout:
                 raise StillHeld(error, diagnosis, waited)
-            if may_be_ours and tries >= _FIRST_LOOK and not active_threads():  # Any other may yet close it.
+            # Give up early on a file that this process holds, but only if no other thread could close it.
+            if may_be_ours and tries >= _FIRST_LOOK and not active_threads():
                 if own_holds.is_open_here(diagnosis):
                     raise StillHeld(error, diagnosis, waited)
                 may_be_ours = False
@@ -105,7 +106,7 @@ def keep_trying(action: Callable[[], T], error: OSError, timeout: float, judge: 
         time.sleep(min(pause * _jitter.uniform(0.5, 1.5), timeout - waited))
         pause, tries = min(pause * 2, _LONGEST_PAUSE), tries + 1
         if to_delete:
-            is_held = _is_held(to_delete)  # First, or a writer could finish just after the next line.
+            is_held = _is_held(to_delete)  # Probe first, or a write could end between the two checks.
             if _version(to_delete) not in (versions[to_delete], None):
                 log.info(f"{name} is not deleted, because it was written to during the wait")
                 raise error

@@ -25,7 +25,7 @@ def prepare(
     path: str, timeout: float | None, best_effort: bool, *, may_be_folder: bool = False
 ) -> tuple[Target, bool]:
     """Return the target of an atomic write, and whether its data is droppable."""
-    retry.resolve(timeout)  # Refuse a bad value now, not hours later when a file is first held.
+    retry.resolve(timeout)  # Refuse a bad timeout at once, not hours later when a file is first held.
     target = Target(path, may_be_folder=may_be_folder)
     temps.sweep(target.folder)
     return target, best_effort or retry.is_droppable(target.path)
@@ -57,7 +57,7 @@ def _flush(temp: str) -> None:
 
 
 class Target:
-    """Refuses at once what no wait can cure, and follows a link so that the link survives."""
+    """The file to replace. Refuses at once what no wait can cure, and follows a link, which so survives."""
 
     def __init__(self, path: str, *, may_be_folder: bool = False) -> None:
         self.path = path
@@ -158,7 +158,7 @@ class Target:
     def place(self, temp: str) -> None:
         if not settings.installed:
             return os.replace(temp, self.path)
-        with holds.bypass():  # `install()` has wrapped this in a loop of its own.
+        with holds.bypass():  # `install()` has given `os.replace` a retry loop, and the caller has its own.
             return os.replace(temp, self.path)
 
     def _has_arrived(self, temp: str, new: os.stat_result) -> bool:

@@ -25,7 +25,7 @@ from .names import tagged
 
 _OURS = re.compile(r"\.wsmp-([0-9a-f]{8})-(\d{1,9})-[0-9a-f]+(\..*)?")
 _SPARED = ".keep"  # Added to a temporary name, it marks that file or folder as finished data.
-_SWEEP_SHARE = 0.01  # Of the time, so that a folder of a million frames does not slow each write.
+_SWEEP_SHARE = 0.01  # The share of time for sweeps, so a folder of a million frames does not slow writes.
 _LONGEST_GAP = 60.0
 
 
@@ -63,7 +63,7 @@ def scratch_path(like: str) -> str:
     sweep(folder)
     if not _scratch_files:
         atexit.register(_discard_scratch_files, 0)
-    _discard_scratch_files(8)  # The writer of a recent one may not have opened it yet.
+    _discard_scratch_files(8)  # Keep the last few: their writers may not have opened them yet.
     _scratch_files.append(path := os.path.join(folder, new_name(os.path.splitext(like)[1])))
     return path
 
@@ -74,7 +74,7 @@ def _discard_scratch_files(leave: int) -> None:
 
 
 def spare(path: str) -> None:
-    """Keep every sweep away from `path`, which is or lies in a temporary name, and holds finished data."""
+    """Mark `path`, a temporary file or one in a temporary folder, as finished data that no sweep removes."""
     while not _OURS.fullmatch(os.path.basename(path)):
         path = os.path.dirname(path)
     _spared.add(os.path.basename(path))

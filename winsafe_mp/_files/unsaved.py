@@ -23,7 +23,7 @@ def unsaved_path(path: str) -> str:
 def keep(temp: str, path: str, error: BaseException) -> None:
     """Set aside the finished file `temp`, which `error` kept from becoming `path`, and say so in `error`."""
     if not os.path.lexists(temp) and os.path.isdir(os.path.dirname(temp)):
-        return  # It did take its place, or a scanner has removed it.
+        return  # `temp` did become `path`, or a virus scanner has removed it.
     saved = plain(_set_aside(temp, path))
     if not isinstance(error, OSError):
         log.to_stderr(f"winsafe_mp: {plain(path)} was not replaced. The new content is in {saved}")
@@ -49,7 +49,7 @@ def _set_aside(temp: str, path: str) -> str:
         except OSError as error:
             log.info(f"{place.__name__} cannot take {plain(temp)} to {plain(saved)}: {error}")
             if os.path.lexists(temp):
-                temps.discard(saved)  # Part of a copy.
+                temps.discard(saved)  # Remove a partial copy.
             elif os.path.lexists(saved):  # A network drive moved it, and its answer was lost.
                 return saved
         else:

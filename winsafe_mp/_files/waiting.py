@@ -23,10 +23,10 @@ _CLEAN_UP = 0.5
 # By package and function: the callers that expect a failure and deal with it, and the most seconds to wait
 # for them. They are looked for on the stack, once a call has failed.
 _LIMITS = {
-    # A lock polls, and deletes a file that the next owner may have open.
+    # A file lock retries by itself, and deletes a file that the next owner may have open.
     **{("filelock", name): 0.0 for name in ("acquire", "release", "_acquire", "_release")},
     ("portalocker", "release"): 0.0,
-    ("joblib", "delete_folder"): 0.0,  # It has a loop of its own.
+    ("joblib", "delete_folder"): 0.0,  # It retries by itself.
     ("logging", "doRollover"): 2.0,
     ("tempfile", "_cleanup"): _CLEAN_UP,  # A `TemporaryDirectory` that was left to the garbage collector.
 }
@@ -75,7 +75,7 @@ def _callers_limit() -> float:
 def protected(
     action: Callable[[], T], written: str | None, drop: Callable[[], T], judge: Judge = diagnose
 ) -> T:
-    """Run `action`, and treat a hold as `open()` does."""
+    """Run `action`. If its file is held, wait or drop the write, as the patched `open()` does."""
     try:
         result = action()
     except OSError as error:

@@ -64,7 +64,7 @@ WRITERS = (
     Writer("h5py._hl.files", "File.__init__", 1, "name", "open_hdf5", native=True, whole=False, updates=True),
     Writer("sqlite3", "connect", 0, "database", native=True, whole=False, updates=True),
     Writer("cv2", "imwrite", 0, "filename", "imwrite", native=True, image=True),
-    # Not a subclass: OpenCV frees the instances of one wrongly, and crashes.
+    # Patched in place, not by a subclass: OpenCV frees a subclass's instances wrongly, and crashes.
     Writer("cv2", "VideoWriter.__init__", 1, "filename", "wait_first", native=True, whole=False, public="cv2.VideoWriter"),
     Writer("cv2", "VideoWriter.open", 1, "filename", "wait_first", whole=False),
     Writer("imageio_ffmpeg._io", "write_frames", 0, "path", "wait_first", whole=False),

@@ -70,14 +70,14 @@ class _Rescue:
         self._model, self._folder, self._pid = model, folder, os.getpid()
         self._lock, self._done = threading.RLock(), False
         nearest = next((each for each in (folder, *folder.parents) if os.path.lexists(each)), folder)
-        if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK)):  # Better now than after a night.
+        if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK)):  # Warn early, not after a night.
             problem = (
                 f"No model can be rescued to {folder}: {nearest} is not a folder that may be written to."
             )
             log.warn(f"{problem} Give `rescue` another one.", RuntimeWarning)
 
     def save(self, reason: str, *, exit_follows: bool = False) -> None:
-        """Save once, though a closed console calls this from its own thread and ends the workers too.
+        """Save only once: a closed console calls this from a thread, and makes `learn()` fail as well.
 
         If an orderly exit follows, the way to resume is printed again at its end, below the tracebacks.
         """

@@ -35,7 +35,7 @@ class _RunLog:
         assert settings.log
         line = subprocess.list2cmdline(command) if sys.platform == "win32" else shlex.join(command)
         log.info(f"run started: {line}\n  in {os.getcwd()}\n  with {', '.join(_versions())}")
-        if self._pid != os.getpid():  # Else the program has only chosen another file.
+        if self._pid != os.getpid():  # On a later call, the program has only chosen another file.
             self._pid = os.getpid()
             _log_thread_errors()
             if not faulthandler.is_enabled():
@@ -44,7 +44,7 @@ class _RunLog:
             atexit.register(self._at_exit)
 
     def script_ended(self, error: BaseException | None) -> None:
-        """Threads and workers may go on for hours after the last line, so a good end waits for the exit."""
+        """Log a failure at once. Leave a good end for the exit: threads and workers may go on for hours."""
         if error is None or isinstance(error, SystemExit):
             code = error and error.code
             self._ending = "with success" if code in (None, 0) else f"by sys.exit({code!r})"

@@ -27,7 +27,7 @@ def before_being_ended(action: Action) -> Callable[[], None]:
     """
 
     def cancel() -> None:
-        if action in _actions:  # Not so after a fork.
+        if action in _actions:  # A fork has cleared the list.
             _actions.remove(action)
         if not _actions:
             _listen(False)
@@ -73,7 +73,7 @@ else:
     _forking = threading.local()
 
     def _on_signal(number: int, frame: FrameType | None) -> None:
-        # A handler that has taken our place may call the one before it, and would skip the default.
+        # Do nothing if a later handler has replaced this one and calls it: it would not call the default.
         if signal.getsignal(number) is _on_signal and not _ending.is_set():
             try:
                 _act(_REASONS[signal.Signals(number)])
@@ -89,7 +89,7 @@ else:
                     signal.signal(number, new)
 
     def _before_fork() -> None:
-        # Python forgets a handled signal that a new child gets, so an early `terminate()` would be lost.
+        # Block the signals: Python drops one that a new child gets, so an early `terminate()` would be lost.
         _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _REASONS)
 
     def _after_fork() -> None:

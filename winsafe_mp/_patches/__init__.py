@@ -1,4 +1,10 @@
-"""All that this package changes in code that is not its own: `table` lists it, and `engine` applies it."""
+"""All that this package changes in code that is not its own: `table` lists it, and `engine` applies it.
+
+Stock: as the standard library or another library has it.
+A row: one `Patch` in `table`.
+A need: a private name of the patched module that a change relies on.
+Most functions here take the stock object, and return what replaces it.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +29,7 @@ def _protect_processes(backend: Backend) -> None:
     rows = [row._replace(module=row.module.format(backend.name), given=(backend,)) for row in table.PROCESSES]
     backend.process  # noqa: B018 - this imports the package.
     engine.apply(row for row in rows if row.protects == "processes")
-    if engine.is_applied("processes", backend):  # All the others build on these.
+    if engine.is_applied("processes", backend):  # The other rows build on the "processes" rows.
         engine.apply(row for row in rows if not (backend.uses_dill and row.module.startswith("concurrent")))
 
 

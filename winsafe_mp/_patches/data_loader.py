@@ -44,7 +44,7 @@ def add_cause_of_death(stock: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def advise_like_fork(stock: Callable[..., None]) -> Callable[..., None]:
-    """A worker's exception reaches the parent as text, which is made here."""
+    """Wrap `ExceptionWrapper.__init__`, to add advice on differing globals to a worker's error text."""
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         stock(self, *args, **kwargs)

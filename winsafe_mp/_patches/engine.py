@@ -47,8 +47,8 @@ class Patch(NamedTuple):
     given: tuple[object, ...] = ()
 
 
-_lock = threading.RLock()  # A fork takes it too: a child cannot finish an import that another thread began.
-_groups: dict[tuple[Patch, ...], bool] = {}  # Whether each has been applied. Some await their module.
+_lock = threading.RLock()  # Held across a fork: a child cannot finish an import that another thread began.
+_groups: dict[tuple[Patch, ...], bool] = {}  # Whether each group of rows has been applied yet.
 # By change: each target that it has been given, and what took its place. A reload may keep a target.
 _replaced: dict[object, list[tuple[object, object]]] = {}
 forks.at_fork(forks.ForkStage.TABLES, before=_lock.acquire, in_parent=_lock.release, in_child=_lock.release)
@@ -67,7 +67,7 @@ def apply(rows: Iterable[Patch]) -> None:
 
 
 def is_applied(protects: str, *given: object) -> bool:
-    """Were the needs met of the rows that protect this?"""
+    """Have the rows that protect `protects` been applied? Not if their module lacks a name they need."""
     return any(
         met for group, met in _groups.items() if (group[0].protects, group[0].given) == (protects, given)
     )
@@ -117,12 +117,12 @@ def require(module: ModuleType, target: str, needs: str) -> None:
             raise OtherShape(f"it has no {name}") from None
         while (used or parameters) and hasattr(found, "__wrapped__"):
             found = found.__wrapped__
-        if code := hasattr(found, "__globals__") and found.__code__:  # Native code does not tell.
+        if code := hasattr(found, "__globals__") and found.__code__:  # Native code cannot be checked.
             takes = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
             expected = parameters.split(", ") if parameters else []
             if any(each != "_" and (each,) != takes[i : i + 1] for i, each in enumerate(expected)):
                 raise OtherShape(f"it takes {', '.join(takes) or 'nothing'}, not {parameters}")
-            # A debugger or a coverage tool may have put its own function there, which tells nothing.
+            # A debugger or a coverage tool may have put its own function there, whose names prove nothing.
             is_stock = found.__globals__.get("__name__") == module.__name__
             if is_stock and (missing := set(used.split()) - set(code.co_names)):
                 raise OtherShape(f"its {name} does not use {', '.join(sorted(missing))}")
@@ -137,7 +137,7 @@ def _apply_row(row: Patch, module: ModuleType) -> None:
         return setattr(find(module, path), name, same)  # So that `open is io.open` stays true.
     replace(module, row.target, functools.partial(_late if row.late else _load, row), aliased=row.aliased)
     ours = find(module, row.target)
-    for others in _replaced.values():  # Ours calls the stock one, so it carries the earlier changes too.
+    for others in _replaced.values():  # `ours` calls `stock`, so it includes the changes made to that.
         if others is done or any(stock is after for _, after in others):
             others.append((stock, ours))
 
@@ -152,7 +152,7 @@ def _late(row: Patch, stock: Any) -> Change:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         nonlocal ours
-        if ours is None and not finalizing():  # Nothing can be imported then.
+        if ours is None and not finalizing():  # Nothing can be imported during finalization.
             with _lock:
                 ours = ours or _load(row, stock)
         return (ours or stock)(*args, **kwargs)

@@ -24,7 +24,7 @@ def init(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
             from .._watch.popen import worker_of
 
             for process in list(getattr(thread, "processes", {}).values()):
-                with contextlib.suppress(AttributeError, ValueError):  # It has no record, or is closed.
+                with contextlib.suppress(AttributeError, ValueError):  # It is not watched, or is closed.
                     if (
                         multiprocessing.connection.wait([process.sentinel], 0)
                         and not worker_of(process).stopped

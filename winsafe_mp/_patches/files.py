@@ -1,7 +1,7 @@
 """Make the standard library's file functions wait for a held file. Only Windows needs that.
 
 A replacement calls the stock function, and does more only if that fails. Then a function below, with the same
-parameters, says what the call means. The code that waits is loaded when it is first needed.
+parameters, describes the call. The code that waits is loaded when it is first needed.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ class _Meaning(NamedTuple):
 
 def _open(file: Any, mode: str = "r", *more: Any, **options: Any) -> _Meaning:
     overwrites = "w" in mode or "a" in mode
-    has_opener = options.get("opener") or len(more) > 5  # It may do anything, so it is not ours to repeat.
+    has_opener = options.get("opener") or len(more) > 5  # An opener may do anything, so never repeat it.
     return _Meaning(
         *("create file" if overwrites or "x" in mode else "open file", file),
         waits=not has_opener,
@@ -142,7 +142,7 @@ open_file, open_descriptor, rename, remove, make_folder, copy, attach_to_block =
 
 
 def one_deadline(stock: Function) -> Function:
-    """For a function that makes many calls: they share one timeout."""
+    """Wrap a function that makes many file calls, such as `shutil.rmtree`, so that they share one timeout."""
     finalizing = sys.is_finalizing
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -155,7 +155,7 @@ def one_deadline(stock: Function) -> Function:
 
 
 def _wait(again: functools.partial[Any], first: OSError, meaning: object, failed: _Meaning) -> Any:
-    with _win32.keeping_crt_error():  # `classify` needs it, and an import may fail to open a file.
+    with _win32.keeping_crt_error():  # `classify` needs this error code, and an import may overwrite it.
         from .._files import classify, clean_up, waiting
     judge: classify.Judge = classify.diagnose_deletion if meaning is _remove else classify.diagnose
     if meaning is _copy:
@@ -179,7 +179,7 @@ def _add_advice(error: OSError, failed: _Meaning) -> None:
 
 
 def _warn_of_stream(path: str | None) -> None:
-    """NTFS takes "12:30.png" for a hidden stream of the file "12", and gives no error."""
+    """Warn once of a colon: NTFS silently takes "12:30.png" for a hidden stream of the file "12"."""
     stream = os.path.basename(path or "").partition(":")[2]
     if stream and not stream.endswith(("Zone.Identifier", "$DATA")) and log.is_first_time("colon"):
         log.tell_parent(

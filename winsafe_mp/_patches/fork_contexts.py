@@ -37,7 +37,7 @@ def _context(name: str, method: str) -> Any:
     spawn = backend.context._default_context.get_context("spawn")
     if method == "forkserver":
         return spawn
-    # Both go on calling themselves "spawn", since libraries choose their ways by that name.
+    # The context and its process still report "spawn", since libraries choose what to do by that name.
     body = {"Process": __getattr__(f"{name}_ForkProcess"), "__reduce__": lambda _: (_context, (name, method))}
     return type("ForkContext", (type(spawn),), body)()
 

@@ -20,7 +20,7 @@ from .._files.writers import Writer
 
 
 def staged(writer: Writer, stock: Callable[..., Any]) -> Callable[..., Any]:
-    """Leave the old checkpoint whole until the new one is."""
+    """Wrap a writer to save in a temporary folder first, so the old file stays whole until the new is."""
 
     def save(*args: Any, **kwargs: Any) -> Any:
         given = writer.path_in(args, kwargs)
@@ -38,13 +38,13 @@ def staged(writer: Writer, stock: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _is_cut_short(path: str) -> bool:
-    """Do not count on torch to notice that the last buffer of its archive could not be written."""
+    """Is this an incomplete zip file? torch may not notice that it could not write the last buffer."""
     with open(path, "rb") as file:
         return b"PK".startswith(file.read(2)) and not zipfile.is_zipfile(file)
 
 
 def wait_first(writer: Writer, stock: Callable[..., Any]) -> Callable[..., Any]:
-    """For a writer that cannot be called twice, such as one that starts ffmpeg: the wait comes first."""
+    """Wrap a writer that cannot be retried, such as one that starts ffmpeg, to wait for its file first."""
 
     def write(*args: Any, **kwargs: Any) -> Any:
         return writer.call_with(ready_to_write(writer.path_in(args, kwargs)), stock, args, kwargs)
@@ -53,7 +53,7 @@ def wait_first(writer: Writer, stock: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def imwrite(writer: Writer, stock: Callable[..., bool]) -> Callable[..., bool]:
-    """OpenCV opens files in C++, garbles names that are not ASCII, and fails without raising."""
+    """Wrap `cv2.imwrite`, which opens files in C++, garbles non-ASCII names, and fails without raising."""
 
     def imwrite(filename: Any, img: Any, *args: Any, **kwargs: Any) -> bool:
         import cv2
@@ -79,7 +79,7 @@ def imwrite(writer: Writer, stock: Callable[..., bool]) -> Callable[..., bool]:
 
 
 def imread(stock: Callable[..., Any]) -> Callable[..., Any]:
-    """The stock function would look for the garbled name, and miss what `imwrite` has just saved."""
+    """Wrap `cv2.imread`, which would garble a non-ASCII name and miss what our `imwrite` has saved."""
 
     def imread(filename: Any, *args: Any, **kwargs: Any) -> Any:
         import cv2
@@ -96,7 +96,7 @@ def imread(stock: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def open_hdf5(writer: Writer, stock: Callable[..., None]) -> Callable[..., None]:
-    """HDF5 opens and locks its files in C."""
+    """Wrap `h5py.File.__init__` to wait for a held file. HDF5 opens and locks its files in C."""
 
     def __init__(self: Any, name: Any, mode: str = "r", *args: Any, **kwargs: Any) -> None:
         def open_at(path: Any) -> None:
@@ -111,7 +111,7 @@ def open_hdf5(writer: Writer, stock: Callable[..., None]) -> Callable[..., None]
                 return Diagnosis(Cause.HELD, LOCKED, path, unlinking=False)
             return diagnose(error, path)
 
-        # Not "a" or "r+": their callers go on to read what is in the file.
+        # Only a write in mode "w" may be dropped: with "a" or "r+", the caller goes on to read the file.
         written = path if mode == "w" else None
         protected(lambda: open_at(name), written, lambda: open_at(temps.scratch_path(path)), judge)
 
@@ -119,5 +119,5 @@ def open_hdf5(writer: Writer, stock: Callable[..., None]) -> Callable[..., None]
 
 
 def share_open(module: ModuleType) -> None:
-    """The `open` of a notebook's cell calls the `io.open` that IPython found when it started."""
+    """Give IPython the patched `io.open`. A cell's `open` calls the one that IPython found at its start."""
     vars(module)["io_open"] = io.open

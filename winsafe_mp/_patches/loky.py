@@ -15,7 +15,10 @@ def _install(options: dict[str, object]) -> None:
 
 
 def preparation_data(stock: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
-    """This is the first thing that a worker unpickles. loky ignores a key that it does not know."""
+    """Wrap loky's `get_preparation_data`, so that its workers install this package.
+
+    That data is the first thing that a worker unpickles, and loky ignores a key that it does not know.
+    """
 
     def get_preparation_data(*args: Any, **kwargs: Any) -> dict[str, Any]:
         return {

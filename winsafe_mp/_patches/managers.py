@@ -22,7 +22,7 @@ def reduce(backend: Backend, stock: Callable[[Any], Any]) -> Callable[[Any], Any
 
 
 class _StallReporter:
-    """Any program that has a Manager's address could end a wait on it, so there is never proof of a hang."""
+    """Reports a long call on a Manager, but never ends it: any program with the address might do so."""
 
     _stall: Any = None
 

@@ -16,7 +16,7 @@ StockWait = Callable[[Iterable[int], int], list[int]]
 
 
 def exhaustive_wait(backend: object, stock: StockWait) -> StockWait:
-    """`stock` returns all signalled handles. They must stay signalled once they are."""
+    """Wrap `stock`, which returns all signalled handles, for any number. A handle must stay signalled."""
 
     def wait(handles: Iterable[int], milliseconds: int) -> list[int]:
         handles = list(handles)

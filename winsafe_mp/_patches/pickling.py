@@ -9,11 +9,11 @@ from typing import Any
 
 from .._base.backend import Backend
 
-_SMALL = 2048  # A pickler that has written more has grown, and is not worth keeping.
+_SMALL = 2048  # Bytes. A pickler that has written more has grown, and is not kept for reuse.
 
 
 def dumps(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
-    # Making a pickler takes longer than pickling a small message. Using one again pays for watching pipes.
+    # Reuse picklers: making one costs more than a small message. That offsets the cost of watching pipes.
     kind = backend.reduction.ForkingPickler
     stock_init = kind.__init__ if kind.__init__.__module__ == kind.__module__ else None
     idle: list[tuple[Any, io.BytesIO]] = []

@@ -37,7 +37,7 @@ def wait(backend: Backend, stock: Callable[..., list[Any]]) -> Callable[..., lis
                     return ready
             if waiting.released:
                 raise waiting.error()
-        return stock(objects, 0) or objects  # As at EOF. Their `recv()` says why.
+        return stock(objects, 0) or objects  # Report all as ready, as at EOF. Their `recv()` then raises.
 
     return wait
 

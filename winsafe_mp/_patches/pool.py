@@ -2,7 +2,7 @@
 
 Each worker keeps a note of its stage (`pool_worker`). The pool's own result thread reads the notes of the
 dead, and delivers the errors. A worker that died in mid-message leaves a queue that nobody can read, and
-then every task fails. So it does if no worker can start.
+then every task fails. Every task also fails if no worker can start.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ class _Watch:
 
     def __init__(self, backend: Backend, pool: Any) -> None:
         self.backend = backend
-        # A pool of our own context raises at once. Any other waits where the stock one could recover.
+        # A pool from our `get_context` raises at once. Any other waits where the stock one could recover.
         self._is_ours = _is_ours(pool)
         self.broken: WorkerDied | None = None
         self.started = self.terminating = self.stopped = self._finished = False
@@ -83,7 +83,8 @@ class _Watch:
                 if worker_of(process).exitcode is not None:
                     self._after_end(worker_of(process), self.notes.pop(process))
                     if not (self.terminating or self._finished):
-                        self._notifier.put(None)  # A program that the worker started may keep its sentinel.
+                        # Wake the pool: a program that the worker started may keep its sentinel open.
+                        self._notifier.put(None)
             if not self._errors:
                 self._answered &= {each.task() for each in list(self.notes.values())}
 
@@ -125,7 +126,7 @@ class _Watch:
             process.terminate()
 
     def acquire(self, lock: Any) -> bool:
-        """Return False if a dead worker has the lock for good."""
+        """Acquire `lock` and return True, or return False once a worker's death has broken the pool."""
         while not self.broken:
             if lock.acquire(True, TICK):
                 return True
@@ -179,7 +180,7 @@ class _Watch:
         while True:
             for job, result in list(self._cache.items()):
                 result._set(*self._failure(job, getattr(result, "_index", 0), self.broken)[1:])
-                if job in self._cache:  # An `imap`, which now has no more to give.
+                if job in self._cache:  # An `imap`: end it after this error.
                     result._set_length(result._index)
             if self._finished:
                 return None
@@ -188,7 +189,7 @@ class _Watch:
     def _load(self, message: bytes) -> Any:
         try:
             return self.backend.reduction.ForkingPickler.loads(message)
-        except Exception as error:  # It would end the result thread, and with that the pool.
+        except Exception as error:  # Fail the task, or the error would end the result thread and the pool.
             if not (task := task_of(message)):
                 raise
             return *task, (False, error)
@@ -206,7 +207,7 @@ def _is_ours(pool: Any) -> bool:
 
 
 def _watch_of(tasks: object) -> _Watch | None:
-    """Look in the queue's own attributes: a mock has every name."""
+    """Return the `_Watch` of a task queue, if any. It is read from `__dict__`: a mock has every name."""
     watch: _Watch | None = getattr(tasks, "__dict__", {}).get("_winsafe_watch")
     return watch
 

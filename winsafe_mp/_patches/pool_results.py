@@ -18,7 +18,7 @@ from .._watch.stall import Stall
 
 
 def _ticks(result: Any, timeout: float | None) -> Iterator[float]:
-    """Yield how long to wait next. On Windows, Ctrl-C does not end a wait for a thread's lock."""
+    """Yield short waits that add up to `timeout`. On Windows, Ctrl-C cannot end a wait for a lock."""
     processes = getattr(result._pool, "_pool", ())
     stall, deadline = Stall("a Pool's results", for_work=True), time.monotonic() + (timeout or 0)
     while timeout is None:
@@ -34,7 +34,7 @@ def _await(result: Any, timeout: float | None, arrived: Callable[[float], object
 
 
 def _is_lost(value: object) -> TypeGuard[WorkerDied]:
-    """Is this the error for a task whose result, without us, would never have come?"""
+    """Is this our error for a task whose worker died, for which a stock pool would wait for ever?"""
     return isinstance(value, WorkerDied) and "_winsafe_unanswered" in vars(value)
 
 
@@ -62,7 +62,7 @@ def _deadline(timeout: float | None) -> float | None:
 
 
 def _timed_out(backend: Backend, error: WorkerDied) -> WorkerDied:
-    """Programs survive a dead worker by a timeout, so their `except TimeoutError` must catch its error."""
+    """Make `error` a `TimeoutError` too: programs that survive a dead worker by a timeout catch that."""
     return printing.as_kind(error, *PIPE_ERRORS, backend.context.TimeoutError)
 
 
@@ -82,7 +82,7 @@ def wait(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
 
 
 def ready(backend: Backend, stock: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    """A caller that polls has its own way out, so it finds a lost task late, as it would without us."""
+    """Wrap `ready` to stay False for a dead worker's task, as stock does: a polling caller has a way out."""
 
     def ready(self: Any) -> bool:
         if not (is_ready := stock(self)) or not _is_lost(self._value) or "_winsafe_given_up" in vars(self):
@@ -104,7 +104,7 @@ def get(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
             return stock(self, 0)
         _hold_back(self._value, deadline)
         if vars(self).get("_winsafe_raised"):
-            time.sleep(max(deadline - time.monotonic(), 0))  # Or a loop that keeps asking would take a core.
+            time.sleep(max(deadline - time.monotonic(), 0))  # A loop of such calls must not spin.
         self._winsafe_raised = True
         raise _timed_out(backend, self._value)
 
@@ -121,7 +121,7 @@ def next(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
                 return bool(self._cond.wait_for(ready, seconds))
 
         def another_is_first() -> bool:
-            """Let a result of `imap_unordered` pass a lost task, as if that were only late."""
+            """Move `imap_unordered`'s real results ahead of lost tasks. Return whether there are any."""
             with self._cond:
                 can_pass = type(self).__name__ == "IMapUnorderedIterator"
                 if found := can_pass and not all(_is_lost(value) for _, value in self._items):

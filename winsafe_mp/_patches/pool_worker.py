@@ -1,4 +1,4 @@
-"""In a stock pool's worker: keep a note in shared memory of what would be lost if it died now."""
+"""In a stock pool's worker: keep a note in shared memory of which task and locks its death would lose."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ class Stage(enum.IntEnum):
     STARTING = 0
     IDLE = 1
     WAITING = 2  # It holds the lock of the queue of tasks.
-    READING = 3  # And has part of a task.
+    READING = 3  # It holds that lock, and has read part of a task.
     LOADING = 4
     RUNNING = 5
-    ANSWERING = 6  # It holds the lock of the queue of results, which has all of its result or none.
+    ANSWERING = 6  # It holds the lock of the queue of results, and its result is written whole or not at all.
     SENDING = 7  # Part of its result is in the queue of results.
 
 
@@ -61,10 +61,10 @@ def work(target: Callable[..., None], note: Note, tasks: Any, results: Any, *res
     """Run the stock worker, with a `get` and a `put` that keep the note."""
     pickler, (numbers, head) = note.backend.reduction.ForkingPickler, note.views()
     reader, read_lock, writer, write_lock = tasks._reader, tasks._rlock, results._writer, results._wlock
-    writer._winsafe_ticker = None  # After a fork, the parent's.
+    writer._winsafe_ticker = None  # A forked worker has inherited the parent's.
     pool, hooks = note.backend.pool, Tasks(rest[0])
 
-    # If either is interrupted its lock stays taken, so that no other worker goes on from half a message.
+    # If `get` or `put` is interrupted, its lock stays taken, so no other worker goes on from half a message.
 
     def get() -> Any:
         numbers[0] = Stage.IDLE
@@ -74,7 +74,7 @@ def work(target: Callable[..., None], note: Note, tasks: Any, results: Any, *res
         numbers[0] = Stage.READING
         try:
             data = reader.recv_bytes()
-        except EOFError:  # The parent is gone, and the others are to learn that too.
+        except EOFError:  # The parent is gone. Free the lock, so the other workers learn that too.
             read_lock.release()
             raise
         head[:] = data[:_HEAD].ljust(_HEAD)

@@ -1,4 +1,4 @@
-"""A stock queue's pipe and locks are watched like any others. This marks them, and lets the exit end."""
+"""Mark a stock queue's pipe and locks as a queue's, and keep its unread items from blocking the exit."""
 
 from __future__ import annotations
 

@@ -25,7 +25,8 @@ def get_context(backend: Backend, stock: Callable[..., Any]) -> Callable[..., An
             from .._state.conditions import handles_value_error
             from .fork_contexts import substitute
 
-            if settings.like_fork or not handles_value_error():  # Else it has a way of its own for Windows.
+            # A caller that catches the stock `ValueError` has its own way for Windows, so let it get that.
+            if settings.like_fork or not handles_value_error():
                 return substitute(backend, method)
         try:
             return stock(self, method)
@@ -41,7 +42,7 @@ def get_context(backend: Backend, stock: Callable[..., Any]) -> Callable[..., An
 
 def set_start_method(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
     def set_start_method(self: Any, method: str | None, force: bool = False) -> None:
-        # A worker is told its method before it imports anything, so the script's own call comes second.
+        # A worker's start method is set before its imports, so the script's own call would raise there.
         in_worker = backend.process.parent_process() is not None
         again = (in_worker or _default_is_fork(backend)) and settings.installed and method in _UNIX_ONLY
         if force or self._actual_context is None or not (again or backend.is_importing_script()):

@@ -40,7 +40,7 @@ def name_workers(stock: Callable[..., None]) -> Callable[..., None]:
 
 
 def name_failed_envs(stock: Callable[..., None]) -> Callable[..., None]:
-    """Gymnasium raises an env's exception again in the parent, with nothing that tells which env it was."""
+    """Wrap `_raise_if_errors` to say which env failed. Gymnasium raises the exception without that."""
 
     def _raise_if_errors(self: Any, successes: Sequence[bool]) -> None:
         try:

@@ -12,7 +12,7 @@ from .._state.differences import comparison
 
 
 class Tasks:
-    """Globals are compared once for each function, so that its later tasks cost nothing more."""
+    """Compares globals with the parent's around a task, once per function, so later tasks cost nothing."""
 
     def __init__(self, initializer: object) -> None:
         self._is_new, asker.is_untouched = False, initializer is None
@@ -29,7 +29,7 @@ class Tasks:
             comparison.look_at(task)
 
     def after(self, error: object) -> None:
-        """The worker sends a task's exception back, so this is where that gets its advice."""
+        """Add advice to a task's exception, if it has one, before the worker sends it back."""
         if self._is_new:
             comparison.look_again()
         if isinstance(error, Exception) and (fix := comparison.advice(str(error))):
@@ -40,6 +40,6 @@ class Tasks:
         if sys.platform == "win32" and type(error) is FileNotFoundError:
             from .._advice import for_error
 
-            # A missing program's name is only in the frames, which do not travel.
+            # Find the fix here: a missing program's name is only in the frames, which are not pickled.
             if fix := for_error(error):
                 vars(error)["_winsafe_fix"] = fix

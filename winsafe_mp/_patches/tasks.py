@@ -18,8 +18,8 @@ _MOST_ITEMS = 8  # Of each container among a task's arguments, so many are looke
 
 
 def submit(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
-    """Take the snapshot for a pool's task at once. By the time that a worker asks, the program has run on."""
-    is_executor = stock.__name__ == "submit"  # Spawn starts its workers one by one, but a fork all at once.
+    """Wrap a pool's submit to pickle the globals that a task needs at once, before they can change."""
+    is_executor = stock.__name__ == "submit"  # Its workers start one by one, but a fork's all at once.
 
     def submit(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = stock(self, *args, **kwargs)  # An executor starts its workers here.
@@ -27,7 +27,7 @@ def submit(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
         first = next(_suppliers(processes[:1]), None)
         if first and (lacking := first.snapshots.lacking):
             parts = [*args, *kwargs.values()]
-            if not is_executor:  # Callbacks stay here, and so does any other kind of iterable.
+            if not is_executor:  # Search only the function, lists and tuples: nothing else is sent as is.
                 parts = [
                     kwargs.get("func") or parts[0],
                     *(each for each in parts if type(each) in (list, tuple)),

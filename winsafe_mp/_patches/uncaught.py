@@ -32,5 +32,5 @@ def _advise(error: BaseException | None) -> None:
 
 
 def leave_ctrl_c_to_python(module: object) -> None:
-    """Or Intel's Fortran runtime (in MKL) aborts on Ctrl-C, before any `finally` block can run."""
+    """Keep Intel's Fortran runtime (in MKL) from aborting on Ctrl-C before any `finally` block can run."""
     os.environ.setdefault("FOR_DISABLE_CONSOLE_CTRL_HANDLER", "1")

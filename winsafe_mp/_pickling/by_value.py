@@ -37,7 +37,10 @@ def details_of(function: types.FunctionType) -> rebuild.FunctionDetails:
 
 
 class ValuePickler(pickle.Pickler):
-    """`reducers` are multiprocessing's. `lacks` tells which of the script's definitions must be copied."""
+    """Copies the functions and classes that have no name, and the script's that the receiver `lacks`.
+
+    `reducers` are multiprocessing's.
+    """
 
     def __init__(
         self,
@@ -121,7 +124,7 @@ class ValuePickler(pickle.Pickler):
         if module is None or vars(module) is not scope:
             return self._new_globals_like(scope), self._named_values(function)
         named = [scope[name] for name in global_names(function.__code__) if name in scope]
-        # One that uses none of its library's state can do without that module, as `make_vec_env`'s does.
+        # A function that uses no state of its library, such as `make_vec_env`'s, is sent without it.
         stateless = all(_is_module(each) or (is_definition(each) and has_name(each)) for each in named)
         if not is_own_module(module.__name__) and (assigned_globals(function.__code__) or not stateless):
             return module.__name__, {}

@@ -22,7 +22,7 @@ def add_faults_to(
 ) -> None:
     if isinstance(error, MemoryError) or hasattr(error, "_winsafe_explained"):
         return
-    if fix := for_error(error):  # No object is at fault, but the memory or the platform.
+    if fix := for_error(error):  # The cause is the memory or the platform, not an object.
         return _add_text(error, fix)
     try:
         faults = locate(roots, pickler, at_start=at_start, carried=carried).or_else(error)

@@ -8,7 +8,7 @@ from typing import Any
 
 
 def hooked_pickler(base: type, file: object, hook: Callable[[Any], Any]) -> Any:
-    """Return a `base` that writes to `file`. `hook` returns a recipe, or None to let `base` decide."""
+    """Return a `base` pickler for `file`. `hook` gives a `__reduce__` value, or None to let `base` act."""
     pickler = _subclass(base)(file)
     pickler.hook = hook
     return pickler

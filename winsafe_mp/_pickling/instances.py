@@ -32,7 +32,7 @@ def custom_pickling(kind: type) -> list[type] | None:
 
 
 def copy_of_memory(value: Any) -> tuple[Any, ...]:
-    """Return the recipe for an instance of a class for which `custom_pickling` gives a list."""
+    """Return a `__reduce__` value that copies `value`. `custom_pickling` must give a list for its class."""
     kind = type(value)
     base = next(each for each in _BASES if issubclass(kind, each))
     items = (
@@ -42,7 +42,7 @@ def copy_of_memory(value: Any) -> tuple[Any, ...]:
     )
     slots = slots_of(value) | ({"default_factory": value.default_factory} if base is defaultdict else {})
     attributes = attributes_of(value)
-    # A set that one of its attributes leads to may ask for its hash before it is filled.
+    # In a cycle, a set may hash the object before it is filled, so set its constant attributes first.
     for_hash = {**attributes, **slots} if _has_own_hash(kind) else {}
     for_hash = {name: each for name, each in for_hash.items() if _is_constant(each)}
     state = attributes if kind.__dictoffset__ else None, slots, items
@@ -71,7 +71,7 @@ def _empty(kind: type, attributes: dict[str, object], most_items: int | None) ->
 
 def _fill(value: Any, state: tuple[dict[str, object] | None, dict[str, object], list[Any] | None]) -> None:
     attributes, slots, items = state
-    if attributes is not None:  # The very dictionary, which the program may have too, as `vars(args)`.
+    if attributes is not None:  # Use this very dict: the program may refer to it too, as `vars(args)`.
         object.__setattr__(value, "__dict__", attributes)
     for name, each in slots.items():
         object.__setattr__(value, name, each)

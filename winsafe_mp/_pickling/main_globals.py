@@ -26,7 +26,7 @@ def script_globals() -> dict[str, Any]:
 
 @functools.cache
 def _real_globals() -> dict[str, Any]:
-    """A spawned worker's `__main__` holds only a copy of the globals that its import has made."""
+    """Find the script's real globals in a spawned worker, whose `__main__` holds only a copy of them."""
     copy = vars(sys.modules["__main__"])
     for each in copy.values():
         if type(each) is types.FunctionType and each.__globals__.get("__name__") == "__mp_main__":
@@ -44,7 +44,7 @@ def _real_globals() -> dict[str, Any]:
 
 @contextlib.contextmanager
 def noting_given_globals() -> Iterator[None]:
-    """For as long as a worker runs. After that, nothing here may keep the script's objects alive."""
+    """Note the script's globals for `has_assigned`. Forget them after the block, so they can be freed."""
     for name, value in list(vars(sys.modules["__main__"]).items()):
         note_given(name, value)
     try:
@@ -55,7 +55,7 @@ def noting_given_globals() -> Iterator[None]:
 
 
 def note_given(name: str, value: object) -> None:
-    # Keeping the value keeps its id from being used again. But a pipe must still close when it is dropped.
+    # Keep the value, so that its id is not reused, unless it has a `__del__`: a dropped pipe must close.
     _given[name] = id(value), _length(value), None if hasattr(type(value), "__del__") else value
 
 

@@ -39,8 +39,8 @@ def dumps(value: object, names: Names | None = None, lacks: Callable[[Any], bool
 
 
 def may_go_by_value(error: Exception, pickler: Any, names: Names) -> bool:
-    """Judge an error of the plain pickler. If a second try cannot help, explain the error."""
-    if sys.is_finalizing():  # Nothing can be imported then.
+    """After plain pickle's `error`: may pickling by value help? If not, add the cause to `error`."""
+    if sys.is_finalizing():  # Nothing can be imported during finalization.
         return False
     if not isinstance(error, REFUSALS):
         take_back(pickler)
@@ -55,7 +55,7 @@ def by_value(
     names: Names | None = None,
     lacks: Callable[[Any], bool] | None = None,
 ) -> memoryview:
-    """Make the second try, after `pickler` made the first."""
+    """Pickle `value` with copies of its functions and classes, after `pickler` has tried by name."""
     take_back(pickler)
 
     from .by_value import ValuePickler
@@ -73,7 +73,7 @@ def by_value(
 
 def name_faults(error: Exception, names: Names, *, at_start: bool, backend: Backend | None = None) -> None:
     """Add to a pickling error the path from one of `names` to the object at fault."""
-    if not sys.is_finalizing():  # Nothing can be imported then.
+    if not sys.is_finalizing():  # Nothing can be imported during finalization.
         from .explain import add_faults_to
 
         backend = backend or get_backend("multiprocessing")
@@ -86,7 +86,7 @@ def pickled_by(pickler: Any) -> list[Any]:
 
 
 def take_back(pickler: Any) -> None:
-    """Close the duplicates made for a pickle that nobody will load. A pipe would never reach its end."""
+    """Close the descriptors that were duplicated for an unsent pickle, or a pipe would never give EOF."""
     for each in pickled_by(pickler):
         kind = type(each)
         if kind.__module__ in ("multiprocessing.resource_sharer", "multiprocess.resource_sharer"):

@@ -56,7 +56,7 @@ def parts_of(value: Any, pickler: str) -> Iterable[Part]:
             raise
     import dill
 
-    dill.dumps(value)  # It has ways of its own with locks, files and more. Only loading can do harm.
+    dill.dumps(value)  # dill can pickle locks, files and more. Only loading them can do harm.
     return ()
 
 

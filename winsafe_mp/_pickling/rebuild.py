@@ -80,7 +80,7 @@ def fill_function(function: types.FunctionType, state: tuple[Any, ...]) -> None:
                 function.__globals__[name] = value
     else:
         for name, value in values.items():
-            # A function from a message sees what the receiver has assigned, and not the value that came.
+            # A value that the receiver has assigned itself wins over the one in the message.
             own = (
                 _own_value(name, value)
                 if type(value) is StandIn or main_globals.has_assigned(name)
@@ -90,12 +90,12 @@ def fill_function(function: types.FunctionType, state: tuple[Any, ...]) -> None:
 
 
 def _cloudpickle_table(name: str) -> Any:
-    """The stock vector envs send classes by cloudpickle, and what comes back must be of those classes."""
+    """Return a table of cloudpickle's classes. A class that a stock vector env sent must return as itself."""
     return getattr(sys.modules.get("cloudpickle.cloudpickle"), f"_DYNAMIC_CLASS_TRACKER_BY_{name}", {})
 
 
 def token_of(kind: type) -> str:
-    """Return a random name for a class, by which every process that gets it twice knows it for the same."""
+    """Return a random id for a class, so that a process which gets the class twice makes it only once."""
     token = _tokens.setdefault(kind, _cloudpickle_table("CLASS").get(kind) or os.urandom(16).hex())
     _classes[token] = kind
     return token
@@ -138,7 +138,7 @@ def native(kind: type, method: str) -> Any:
 
 
 def set_attribute(owner: object, name: str, value: object) -> None:
-    """Set it without a metaclass's own `__setattr__`, which has had its say in the sender."""
+    """Set an attribute without a Python `__setattr__` of the metaclass, which has run in the sender."""
     native(type(owner), "__setattr__")(owner, name, value)
 
 

@@ -1,4 +1,4 @@
-"""How to pickle the parts of functions and classes. Most of the recipes are cloudpickle's."""
+"""How to pickle the parts of functions and classes, as `__reduce__` values. Most are cloudpickle's."""
 
 from __future__ import annotations
 
@@ -68,13 +68,13 @@ def class_attributes(kind: type) -> dict[str, object]:
 def annotations_of(definition: Any) -> dict[str, object]:
     if isinstance(definition, type) and not vars(definition).get("__annotate_func__"):
         return {}
-    with contextlib.suppress(NameError):  # From Python 3.14 they are evaluated now, and may never be valid.
+    with contextlib.suppress(NameError):  # From Python 3.14, reading them evaluates them, which may fail.
         return {"__annotations__": definition.__annotations__}
     return {}
 
 
 def find_singleton(value: object) -> Recipe | None:
-    """A module's one instance, such as the generator behind `random.random`, is the receiver's own."""
+    """Pickle a module's one instance, such as `random`'s generator, by name. Return None for all else."""
     for stream in ("stdout", "stderr", "__stdout__", "__stderr__"):
         if value is getattr(sys, stream):
             return rebuild.find, ("sys", stream)

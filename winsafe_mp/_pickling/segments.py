@@ -115,7 +115,7 @@ else:
         return _view_at(address, size, libc.munmap, c_void_p(address), c_size_t(size))
 
     def _write(handle: int, offset: int, array: Any) -> None:
-        """A write gives an error when memory runs out, where a store to a view would give a signal."""
+        """Use `pwrite`: if memory runs out it raises, where a store to a mapped view would give a signal."""
         done = 0
         while done < array.size:
             done += os.pwrite(handle, array[done:], offset + done)

@@ -34,7 +34,7 @@ class StandIn:
         object.__setattr__(self, "reason", reason)
 
     def __getattribute__(self, name: str) -> Any:
-        # Code that only looks through a module's globals, as `isinstance` and `inspect` do, is no use.
+        # Special attributes do not raise: `isinstance` and `inspect` read them without using the object.
         if name.startswith("__") and not name.startswith("__array"):
             return object.__getattribute__(self, name)
         _refuse(self)

@@ -11,8 +11,8 @@ from typing import Any
 
 from .segments import LARGE
 
-_SMALL = 100_000  # An array of this many bytes is sent whole for the sake of a part of it.
-_attached: list[object] = []  # A `SharedMemory` unmaps itself when it is collected, under any array.
+_SMALL = 100_000  # A view's base array is sent whole if it has no more than this many bytes.
+_attached: list[object] = []  # Kept alive: a collected `SharedMemory` unmaps itself under its arrays.
 
 
 def owners(array: Any) -> list[Any]:
@@ -40,7 +40,7 @@ def shared_owner(array: Any) -> Any:
 
 
 def reduce_view(array: Any, sent: Container[int]) -> tuple[Any, ...] | None:
-    """Return a recipe that keeps `array` a view, or None if it is to be copied. `sent` holds ids."""
+    """Return a `__reduce__` value that keeps `array` a view, or None. `sent` has the sent arrays' ids."""
     owner = shared_owner(array) if array.size else None
     if owner is None:
         owner = array.base
@@ -61,7 +61,7 @@ def reduce_view(array: Any, sent: Container[int]) -> tuple[Any, ...] | None:
 
 
 def reduce_shared_view(value: Any) -> tuple[Any, ...] | None:
-    """For a plain spawn: return a recipe if `value` is an array in shared memory, and not in a file."""
+    """For a worker that starts the stock way: keep an array in shared memory shared. None for all else."""
     if type(value) is not getattr(sys.modules.get("numpy"), "ndarray", None):
         return None
     owner = shared_owner(value)
@@ -124,7 +124,7 @@ def _view(source: Any, shape: Any, dtype: Any, offset: int, strides: Any, writea
 
 
 def reduce_storage(storage: Any) -> tuple[Any, ...]:
-    """Copy a tensor's memory. torch's own recipe would move it to shared memory, under the parent too."""
+    """Pickle a copy of a tensor's memory. torch would move it to shared memory, in the parent too."""
     import ctypes
 
     # Not through `Tensor.numpy()`, after which the parent's tensor could never be resized.

@@ -43,7 +43,7 @@ def _safe_class(name: str, kind: str) -> Any:
 
 
 def __getattr__(qualified: str) -> Any:
-    """Give the default context's classes on first use, and let pickle find those made above by name."""
+    """Give the default context's classes on first use, and let pickle find those of `_safe_class`."""
     if qualified in ("Pipe", "Process", "Queue"):
         return getattr(context_for("multiprocessing", "spawn"), qualified)  # Each patches when it is used.
     name, _, kind = qualified.partition("_")
@@ -94,7 +94,7 @@ def context_for(name: str, method: str) -> Any:
 
 
 def _in_use(name: str, method: str) -> Any:
-    """A context also makes stock locks and managers, which are watched only if the patches come first."""
+    """Return our context, after applying the patches: locks and managers made before are not watched."""
     context = context_for(name, method)
     if not disabled():
         protect(name)

@@ -38,7 +38,7 @@ class _BoundedWire(Wire):
         return nullcontext(_CutOffTimer())
 
     def __del__(self) -> None:
-        """The handle is borrowed."""
+        """Do not close the handle, which belongs to the queue's own connection."""
 
 
 class Drain:

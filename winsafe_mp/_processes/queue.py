@@ -1,8 +1,8 @@
 """A queue that raises instead of waiting for the dead, and that a killed user cannot jam.
 
 It differs from the stock queue in four ways. Items are pickled in `put()`, so errors reach the
-caller. Every wait ticks. Readers wait outside the read lock, so a killed one seldom holds it. And
-the lock holders are on record, so that a message torn by a killed writer can be cleared away.
+caller. Every wait checks the workers. Readers wait outside the read lock, so a killed one seldom holds it.
+And the pids of the lock holders are shared, so that half a message from a killed writer can be cleared away.
 """
 
 from __future__ import annotations
@@ -112,7 +112,7 @@ class SafeQueue:
         self, attempt: Callable[[float], bool], block: bool, timeout: float | None, getting: bool = False
     ) -> bool:
         """Repeat `attempt(seconds)` until it succeeds or the time is up. Raise if it never can."""
-        # A loop of short calls goes on with one proof, for as long as nothing comes and no holder is added.
+        # Calls with short timeouts share one `Wait`, and so its proof, until an item or a new worker comes.
         key = threading.get_ident(), getting
         wait, holders = self._unfinished.pop(key, (None, None))
         if attempt(0):
@@ -129,7 +129,7 @@ class SafeQueue:
                     return True
                 if not (getting and self._buffer):  # This process's own items are still on their way.
                     wait.tick()
-                if pid := self._dead_owner(_READER):  # It took half a message with it.
+                if pid := self._dead_owner(_READER):  # It died with half a message read.
                     raise _reader_died(end, pid)
         self._unfinished[key] = wait, end.far.holders
         return False
@@ -177,7 +177,7 @@ class SafeQueue:
         return TICK
 
     def _clear_torn_write(self) -> None:
-        """Free the lock of a dead writer, once all that it wrote has been read. Hold the read lock."""
+        """Free a dead writer's lock once all that it wrote is read. The caller must hold the read lock."""
         if self._dead_owner(_WRITER) and not self._reader.poll():
             self._owners[_WRITER] = 0
             self._wlock.release()
@@ -242,7 +242,7 @@ class _Feeder:
             owner._getters,
             owner._backend.util.is_exiting,
         )
-        self._memory = owner._memory  # Or the heap would hand `_owners` to someone else.
+        self._memory = owner._memory  # Kept, or the heap would reuse the memory behind `_owners`.
         self._stopping = self.finished = self._abandoned = False
         self._sending = threading.Lock()
         self.thread = threading.Thread(
@@ -261,14 +261,14 @@ class _Feeder:
             self._changed.notify()
 
     def _feed(self, items: deque[Any], changed: threading.Condition) -> None:
-        """It takes the stock feeder's arguments, by which `_base.threads` tells that it is idle."""
+        """Send items until stopped. `_base.threads` reads the two arguments to tell whether this is idle."""
         while not self.finished:
             with changed:
                 while not items and not self._stopping:
                     changed.wait()
                 self.finished = not items
             self.flush()
-        # The stock feeder closes the pipe under any thread that reads it, which is the storm at exit.
+        # The stock feeder closes the pipe even under a thread that reads it, which gives tracebacks at exit.
         if not self._exiting() and not self._getters:
             self._reader.close()
             self._writer.close()

@@ -1,4 +1,4 @@
-"""In a worker that starts the stock way: notice that a message names what its import has not made."""
+"""In a worker that starts the stock way: ask the parent for the script's globals that unpickling misses."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ class _Asker:
     def __init__(self) -> None:
         self.is_waiting_for_state = False  # In a `Manager`'s server, until it needs the parent's state.
         self._lock, self._count, self._is_busy = threading.RLock(), 0, False
-        self._loaded = 0  # How many of the parent's snapshots. Each can refer to the objects of the last.
+        self._loaded = 0  # Snapshots loaded so far. Each can refer to the objects of earlier ones.
         self.is_untouched = False  # This is a pool's worker that has run nothing since its import.
 
     def begin(self, backend: Backend) -> None:
         """Call this once the script has been imported, if it is."""
         main = vars(sys.modules["__main__"])
-        if main["__name__"] == "__main__" and "__file__" not in main:  # These are of the worker's launcher.
+        if main["__name__"] == "__main__" and "__file__" not in main:  # Drop the launcher's own globals.
             for name in ("main", "spawn_main", "__doc__", "__package__"):
                 main.pop(name, None)
         main["__getattr__"] = functools.partial(self._look_up, main.get("__getattr__"))
@@ -39,7 +39,7 @@ class _Asker:
             replace(sys.modules["dill"], "_dill._create_function", self._with_globals, aliased=True)
 
     def _look_up(self, theirs: Callable[[str], object] | None, name: str) -> object:
-        """Serve as the `__getattr__` of `__main__`. Only pickle finds more than it would without us."""
+        """Be `__main__.__getattr__`: ask the parent for a missing global that unpickling may need."""
         main, caller = vars(sys.modules["__main__"]), sys._getframe(1)
         if theirs:
             with suppress(AttributeError):
@@ -53,7 +53,7 @@ class _Asker:
         return main[name]
 
     def _with_globals(self, stock: Callable[..., Any]) -> Callable[..., Any]:
-        """dill sends a function of the script by value, but not the globals that it names."""
+        """Wrap dill's function builder to fetch the globals that a function names: dill omits them."""
 
         from .._pickling.definitions import assigned_globals, global_names
 

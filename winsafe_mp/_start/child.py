@@ -56,7 +56,7 @@ class Briefing(NamedTuple):
 
 
 class _Life:
-    """What this process keeps between the steps of its start."""
+    """What this worker process keeps between the steps of its start."""
 
     def __init__(self) -> None:
         self.began_at = 0.0
@@ -81,7 +81,7 @@ def begin_spawned(briefing: Briefing, report_place: int | str | None) -> None:
 
 
 def take_settings(briefing: Briefing) -> None:
-    """A spare process does this much ahead of time."""
+    """Apply the parent's settings, the patches and the thread cap. A spare process does this early."""
     vars(settings).update(briefing.settings)
     settings.protect(briefing.backend.name)
     _cap_threads(briefing.plan)
@@ -121,9 +121,10 @@ def _begin(briefing: Briefing, report_place: int | str | None) -> None:
 
 
 def _record_stock_steps(backend: Backend, *, may_ask: bool) -> None:
-    """Next the stock spawn imports the script, if the plan lets it, and unpickles the process.
+    """Wrap the next two steps of the stock spawn: importing the script, and unpickling the process.
 
-    For a start like a fork, that pickle calls `_state.restore`. A failure of either step is recorded.
+    The plan may skip the import. For a start like a fork, the unpickling calls `_state.restore`.
+    A failure of either step is written to the crash report.
     """
     stock_prepare, stock_pickle = backend.spawn.prepare, backend.reduction.pickle
 
@@ -181,7 +182,7 @@ def _run(backend: Backend, process: Any, run: Callable[[], object], own: object)
 
 
 def load_state(state: State, shared: list[object], checksums: dict[str, Any]) -> None:
-    """In a vector env's worker, which is running by now: take the snapshot that has come by message."""
+    """In a running vector env worker: load the parent's globals, which came in a message."""
     from .._state.restore import restore
 
     this_process.is_starting = True
@@ -194,7 +195,7 @@ def load_state(state: State, shared: list[object], checksums: dict[str, Any]) ->
 
 
 def list_more_imports() -> None:
-    """A vector env's worker imports its libraries only after it has begun to run."""
+    """Go on listing imports: a vector env's worker imports its libraries after it has begun to run."""
     if life.import_list:
         life.import_list.go_on()
 
@@ -222,7 +223,7 @@ def _recorded(work: Callable[[], object]) -> object:
             me.exiting(error)
         raise
     except BaseException as error:
-        if pid != os.getpid():  # The work called `os.fork()`, and this is not the process on record.
+        if pid != os.getpid():  # This is a child of an `os.fork()` in `work`, not the worker itself.
             raise
         me.failing(error)
         raise SystemExit(1) from None
@@ -233,6 +234,6 @@ def _finish_threads_and_hooks(backend: Backend) -> None:
     me = threading.current_thread()
     busy = any(each is not me and not each.daemon for each in threading.enumerate())
     if busy and any(each.daemon for each in backend.process.active_children()):
-        return  # That thread may be waiting for a daemon process to be terminated, as it always has been.
+        return  # A thread may be waiting for a daemon process to be terminated, so keep the stock order.
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()

@@ -1,4 +1,4 @@
-"""The stock calls that create a spawned process: let them take a spare, and not hang on a child that dies."""
+"""Wrap the stock calls that spawn a process, to use a spare process and not hang on a child that dies."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def spawnv_passfds(backend: Backend, stock: Callable[..., Any]) -> Callable[...,
         if "--multiprocessing-fork" in args:
             read_end = passfds[-2]
             if any(f"pipe_handle={read_end}" in os.fsdecode(arg) for arg in args):
-                # Let go of the pipe but keep the number, which the caller closes later.
+                # Close our copy of the pipe's read end, but keep its number: the caller closes that later.
                 null = os.open(os.devnull, os.O_RDONLY)
                 os.dup2(null, read_end, inheritable=False)
                 os.close(null)
@@ -33,7 +33,7 @@ def spawnv_passfds(backend: Backend, stock: Callable[..., Any]) -> Callable[...,
 
 
 def winapi(backend: Backend, stock: Any) -> object:
-    """Return what the stock start on Windows sees as `_winapi`: the same, but that it may take a spare."""
+    """Return a substitute for `_winapi`, whose `CreateProcess` may use a spare process instead."""
 
     def create_process(path: str, command: str, *rest: Any) -> Any:
         parts = re.fullmatch(r'(.* "-c" )"([^"]*)"( "--multiprocessing-fork")', command)

@@ -15,7 +15,7 @@ from typing import Any
 def deliver(popen: Any, file: Any, *parts: bytes) -> None:
     """Write `parts`. Raises `BrokenPipeError`, here or from the caller's own write, if the child dies."""
     if sys.platform != "win32":
-        file.writelines(parts)  # A buffer. The caller writes it to the pipe later.
+        file.writelines(parts)  # `file` is a buffer here, which the caller writes to the pipe later.
         return
     errors: list[OSError] = []
 
@@ -40,7 +40,8 @@ def deliver(popen: Any, file: Any, *parts: bytes) -> None:
             writer.join(0.2)  # The child may have read it all, and be done already.
     finally:
         if writer.is_alive():
-            # The read end is closed by the finalizer, with the process handle, which is still needed.
+            # Close the pipe's read end to unblock the write. The finalizer would close it together with the
+            # process handle, which is still needed.
             import _winapi
 
             (handle, read_end), popen.finalizer._args = popen.finalizer._args, popen.finalizer._args[:1]

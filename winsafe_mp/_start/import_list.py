@@ -1,7 +1,7 @@
-"""In a worker that starts cold: list the libraries that a spare process may import ahead of own code.
+"""In a worker that starts with no spare process: list the libraries that a spare may import for it.
 
-A library may read a setting as it is imported. So the list ends where own code has changed one, since in a
-spare that change would come too late.
+A library may read a setting as it is imported. So the list ends where the program has changed one: a spare
+imports the libraries before the program's code runs, so that change would come too late.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from .._base.own_code import is_own, is_own_module, namespace_of
 from .._base.this_process import this_process
 from .._crash.report import Notice
 
-_WORTH_A_WARNING = 1.0  # Seconds of imports that a spare cannot do.
+_WORTH_A_WARNING = 1.0  # Warn if a spare process must leave out this many seconds of imports.
 
 
 class Imports(NamedTuple):
@@ -40,7 +40,7 @@ class ImportList:
     """Follows the outermost imports of libraries. What those import in turn comes along by itself.
 
     Attributes:
-        obstacle: What own code has changed, and before which import, once it has.
+        obstacle: The first setting that the program has changed, and before which import. Empty if none.
     """
 
     def __init__(self) -> None:
@@ -62,7 +62,7 @@ class ImportList:
                 f"warm_start saves less than it could, because a worker's code changes {self.obstacle}. "
                 "If that import does not need the change, move it up."
             )
-        # A vector env's worker may have parts of SB3 without the rest, which no plain import can repeat.
+        # Without torch, this worker has only parts of SB3 (`deferred_imports`). No import can repeat that.
         names = [each for each in self.names if "torch" in sys.modules or "stable_baselines3" not in each]
         own = list(filter(is_own_module, list(sys.modules)))
         if this_process.recorder:

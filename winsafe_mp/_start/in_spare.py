@@ -23,7 +23,10 @@ if sys.platform == "win32":
 
 
 def wait_as_spare(parent_pid: int, link_number: int) -> str:
-    """Return the worker's program. If anything goes wrong first, exit, and the start is a cold one."""
+    """Wait for the parent's order, and return the code to run as its worker. On any error, exit.
+
+    The parent then starts a new process instead.
+    """
     order: list[Any] = []
     try:
         link, placeholders = _open_link(parent_pid, link_number)
@@ -61,14 +64,14 @@ def wait_as_spare(parent_pid: int, link_number: int) -> str:
 
 
 def _open_link(parent_pid: int, number: int) -> tuple[Any, list[int]]:
-    """Return the link, and the descriptors that keep the libraries from taking the low numbers."""
+    """Return the pipe to the parent, and descriptors that keep libraries from taking the low numbers."""
     if sys.platform == "win32":
         parent = _winapi.OpenProcess(_winapi.PROCESS_DUP_HANDLE, False, parent_pid)
         link = connection.PipeConnection(reduction.duplicate(number, source_process=parent))
         _winapi.CloseHandle(parent)
         return link, []
     else:
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # The thread that created it takes no signals.
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # Undo the creating thread's block of all signals.
         placeholders = [number]
         while (last := os.open(os.devnull, os.O_RDONLY)) < reserved_descriptors():
             placeholders.append(last)
@@ -86,7 +89,7 @@ def _await_order(link: Any, order: list[Any]) -> None:
 
 @contextlib.contextmanager
 def _held_back_output() -> Iterator[list[tuple[Any, str]]]:
-    """What a library prints as it is imported is shown only if the spare becomes a worker."""
+    """Collect what is printed in this block, to be shown only if this process becomes a worker."""
     output: list[tuple[Any, str]] = []
 
     def holder(stream: Any) -> Callable[[str], int]:
@@ -107,7 +110,10 @@ def _held_back_output() -> Iterator[list[tuple[Any, str]]]:
 
 
 def _give_up(name: str, found: object) -> None:
-    """An `ImportError` could be caught, and the library then differ from a new worker's."""
+    """Exit, because a library is importing `name`, which is one of the program's own modules.
+
+    An `ImportError` could be caught, and the library would then differ from that of a new worker.
+    """
     log.debug(f"a spare process gives up: a library imports the program's own {name}")
     os._exit(1)
 

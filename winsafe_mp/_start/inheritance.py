@@ -17,14 +17,14 @@ _MOST_FOLLOWED = 20_000  # A replay buffer among the arguments must not slow the
 def reached_from(process: object) -> set[int]:
     """Return the ids of what the target and the arguments of `process` lead to.
 
-    This only picks the worker that a message names. No wait is ended on it.
+    The result is a guess. It decides which worker an error message names, and never that a wait is ended.
     """
     roots = _followed([type(process), *vars(process).values()])
     return set(map(id, walk(roots, lambda each: _followed(_parts_of(each)), _MOST_FOLLOWED)))
 
 
 def _followed(values: Iterable[object]) -> Iterable[object]:
-    """Another `Process` object keeps its own pipes as attributes, and those are not for this child."""
+    """Yield the values to search. Skip `Process` objects: their pipes are not meant for this child."""
     for value in values:
         if not ((kind := type(value)) in ATOMS or issubclass(kind, ModuleType) or hasattr(kind, "_Popen")):
             yield value

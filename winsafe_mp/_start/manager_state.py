@@ -1,4 +1,4 @@
-"""A `Manager`'s server gets the parent's state only once a message names an own module."""
+"""A `Manager`'s server gets the parent's state only once a message names one of the program's modules."""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ def start(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], Non
         is_protected = settings.installed or this_process.ties_children or hasattr(self, "_winsafe_own")
         if not is_protected or self._popen is not None or self._closed:
             return stock(self)
-        # The stock start is then about to raise. A script that expects that error uses it as its guard.
+        # During a worker's import the stock start raises. A script may catch that error as its main guard.
         if backend.is_importing_script():
             is_expected = any("RuntimeError" in each.f_code.co_names for each in guard.main_stack())
             child.life.started_worker_on_import |= not is_expected
@@ -82,7 +82,7 @@ def _facts_about(backend: Backend, process: Any) -> Facts:
 
 
 def gather_facts(**about_worker: Any) -> Facts:
-    """Add to what the caller knows about the worker what is true of this process and of the script."""
+    """Return the `Facts` for a start: `about_worker`, and what is true of this process and the script."""
     facts = Facts(
         **about_worker,
         parent_runs_env=this_process.ties_children,
@@ -102,7 +102,7 @@ def gather_facts(**about_worker: Any) -> Facts:
         guard_is_known=guard.has_known_guard(),
         parent_lacks_script=this_process.lacks_script,
     )
-    if make_plan(facts).script == "needless":  # Only then is the allow-list worth its time.
+    if make_plan(facts).script == "needless":  # The slow search below could change only this plan.
         from .._state.allow_list import first_line_with_effects
 
         if line := first_line_with_effects(script) if script else 1:
@@ -120,7 +120,7 @@ class Start(handover.Handover):
     def __init__(self, backend: Backend, process: Any, facts: Facts) -> None:
         super().__init__(backend, Worker(process.name, daemon=process.daemon, explicit=facts.is_own_class))
         self.process, self.facts, self.plan = process, facts, make_plan(facts)
-        # These two are for this side, and must not be pickled with the process.
+        # Only the parent needs these two attributes, so they are removed before the process is pickled.
         self._is_awaited = vars(process).pop("_winsafe_awaited", facts.role == "envs")
         self._recipes = vars(process).pop("_winsafe_recipes", {})
         self.warm_start: WarmStart | None = None
@@ -151,12 +151,12 @@ class Start(handover.Handover):
         if self._briefing and (self.facts.own_server or popen.is_stock(self.backend, process._popen)):
             popen.hand_ends(self.ends, worker)
             popen.watch(self.backend, process._popen, worker)
-        else:  # Another library, such as loky, has launched it. It does not run `child`.
+        else:  # Another library, such as loky, has launched the process, so it lacks the set-up in `child`.
             popen.hand_ends(worker.ends, worker, is_watched=False)
             worker.report.close()
 
     def _fork(self, stock: Callable[[Any], None]) -> None:
-        """Nothing is pickled, so we must look for what the child is given."""
+        """Start by a real fork. Nothing is pickled, so search for the pipes and proxies it will use."""
         worker, process = self.worker, self.process
         worker.ends = ends.open_ends()
         registered = [] if worker.daemon else list(self.backend.util._afterfork_registry.values())
@@ -172,10 +172,10 @@ class Start(handover.Handover):
             child.life.forks.pop(id(process), None)
 
     def dump(self, stock: Callable[..., None], value: Any, file: Any) -> bool:
-        """Take the two things that the stock spawn pickles for its child. Return False for any other."""
+        """Take over the pickling of the preparation data and the process. Return False for all else."""
         if self.popen is None and isinstance(value, dict) and "sys_path" in value:
             self.popen, self._preparation = self.backend.context.get_spawning_popen(), dict(value)
-            return True  # Held back, since the plan may yet change.
+            return True  # It is written later, with the process, since the plan may yet change.
         if value is not self.process or self._preparation is None:
             return False
         preparation, self._preparation = self._preparation, None
@@ -193,7 +193,7 @@ class Start(handover.Handover):
         return True
 
     def _pickle_stock_way(self) -> bytes | None:
-        """Return None if the plan is to start like a fork, or if this attempt shows that it must be."""
+        """Return the stock pickle of the process, or None if it must start like a fork instead."""
         state, value = self.plan.state, self.process
         if state == "snapshot":
             return None
@@ -203,7 +203,7 @@ class Start(handover.Handover):
         try:
             pickled = StockPickle(self.backend, value, self._recipes)
         except Exception as error:
-            # No other start could help. The error about the lock says what to do.
+            # A start like a fork would fail on these too. The error about a fork's lock says what to do.
             is_final = isinstance(error, (MemoryError, RecursionError)) or "in a fork context" in str(error)
             if is_final or state in ("by message", "none"):
                 raise
@@ -250,7 +250,8 @@ class Start(handover.Handover):
         return checksums
 
     def _brief(self, checksums: dict[str, Any]) -> child.Briefing:
-        has_spare = bool(self.warm_start and self.warm_start.spare)  # The background thread has created that.
+        # A spare process is created by the background thread, so never by the main thread.
+        has_spare = bool(self.warm_start and self.warm_start.spare)
         self._briefing = child.Briefing(
             plan=self.plan,
             backend=self.backend,
@@ -266,7 +267,7 @@ class Start(handover.Handover):
         return self._briefing
 
     def _first_call(self, briefing: child.Briefing) -> Call:
-        """The child unpickles the place of its report before it can import this package."""
+        """Return the child's first call. It unpickles the report's place before it has this package."""
         place: object = self.worker.report.place
         if sys.platform != "win32" and isinstance(place, int):
             place = Call(operator.methodcaller("detach"), self.backend.reduction.DupFd(place))
@@ -318,7 +319,7 @@ def take_snapshot(
 
 
 def _named_parts(process: Any) -> list[tuple[str, object]]:
-    """Name what a process carries as its creator would."""
+    """Return the target, arguments and attributes of `process`, each with the name that its user knows."""
     from .._pickling.locate import name_of
 
     state, kind = dict(vars(process)), type(process)

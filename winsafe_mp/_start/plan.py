@@ -15,17 +15,17 @@ class Facts(NamedTuple):
         role: A process of the program's, the server of a `Manager`, a vector env's worker, or the trial
             worker of `check` that must start as it would without `install()`.
         fork_is_asked: By the option `like_fork`, or by the start method "fork" on Windows.
-        parent_is_like_fork: This process has itself started like a fork, so its state is no import's.
+        parent_is_like_fork: This process has itself started like a fork, so no import gives its state.
         is_own_class: It is our `Process`, and not the stock one.
         has_file: The script has a file that the stock spawn would import. A notebook has none.
         has_source: We can read the script's source.
         unguarded: Why an import of the script is certain to start workers again. Empty if it is not.
         guard_is_known: It is plain that an import does not get to the line that is running.
         parent_lacks_script: This process is a worker that has not imported the script.
-        has_effects: A top-level statement of the script is not on the allow-list.
+        has_effects: A top-level statement of the script may change other modules (`_state.allow_list`).
         import_main: The caller wants the script imported in any case.
         obstacle: Why the stock pickle of the process will not do. Empty until that has been tried.
-        parent_runs_env: Whatever this process starts must end with it.
+        parent_runs_env: This process runs an env, so whatever it starts must end with it.
         own_server: The vector envs' fork server creates the process, and ends it.
         worker_threads: The option of that name.
         threads_are_set: The environment says how many threads BLAS may use.
@@ -55,16 +55,16 @@ class Plan(NamedTuple):
     """What the parent and the child each do.
 
     Attributes:
-        like_fork: Why the worker gets the state of all own code. Empty if it starts the stock way.
+        like_fork: Why the worker gets the globals of all the program's modules. Empty if it does not.
         state: How it gets what it has of the parent's state.
             "inherited": by a real fork.
             "snapshot": in one pickle with the process.
             "by name": it compares checksums, and asks for a function or class that its import lacks.
-            "when needed": it asks for a snapshot when a message first names own code.
+            "when needed": it asks for a snapshot when a message first names one of the program's modules.
             "by message": the vector env sends a snapshot once the worker runs.
             "none": it gets the stock pickle, and no more.
-        script: Who imports the script: the stock spawn, or we do with no effect on the outside world.
-            Else that is "needless" or "impossible", and the worker gets the parts that it needs.
+        script: How the worker imports the script: "by spawn", or "read-only", which changes nothing outside.
+            If that import is "needless" or "impossible", the worker is sent the parts that it needs.
         shares_tensors: In a snapshot, the tensors among its arguments are shared, as the stock way does.
         threads: The most threads that BLAS and OpenMP may use in it.
         outlives_parent_by: The seconds after its parent's end at which it is killed, if it is.
@@ -82,7 +82,7 @@ class Plan(NamedTuple):
 
 
 def make_plan(facts: Facts) -> Plan:
-    # An env that is built anew may need the place of what the last one started, so that gets no time.
+    # An env's child dies at once with its parent: a rebuilt env may need what it held, such as a port.
     seconds = 0 if facts.parent_runs_env else CLEANUP_SECONDS if facts.is_daemon else None
     return _way(facts)._replace(
         threads=facts.worker_threads or (1 if facts.role == "envs" and not facts.threads_are_set else None),
@@ -92,7 +92,7 @@ def make_plan(facts: Facts) -> Plan:
 
 
 def _way(facts: Facts) -> Plan:
-    """A start is like a fork only if that is asked for, or if the stock start is certain to fail."""
+    """Choose the way to start: like a fork only if asked for, or if the stock start is sure to fail."""
     method, is_importable = facts.method, facts.has_file and not facts.unguarded
     is_asked = facts.fork_is_asked or facts.parent_is_like_fork
     why = facts.unguarded or ("that is asked for" if is_asked else facts.obstacle)

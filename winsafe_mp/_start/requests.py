@@ -16,7 +16,7 @@ from .._state.restore import State
 
 
 def request(me: Recorder, number: int, name: str, loaded: int) -> list[tuple[State, list[object]]]:
-    """Return the snapshots that bring `name`, but for the first `loaded`. `number` counts the requests."""
+    """Get the pickles that define `name`, except the first `loaded`. `number` counts the requests."""
     descriptor, path = new_file()
     with open(descriptor, "rb") as file:
         is_heard = me.say(Notice.REQUEST, (name, loaded, path), number)

@@ -44,7 +44,7 @@ def fork_only_locks(shared: Iterable[object]) -> list[Any]:
 
 
 def sharing_of(backend: Backend | None) -> Sharing:
-    """Without a `backend`, the start is yet to be chosen to suit the shared objects."""
+    """Return how `backend` passes on shared objects. With None, it is chosen later to suit them."""
     from .._state.snapshot import Sharing
 
     def check(value: Any) -> None:
@@ -79,7 +79,7 @@ def for_start(shared: Iterable[object]) -> list[object]:
 
 
 class _SharedSegment:
-    """The parent keeps it while the worker lives, so that the next worker can be given the same one."""
+    """Pickles a shared memory segment. The parent keeps it while the worker lives, to use for the next."""
 
     def __init__(self, segment: Segment) -> None:
         self._segment = segment
@@ -98,7 +98,7 @@ class _OpenFile:
 
     def __reduce__(self) -> tuple[Any, ...]:
         file = self._file
-        if file.closed:  # Since the vector env was made.
+        if file.closed:  # The parent has closed it since the vector env was made.
             return StandIn, (f"A worker used the file {file.name!r}, which its parent has closed.",)
         number = file.fileno()
         if sys.platform == "win32":

@@ -18,7 +18,7 @@ class _SlowStarts:
         self._rounds, self._seconds = 0, 0.0
 
     def note(self, worker: Worker) -> None:
-        """Of workers that run side by side, only the last counts."""
+        """Count the last worker's import time if it has ended, so parallel workers count only once."""
         last, self._last = self._last, worker
         if last is None or last.exitcode is None or not last.said(Notice.RUNNING):
             return

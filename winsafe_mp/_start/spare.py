@@ -41,7 +41,7 @@ class Preparation(NamedTuple):
 
 
 class Spare:
-    """The parent's side.
+    """The parent's handle on one spare process.
 
     Attributes:
         created: What `create` has returned, for the stock start to go on with.
@@ -60,7 +60,7 @@ class Spare:
             win_processes.set_priority_class(self.created[0], _IDLE_PRIORITY_CLASS)
 
     def advance(self, seconds: float = 0) -> bool:
-        """Answer what it has said within `seconds`. Return False if it has died."""
+        """Answer the spare's next message, if it comes in `seconds`. Return False if it has died."""
         try:
             if self._link.poll(seconds):
                 self._link.recv_bytes()
@@ -90,7 +90,7 @@ class Spare:
                 win_processes.set_priority_class(self.created[0], self._priority)
 
     def run(self, program: str, descriptors: Sequence[int]) -> bool:
-        """Have it become the worker. Return False if it cannot."""
+        """Have the spare run `program`, and so become the worker. Return False if it cannot."""
         if not self._is_alive() or any(each >= reserved_descriptors() for each in descriptors):
             return False
         blocked: object = ()
@@ -125,7 +125,7 @@ class Spare:
 
 
 def reserved_descriptors() -> int:
-    """A worker's descriptors have the numbers that they have in its parent. A spare keeps this many free."""
+    """Return how many low descriptor numbers a spare keeps free: a worker needs the parent's numbers."""
     if sys.platform == "win32":
         return 0
     else:

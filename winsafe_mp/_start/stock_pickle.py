@@ -16,7 +16,7 @@ from .._pickling.substitutes import Call
 
 
 class StockPickle:
-    """Pickles once, as the stock start does, but for objects that it would spoil.
+    """Pickles `value` as the stock start does, except objects that this would break or stop sharing.
 
     Attributes:
         definitions: The functions and classes that it names.
@@ -25,7 +25,7 @@ class StockPickle:
     def __init__(
         self, backend: Backend, value: object, recipes: Mapping[int, Callable[[], Any]] = {}
     ) -> None:
-        """`recipes` say, by their ids, how to pickle certain objects instead."""
+        """`recipes` maps the id of an object to a function that returns a `__reduce__` value for it."""
         stock = self._stock = backend.reduction.ForkingPickler
         # The hook must not refer to `self` or to the pickler: that cycle would keep pickled pipe ends open.
         definitions, storages = self.definitions, self._storages = list[Any](), list[object]()
@@ -53,7 +53,7 @@ class StockPickle:
             raise
 
     def finish(self) -> bytes:
-        """Only now are tensors moved to shared memory, which would be wrong for a start like a fork."""
+        """Return the pickle. Tensors move to shared memory only here, as a fork-like start must not."""
         data = self._file.getvalue()
         if self._storages:
             self._stock(file := io.BytesIO()).dump(Call(_load_with, self._storages, data))
@@ -67,7 +67,7 @@ class StockPickle:
 
 
 def _forwards_attributes(kind: type) -> bool:
-    """Unpickling asks an empty instance for `__setstate__`, which such a class may pass on for ever."""
+    """Has `kind` a `__getattr__` that may recurse when unpickling asks for `__setstate__`?"""
     names = {name for each in kind.__mro__ if objects.is_written_in_python(each) for name in vars(each)}
     return "__getattr__" in names and "__new__" not in names and instances.custom_pickling(kind) == []
 

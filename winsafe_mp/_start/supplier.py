@@ -30,10 +30,11 @@ _MOST_TRIES = 5  # Another thread may change a dictionary while it is pickled.
 
 
 class _Snapshots:
-    """What has been pickled for a worker, or for all of one pool. Each snapshot refers to the earlier ones.
+    """The pickles of globals (snapshots) made for one worker or pool. Each refers to the earlier ones.
 
-    A fork would have the values from the worker's start. Definitions and small ones are kept for that. Any
-    other could cost memory or keep a pipe open, so it is taken when first named, with a warning if changed.
+    A fork would have the values from the worker's start. So functions, classes and small values are kept
+    from then. Keeping any other could cost memory or hold a pipe open, so it is read when first named,
+    with a warning if it has changed.
 
     Attributes:
         taken: For each snapshot: its pickles, its shared objects, and the globals that have changed.
@@ -43,7 +44,7 @@ class _Snapshots:
         self._backend, self.checksums, self._has_script = backend, checksums, has_script
         values = list(script_globals().items())
         self._first = {name: each for name, each in values if is_flat(each) or is_scripts_definition(each)}
-        # Each thread has its own of these two, and another thread may be the one that pickles.
+        # Context variables and torch's grad mode are per thread, and another thread may do the pickling.
         self._context = contextvars.copy_context()
         self._with_grad = getattr(sys.modules.get("torch"), "is_grad_enabled", lambda: True)()
         self.lock, self.taken = threading.Lock(), list[tuple[object, list[object], list[str]]]()
@@ -63,7 +64,7 @@ class _Snapshots:
     def count_for(self, name: str) -> int:
         """Take a snapshot of `name` unless there is one. Return how many a worker must load to have it."""
         if name and name not in self.checksums.get("", ()):
-            if name in script_globals():  # It may be defined once more, and the worker would keep the first.
+            if name in script_globals():  # The script may redefine it, and the worker would keep this one.
                 raise LookupError(
                     "It was defined after the worker's start. Define it before the pool or Manager."
                 )
@@ -101,7 +102,7 @@ class _Snapshots:
 
 
 class Supplier:
-    """Call it after each look at the worker's report, from any thread."""
+    """Answers one worker's requests for globals. Call it after each read of its report, from any thread."""
 
     def __init__(self, start: Handover, checksums: dict[str, Any], *, has_script: bool) -> None:
         self._backend, self._worker, self._popen = start.backend, start.worker, start.popen
@@ -133,7 +134,7 @@ class Supplier:
         return self.snapshots
 
     def keep_pipes_open(self) -> None:
-        """The program may close its end before the worker asks. A fork would have kept its own."""
+        """Duplicate the pipes to send, as a fork would: the program may close them before the request."""
         pickler = self._backend.reduction.ForkingPickler
         for each in (each for _, shared, _ in self.snapshots.taken for each in shared):
             if id(each) not in self._duplicates and isinstance(each, self._pipe_type) and not each.closed:
@@ -155,7 +156,7 @@ class Supplier:
         backend, worker = self._backend, self._worker
         start, outer = Handover(backend, worker), backend.context.get_spawning_popen()
         start.popen = self._popen
-        if sys.platform != "win32":  # There only a start can pass on descriptors, so the worker fetches them.
+        if sys.platform != "win32":  # Only a start passes on descriptors, so the worker must fetch them.
             start.popen = SimpleNamespace(duplicate_for_child=int, DupFd=backend.resource_sharer.DupFd)
         backend.context.set_spawning_popen(start.popen)
         try:

@@ -39,7 +39,7 @@ class _Kind:
         inherited: What a new process inherited at the last start. The spares have all inherited the same.
         together: The workers of the last start, and those that started with it and were still alive then.
         keep_for: The seconds after the last start for which spares are kept.
-        deaths: Of spares, since one was last of use.
+        deaths: How many spares have died since one last became a worker.
     """
 
     def __init__(self, backend: Backend) -> None:
@@ -94,7 +94,7 @@ class _Kind:
 
 
 class WarmStart:
-    """One start. It takes a spare at once if there is one, and `finish` must follow."""
+    """One start with `warm_start`. It reserves a spare process, if there is one. Call `finish` after."""
 
     def __init__(self, backend: Backend, process: Any, threads: int | None) -> None:
         target = vars(process).get("_target")
@@ -123,7 +123,7 @@ class WarmStart:
         return create(program, descriptors)
 
     def _becomes_ready(self, spare: Spare) -> bool:
-        """One that is still importing is further than a new process would be, so it is worth the wait."""
+        """Wait until `spare` is ready. One that is still importing is ahead of a new process."""
         timer = Timer(5 + 3 * (self._kind.imports.seconds if self._kind.imports else 0))
         while not spare.is_ready and not timer.expired() and spare.advance(0.05):
             pass
@@ -169,14 +169,14 @@ def _inherited(backend: Backend) -> object:
 
 
 def _umask() -> bytes:
-    """`os.umask` tells it only by setting it, which another thread could meet."""
+    """Read the umask from /proc. `os.umask` must set it to read it, which could affect another thread."""
     with contextlib.suppress(OSError), open("/proc/self/status", "rb") as file:
         return next((line for line in file if line.startswith(b"Umask")), b"")
     return b""
 
 
 class _Spares:
-    """All that this process keeps, by their kinds."""
+    """All the spare processes that this process keeps, by the kind of worker that they are for."""
 
     def __init__(self) -> None:
         self.lock, self.kinds = threading.RLock(), dict[tuple[object, ...], _Kind]()

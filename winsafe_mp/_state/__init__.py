@@ -1,5 +1,11 @@
 """The script's main guard, and how a worker gets the parent's state.
 
+Own code: the script, and the program's modules that are not installed libraries (`_base.own_code`).
+A snapshot: the pickles that carry the parent's globals.
+To fill: to set to the parent's values.
+A recipe: what `__reduce__` returns.
+A stand-in: replaces what cannot be sent, and raises on any use.
+
 A worker that starts like a fork takes three steps:
 
 1. It imports the program's own modules, while the outside world is `read_only`.

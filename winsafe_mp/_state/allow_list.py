@@ -26,7 +26,7 @@ _WITHOUT_EFFECTS = {
     *("torch", "torchvision", "stable_baselines3", "sb3_contrib", "tensorboard", "tensorboardX", "wandb"),
     *("matplotlib", "seaborn", "pandas", "scipy", "sklearn", "tqdm", "optuna", "tyro", "winsafe_mp"),
 }
-# The full names of what may be called. A worker inherits the effects of those on the last line.
+# The full names of what may be called. The last line's calls have effects, but a worker inherits those.
 _PURE_CALLS = re.compile(
     r"builtins\.(bool|int|float|str|len|range|list|dict|tuple|set|frozenset|min|max|sum|sorted|round|abs)"
     r"|builtins\.(property|staticmethod|classmethod)|abc\.abstractmethod|enum\.(auto|unique)|math\.\w+"
@@ -70,7 +70,7 @@ def first_line_with_effects(script: Script) -> int | None:
 
 
 def imports_with_effects(script: Script, *, all_that_ran: bool) -> list[str]:
-    """Name the modules that the script's top level imports outside its guard, or that any line has."""
+    """Name the modules with effects that the script imports outside its guard, or anywhere in it."""
     outside_guard = (each for node in script.tree.body for each in _run(node))
     return _imported_by(script.nodes if all_that_ran else outside_guard)
 
@@ -89,7 +89,7 @@ def _imported_by(nodes: Iterable[ast.AST]) -> list[str]:
 
 def with_effects(names: list[str]) -> list[str]:
     loaded = [name for name in dict.fromkeys(names) if name in sys.modules and name not in MAIN]
-    # After `import xml.etree`, any module that has only `import xml` can use it.
+    # Keep the standard library's submodules: after `import xml.etree`, a mere `import xml` can use it.
     kept = (name for name in loaded if name not in sys.stdlib_module_names or is_own_module(name))
     return [name for name in kept if name.partition(".")[0] not in _WITHOUT_EFFECTS or is_own_module(name)]
 
@@ -146,7 +146,7 @@ def _full_name(path: tuple[str, ...], scope: dict[str, Any]) -> str:
 def stays_inside(statement: ast.AST, scope: dict[str, Any], following: tuple[object, ...] = ()) -> bool:
     """Is it known that running `statement` now, with the globals `scope`, changes nothing outside?
 
-    A function of own code may be called if that is known of its body. `following` are those being looked at.
+    A call of the program's own function is judged by its body. `following` are those being judged already.
     """
     nodes = list(_run(statement))
     decorators = [each for node in nodes for each in getattr(node, "decorator_list", ())]
@@ -159,7 +159,7 @@ def stays_inside(statement: ast.AST, scope: dict[str, Any], following: tuple[obj
         ):
             return False
         called += [call.func, *(call.args[:1] if name == "tyro.cli" else ())]
-    # A library's decorator is trusted as its import is. One of own code may call what it is given.
+    # A library's decorator is trusted, as its import is. The program's own may call what it decorates.
     called += (
         name
         for each in decorators
@@ -186,7 +186,7 @@ def _call_stays_inside(called: ast.expr, scope: dict[str, Any], following: tuple
 
 
 def _own_bodies(value: Any) -> list[tuple[ast.AST, dict[str, Any]]] | None:
-    """Return the statements that calling a function or class of own code runs. None for anything else."""
+    """Return the statements that a call of the program's own function or class runs, or None if unknown."""
     if not (isinstance(value, (type, FunctionType)) and is_own_module(value.__module__)):
         return None
     functions: list[Any] = [value]
@@ -194,7 +194,8 @@ def _own_bodies(value: Any) -> list[tuple[ast.AST, dict[str, Any]]] | None:
         methods = (vars(each).get(name) for each in value.__mro__ for name in ("__init__", "__post_init__"))
         functions = [each for each in methods if type(each) is FunctionType]
     bodies: list[tuple[ast.AST, dict[str, Any]]] = []
-    for function in (each for each in functions if each.__code__.co_filename != "<string>"):  # A dataclass's.
+    # Skip a method that has no source file, such as a dataclass's `__init__`.
+    for function in (each for each in functions if each.__code__.co_filename != "<string>"):
         code = function.__code__
         script = source_of(None, code.co_filename) if is_own_module(function.__module__) else None
         found = [each for each in (script.nodes if script else ()) if _defines(each, code)]
@@ -217,7 +218,7 @@ def _is_made_by_a_call(name: str, script: Script) -> bool:
 
 
 def _is_plain_class(kind: object) -> bool:
-    """A metaclass or a base can note each new class, and an own module can ask a base for its subclasses."""
+    """Can defining `kind` go unnoticed? A metaclass, a base's hook or `__subclasses__` may see it."""
     if not isinstance(kind, type) or type(kind) not in (type, abc.ABCMeta, enum.EnumMeta):
         return False
     hooks = (vars(each).get("__init_subclass__") for each in kind.__mro__[1:-1])

@@ -1,4 +1,4 @@
-"""Checksums, for two processes to compare, of own code's globals and of the attributes of its classes."""
+"""Checksums of the program's globals and class attributes, for a parent and its worker to compare."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ Checksums = dict[str, Parts]  # By "name" or "Class.name".
 
 
 UNREADABLE = -1  # In place of a checksum. Such a part is never a difference.
-_MOST_PARTS = 300  # Of one global. The rest of a larger one is not compared.
+_MOST_PARTS = 300  # Parts that are compared in one global. Any beyond that are ignored.
 _MOST_ELEMENTS = 20_000  # Of a larger array, a sample is compared.
 _SHORT = {type(None), bool, int, float, str}
 # Of the classes of libraries, only these are compared by their attributes.
@@ -32,14 +32,14 @@ _LOOKED_INTO = {"argparse.Namespace", "types.SimpleNamespace", "torch.nn.modules
 
 
 def take_checksums() -> dict[str, Checksums]:
-    """Return them by module. Under "" are the names of all the script's globals."""
+    """Return the checksums by module. The key "" lists the names of all the script's globals."""
     scopes = {**own_modules(), "__main__": main_globals.script_globals()}
     found = {name: dict(of_module(name, scope)) for name, scope in scopes.items()}
     return {**found, "": {name: {} for name in scopes["__main__"]}}
 
 
 def of_module(module: str, scope: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Parts]]:
-    """A function, class or module that is under its own name has none, which spares most of the work."""
+    """Yield each global's checksums. To save time, skip functions and modules under their own names."""
     for name, value in list(scope.items()):
         kind = type(value)
         try:
@@ -68,7 +68,7 @@ def _checksum(value: object, budget: list[int]) -> int:
 
 
 def named_parts(value: Any) -> dict[str, object]:
-    """Split settings by their names, so that a worker which sets one does not hide that another differs."""
+    """Split a dict or a settings object by key, so that setting one key does not hide another's change."""
     kind = type(value)
     if issubclass(kind, dict) and dict.__len__(value) < _MOST_PARTS:
         parts = {**objects.attributes_of(value), **dict(dict.items(value))}
@@ -86,7 +86,7 @@ def _describe(value: Any, budget: list[int]) -> object:
     kind, budget[0] = type(value), budget[0] - 1
     if kind in ATOMS:
         return (len(value), value[:4096]) if kind in (str, bytes, bytearray) else value
-    if kind in (list, tuple, dict) and len(value) < budget[0]:  # The commonest, so it is made cheap.
+    if kind in (list, tuple, dict) and len(value) < budget[0]:  # The commonest case, so it gets a fast path.
         parts = [*value, *value.values()] if kind is dict else value
         if _SHORT.issuperset(map(type, parts)):
             return kind.__name__, *parts
@@ -106,7 +106,7 @@ def _describe(value: Any, budget: list[int]) -> object:
         return base.__len__(value), _first(base.__iter__(value), budget)
     bases = _bases_of(kind)
     if bases & {"multiprocessing", "multiprocess", "_ctypes"} and is_shared(value):
-        return os.getpid(), id(value)  # A queue, lock or value that the import has made anew.
+        return os.getpid(), id(value)  # Never equal: the import has made this queue, lock or value anew.
     if "torch.Tensor" in bases and value.device.type == "cpu" and not value.is_sparse:
         return tuple(value.shape), os.getpid() if value.is_shared() else _sample_of_tensor(value)
     if bases & {"numpy.ndarray", "numpy.generic"} and not value.dtype.hasobject:
@@ -134,7 +134,7 @@ def _first(values: Any, budget: list[int]) -> list[object]:
 
 
 def _sample_of_array(array: Any) -> int:
-    """Memory that no array owns may have been unmapped, and reading it would end this process."""
+    """Checksum a sample of `array`. Refuse memory that no array owns: if unmapped, a read would crash."""
     from .._pickling.views import owners, shared_owner
 
     if type(last := owners(array)[-1]) is bytes or getattr(getattr(last, "flags", None), "owndata", False):
@@ -146,7 +146,7 @@ def _sample_of_array(array: Any) -> int:
 
 def _sample_of_tensor(tensor: Any) -> object:
     storage, count = tensor.untyped_storage(), tensor.numel()
-    if not (storage.resizable() and storage.nbytes()):  # Its memory is another's, or has been freed.
+    if not (storage.resizable() and storage.nbytes()):  # It borrows its memory, or that is freed.
         raise BufferError
     return (
         tensor.detach().take(sys.modules["torch"].arange(0, count, count // 1024 + 1, device="cpu")).tolist()

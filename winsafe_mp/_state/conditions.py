@@ -14,19 +14,20 @@ from .._base.own_code import PLUMBING, is_own, is_own_frame, is_own_module
 from .._base.stack import callers
 from .source import FUNCTIONS, Script, dotted, lines_of, source_of
 
-# These give a worker what they gave its parent.
+# These expressions have the same value in a worker as in its parent.
 _THE_SAME = re.compile(
     r"len|int|float|str|bool|min|max|any|all|sum|abs|range|isinstance|__file__|os\.name|platform\.system"
     r"|sys\.(platform|version_info)|(\w+\.)*cpu_count|torch\.cuda\.(is_available|device_count)"
 )
-# What is compared by size, or unpacked as in `obs, done = step()`, is data, unless one of these gives it.
+# A value that is compared by size, or unpacked as in `obs, done = step()`, is taken to be the same in a
+# worker, unless it comes from one of these modules.
 _ABOUT_PROCESS = re.compile(r"(os|sys|inspect|traceback|psutil|pathlib|Path|glob)\b")
 _BY_SIZE = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _READERS = ("get", "lower", "startswith", "endswith")  # Methods of settings.
 _VARIABLE = re.compile(
     r"(?:os\.)?(?:environ\.get|getenv)\('(\w+)'[^()]*\)|'(\w+)' (?:not )?in (?:os\.)?environ"
 )
-# Catching one of these neither hides the error of a start, nor tells a worker from its parent.
+# An `except` for one of these is no main guard: it cannot hide the error of a start during an import.
 _NO_GUARD = {
     "KeyboardInterrupt",
     "ImportError",
@@ -81,7 +82,7 @@ def _only_reports(node: ast.AST) -> bool:
 
 
 class _Doubts:
-    """Finds what may send a worker another way than its parent. All may, unless it is known not to."""
+    """Finds conditions that may differ in a worker. Each is taken to, unless it is known not to."""
 
     def __init__(self, script: Script, scope: dict[str, Any]) -> None:
         self._script, self._scope, self._seen = script, scope, set[object]()
@@ -89,7 +90,7 @@ class _Doubts:
     def about_line(self, line: int) -> bool:
         nodes = list(_scope_at(self._script, line))
         ended = [lines_of(each) for each in nodes if isinstance(each, _LOOPS) and each.end_lineno < line]
-        deciding = {line}  # And each earlier line that jumps past it.
+        deciding = {line}  # This line, and each earlier `return`, `break` or `continue` that can skip it.
         for node in nodes:
             is_jump = isinstance(node, (ast.Break, ast.Continue)) and not any(
                 node.lineno in each for each in ended
@@ -114,7 +115,7 @@ class _Doubts:
             return True
         if found := _VARIABLE.fullmatch(text := ast.unparse(node)):
             return (found[1] or found[2]) in os.environ  # The program may have set it for its workers.
-        if text == "sys.argv":  # So it may have changed this.
+        if text == "sys.argv":  # The program may have changed it, and workers inherit the change.
             return sys.argv[1:] != sys.orig_argv[len(sys.orig_argv) - len(sys.argv) + 1 :]
         if _THE_SAME.fullmatch(text):
             return False
@@ -135,7 +136,7 @@ class _Doubts:
         return any(self._about_value(each, line, is_data) for each in ast.iter_child_nodes(node))
 
     def _about_name(self, name: str, line: int, is_data: bool) -> bool:
-        """Follow the statements that bind it before `line`: in that function, or else at the top level."""
+        """May `name` differ in a worker? Judge its bindings in `line`'s function, or at the top level."""
         if (name, line, is_data) in self._seen:
             return False
         self._seen.add((name, line, is_data))
@@ -165,7 +166,7 @@ def _may_tell_process(function: object) -> bool:
 
 
 def _about_import(module: str, name: str, is_data: bool) -> bool:
-    """A library's value may be anything. Of an own module, a literal that is assigned once is certain."""
+    """May `module.name` differ in a worker? Not if the program's own module sets it once, to a literal."""
     if is_data:
         value = getattr(sys.modules.get(module), "__dict__", {}).get(name)
         return bool(_ABOUT_PROCESS.match(module)) or _may_tell_process(value)

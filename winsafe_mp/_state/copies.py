@@ -1,4 +1,4 @@
-"""The worker's side of the recipes in `pickler`, for objects that plain pickling refuses or changes."""
+"""The functions that `pickler` has a worker call, to rebuild objects that plain pickle refuses or changes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .unsent import Unsent
 
 
 def library_object(module: str, name: str, kind: str) -> object:
-    """Return a library's own object. If the library makes it only later, or another, that is an error."""
+    """Return the object `module.name`. Raise if it is missing here, or its type's name is not `kind`."""
     found = rebuild.find(module, *name.split("."))
     if kind and type(found).__qualname__ != kind:
         raise LookupError(f"{module}.{name} is no {kind} here")
@@ -25,7 +25,7 @@ def library_object(module: str, name: str, kind: str) -> object:
 
 
 def library_container(module: str, path: tuple[str, ...], kind: type) -> object:
-    """Return a library's dict, list or set. The program may be the one that put it there."""
+    """Return a library's dict, list or set. Create it if missing: the program may have added it."""
     owner = rebuild.find(module, *path[:-1])
     if type(vars(owner).get(path[-1])) is not kind:
         setattr(owner, path[-1], kind())
@@ -46,7 +46,7 @@ def cached(parameters: dict[str, Any]) -> object:
 
 
 def fill_cached(wrapper: Any, state: tuple[dict[str, Any], list[tuple[Any, Any, Any]]]) -> None:
-    """A cache can be filled only by calling it, so at first its function gives the parent's results."""
+    """Refill an `lru_cache` in the only way there is: call it while it returns the parent's results."""
     (attributes, entries), call = state, vars(wrapper).pop("winsafe_mp: function")
     for arguments, keywords, result in entries:
         call.__setstate__((lambda result, /, *args, **kwargs: result, (result,), None, None))
@@ -117,7 +117,7 @@ def fill_module(module: ModuleType, values: dict[str, object]) -> None:
 
 
 def attempt(make: Callable[..., object], kind: str, *arguments: object) -> object:
-    """Return `make(*arguments)`, or if that fails, a stand-in that says so when it is used."""
+    """Return `make(*arguments)`, or if that fails, a `StandIn`, which raises the reason when it is used."""
     try:
         return make(*arguments)
     except Exception as error:
@@ -125,7 +125,7 @@ def attempt(make: Callable[..., object], kind: str, *arguments: object) -> objec
 
 
 def attempt_state(value: Any, parts: tuple[Any, ...]) -> None:
-    """Do what `pickle` does with the rest of a `__reduce__` tuple, and add the attributes that it omits."""
+    """Apply a `__reduce__` tuple's state and items as `pickle` does, and add the attributes it omits."""
     state, elements, pairs, set_state, omitted = parts
     if type(value) is StandIn:
         return
@@ -140,7 +140,7 @@ def attempt_state(value: Any, parts: tuple[Any, ...]) -> None:
             )
         objects.attributes_of(value).update(omitted)
     except Exception as error:
-        objects.attributes_of(value).clear()  # Any use of it should fail, and none go on with a part.
+        objects.attributes_of(value).clear()  # Better that any use fails than runs on half a state.
         log.tell_parent(
             f"a {type(value).__qualname__} is empty in the workers: unpickling it raised {error!r}"
         )

@@ -1,4 +1,4 @@
-"""In a worker that starts the stock way: name the globals that it uses, and that are not its parent's."""
+"""In a worker that starts the stock way: name the globals that it uses and that differ from the parent's."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ FIX = (
 
 
 class _Comparison:
-    """The parent sends a checksum of each global of own code, and of each attribute of its classes.
+    """Compares the program's globals and class attributes here with the checksums that the parent sent.
 
     Attributes:
-        parents_names: Those of all the globals that the script has in the parent.
+        parents_names: The names of all the globals that the script has in the parent.
     """
 
     def __init__(self) -> None:
@@ -56,7 +56,7 @@ class _Comparison:
             background.each_tick(look_again)
 
     def look_again(self) -> None:
-        """Take back what has been said of a global that the worker has set by now, as an initializer does."""
+        """Withdraw the warning about each global that the worker has since set, as an initializer does."""
         for key in list(self._told):
             if not self._still_differs(key):
                 self._told.discard(key)
@@ -103,7 +103,7 @@ class _Comparison:
     def _still_differs(self, key: Key) -> bool:
         """Is there a differing part that the worker has not set itself?"""
         now, (first, parts) = _now(*key), self._differing.get(key, ({}, set()))
-        if "" in parts and now.get("") != first.get(""):  # It is another value altogether.
+        if "" in parts and now.get("") != first.get(""):  # The worker has replaced the whole value.
             return False
         return any(now.get(part) == first.get(part) for part in parts)
 

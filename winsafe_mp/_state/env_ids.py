@@ -36,7 +36,7 @@ def _specs(library: types.ModuleType) -> Any:
 
 
 class _EntryPoint:
-    """It is unpickled on first use, so that an unused id imports nothing."""
+    """A pickled env entry point. It is unpickled on first use, so that an unused id imports nothing."""
 
     def __init__(self, data: bytes) -> None:
         self._data = data
@@ -62,7 +62,7 @@ def _register(data: bytes, packages: set[str], library: types.ModuleType) -> Non
 
     def keep_parents_ids(stock: Callable[..., None]) -> Callable[..., None]:
         def register(id: str, *args: Any, **kwargs: Any) -> None:
-            # The parent has run this import, and may have registered the id again since.
+            # Skip an id that the parent sent: it ran this import too, and may have changed the id since.
             if id not in specs or _importing() not in packages:
                 stock(id, *args, **kwargs)
 

@@ -17,7 +17,7 @@ from .restore import ABSENT, MODULE_ATTRIBUTES, namespace
 
 
 def set_globals(module: str, values: dict[str, object], keep: str = "") -> None:
-    """`keep` names a type. If the import has made the global an instance of that, it stays."""
+    """Set globals of `module` to `values`. An old value stays if its type's name is `keep`."""
     scope, is_filling = namespace(module), module in restore.current.filling
     for name, value in values.items():
         old = scope.get(name, ABSENT)
@@ -27,7 +27,8 @@ def set_globals(module: str, values: dict[str, object], keep: str = "") -> None:
         restore.current.replaced.append(old)
         scope[name] = value
         if module == "__main__":
-            vars(sys.modules[module])[name] = value  # After a plain spawn, that is a second dictionary.
+            # In a worker that starts the stock way, the dict of `__main__` is a copy of `scope`.
+            vars(sys.modules[module])[name] = value
             main_globals.note_given(name, value)
 
 
@@ -47,7 +48,7 @@ def plain_functions(
 
 
 def begin_module(module: str, names: set[str], functions: bytes) -> None:
-    """Set its plain functions, and remove the globals that the parent has deleted since its import."""
+    """Set the module's plain functions, and remove the globals that the parent has deleted since."""
     if module in restore.current.filling:
         scope = namespace(module)
         scope.update(plain_functions(module, functions, scope))
@@ -57,7 +58,7 @@ def begin_module(module: str, names: set[str], functions: bytes) -> None:
 
 
 def _is_to_be_replaced(old: object, new: object, keep: str = "") -> bool:
-    """Not if the parent's could not be sent, and the import has made a usable one of the same type."""
+    """Should the parent's `new` replace the import's `old`? Not if `new` is unusable and `old` will do."""
     if type(new) is StandIn:
         keep = getattr(object.__getattribute__(new, "reason"), "keep", "")
     on_scratch = restore.current.world and any(old is each for each in restore.current.world.on_scratch_files)

@@ -48,7 +48,7 @@ def has_known_guard() -> bool:
                 return True
         elif compares_names(frame.f_code):  # A library can hold the guard too, as Sacred's `automain` does.
             return True
-    # The main thread may have moved on from the statement that started another thread. An edit moves lines.
+    # The main thread may have left the line that started this thread. An edit of the file moves lines too.
     if threading.current_thread() is not threading.main_thread():
         return bool(script.guards) or script.text in this_process.unguarded
     return bool(script.guards) and not script.has(frames[0].f_code)
@@ -82,7 +82,7 @@ def main_stack() -> list[FrameType]:
 def _running_frames() -> list[FrameType]:
     """Return the main thread's stack, from the script's top level inwards.
 
-    Further out there may be frames of a launcher, such as IDLE or pdb, that have the script's globals too.
+    Frames further out are left out: those of a launcher, such as IDLE or pdb, may have the script's globals.
     """
     scope, stack = vars(sys.modules["__main__"]), main_stack()[::-1]
     name = os.path.basename(str(scope.get("__file__"))).lower()

@@ -47,7 +47,7 @@ def import_own_code(
         failures = {"the script": _attempt(_run_script, *script)} if script else {}
         failed = failing(name for name in imports if restore.current.is_starting or name not in sys.modules)
         os.chdir(folder)
-        # Of modules that import each other, perhaps only one can be the first.
+        # Try again: modules that import each other may load in only one order.
         while failed:
             count, failed = len(failed), failing(failed)
             if len(failed) == count:
@@ -81,7 +81,7 @@ def _save_inherited_settings() -> Callable[[], None]:
         os.environ.update(environment.items() - os.environ.items())
         os.chdir(folder)
         sys.path[:], sys.argv[:] = path, arguments
-        # Dropping a stream closes it, so these two are dropped later, while `ReadOnly` prevents that.
+        # Dropping a stream closes it, so keep these until `restore` drops them, where `ReadOnly` blocks that.
         restore.current.replaced += sys.stdout, sys.stderr
 
     return put_back

@@ -1,4 +1,4 @@
-"""Find what own code has put into installed libraries, and which objects are theirs, for a snapshot."""
+"""Find what the program has put into installed libraries, and which objects belong to the libraries."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .._pickling.substitutes import Call
 from . import copies
 from .library_table import CONTAINERS, TABLE, is_plain, on_import
 
-# Their state describes one process, or is ours.
+# The settings of these packages are never sent: they describe one process, or are ours.
 _PER_PROCESS = (*PLUMBING, "concurrent", "threading", "os", "sys", "site")
 _WRAPPERS = {
     staticmethod: "__func__",
@@ -34,7 +34,7 @@ _NEVER_OWN = {
     types.GetSetDescriptorType,
     types.MemberDescriptorType,
 }
-# Own objects under these names are the prompt's last results, or streams, which are seen to apart.
+# These names hold no patches: they are the prompt's last results, or streams, which are sent separately.
 _NO_PATCHES = ("_", "last_value", "last_exc", "last_type", "stdout", "stderr")
 
 
@@ -91,7 +91,7 @@ class Libraries:
                 self.objects.setdefault(id(value), (module, name))
 
     def _without_library_functions(self, scope: Mapping[str, Any]) -> list[tuple[str, Any]]:
-        """Drop those, and constants, quickly. They are nine tenths of what libraries hold."""
+        """Return the items of `scope`, less library functions and constants, which are nine tenths."""
         function, own_scopes = types.FunctionType, self._own_scopes
         return [
             (name, each)
@@ -101,7 +101,7 @@ class Libraries:
         ]
 
     def _is_own(self, value: Any) -> bool:
-        """Is this own code, an instance of an own class, or a thin wrapper of either?"""
+        """Is this the program's own function or class, an instance of such a class, or a thin wrapper?"""
         kind = type(value)
         if kind is types.FunctionType:
             if id(value.__globals__) in self._own_scopes:
@@ -116,7 +116,10 @@ class Libraries:
         return self._is_own(stream) or (type(name) is str and not name.startswith("<"))
 
     def state(self, used: Iterable[object], mentioned: set[str]) -> list[Call]:
-        """Return what a worker must call. Own code has the values `used`, and the names `mentioned`."""
+        """Return the calls that give a worker the state of the libraries.
+
+        `used` are the values of the program's globals, and `mentioned` the names in its code.
+        """
         rows = (row(sys.modules[module]) for module, row in TABLE.items() if module in sys.modules)
         return [*_settings(used, mentioned), *self._patches, *(call for row in rows for call in row)]
 
@@ -138,11 +141,11 @@ def _bind(name: str, arguments: tuple[object, ...], keywords: dict[str, object],
 
 
 def _settings(used: Iterable[object], mentioned: set[str]) -> Iterator[Call]:
-    """Plain values in the modules and classes that own code uses, such as `CartPoleEnv.gravity`."""
+    """Yield calls that set the library values which the program names, such as `CartPoleEnv.gravity`."""
     roots: list[Any] = [*used, *(each for name, each in loaded_modules().items() if name in mentioned)]
     for holder in walk(filter(_home, roots), lambda each: filter(_home, _named(each, mentioned).values())):
         for name, value in _named(holder, mentioned).items():
-            # As after `np.int = int`. A library's own definitions are there anyway.
+            # An alias, as after `np.int = int`, is sent. The worker has the library's own definitions.
             is_alias = is_definition(value) and has_name(value) and value.__name__ != name
             if is_alias or is_plain(value, 3):
                 path = (*holder.__qualname__.split("."), name) if issubclass(type(holder), type) else (name,)
@@ -150,7 +153,7 @@ def _settings(used: Iterable[object], mentioned: set[str]) -> Iterator[Call]:
 
 
 def _home(holder: Any) -> str:
-    """Name the module of a library's module or class whose settings can be sent. Else return nothing."""
+    """Return the module name of a library's module or class, or "" if its settings cannot be sent."""
     if issubclass(type(holder), types.ModuleType):
         module = str(namespace_of(holder).get("__name__"))
     elif issubclass(type(holder), type) and objects.is_written_in_python(holder):

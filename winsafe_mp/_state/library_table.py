@@ -227,7 +227,7 @@ def _has_plain_handlers(logger: Any) -> bool:
 
 def _set_logger(logger: Any, state: dict[str, Any], library: object = None) -> None:
     vars(logger).update(state, handlers=list(state.get("handlers", logger.handlers)))
-    logger.setLevel(logger.level)  # This clears what the loggers remember.
+    logger.setLevel(logger.level)  # This clears the loggers' cache of enabled levels.
 
 
 TABLE: dict[str, Callable[[Any], Iterable[Call]]] = {

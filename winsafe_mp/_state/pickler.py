@@ -31,9 +31,10 @@ from .._pickling.segments import LARGE
 from .._pickling.substitutes import Call, StandIn, reason_of
 from . import copies, filling, restore, unsent
 
-# These can hold the program's own functions and classes, and pickling them hands nothing over.
+# Shared objects that are pickled as usual: they pass on no handle, and can hold the program's functions.
 _HOLDERS = {"BaseProxy", "Token", "Barrier", "SynchronizedBase", "_CData"}
-# One of these that the import has made anew is never the parent's: it would silently start from nothing.
+# If an object of these packages cannot be sent, the one from the worker's import must not take its place: it
+# would silently start from nothing.
 _NEVER_ANEW = (
     "_thread",
     "threading",
@@ -60,7 +61,7 @@ class StartAgain(Exception):
 
 
 class Destination(Protocol):
-    """What the pickler asks of the snapshot that it works for."""
+    """What `StatePickler` needs from the `Snapshot` that it pickles for."""
 
     reducers: Mapping[type, Callable[[Any], Any]]
     scopes: dict[int, str]  # By the id of its globals: the name of each module whose state is sent.
@@ -78,7 +79,7 @@ class Destination(Protocol):
 class StatePickler(ValuePickler):
     """The contents of large arrays are left out of the pickle, and added to `large_buffers`.
 
-    `hook` sees each object first. It returns a recipe, or None to leave the object to this class.
+    `hook` sees each object first. It returns a `__reduce__` value, or None to leave the object to this class.
     """
 
     def __init__(self, file: Any, destination: Destination, hook: Hook | None = None) -> None:
@@ -155,9 +156,9 @@ class StatePickler(ValuePickler):
         return _attempted(value, recipe)
 
     def _omitted(self, value: object, recipe: Recipe) -> dict[str, object]:
-        """Return the attributes that can travel, and that the recipe leaves out, as an optimizer's does."""
+        """Return the picklable attributes that the `__reduce__` value omits, as an optimizer's does."""
         attributes = objects.attributes_of(value)
-        # One with `EzPickle` is built anew, and a mix of new and old attributes would be neither.
+        # An `EzPickle` object is built anew, and old attributes would leave it in a mixed state.
         if "_ezpickle_args" in attributes or self._hook is StatePickler._without_effects:
             return {}
         sent = recipe[2] if recipe[2:] and type(recipe[2]) is dict else {}
@@ -165,7 +166,10 @@ class StatePickler(ValuePickler):
         return {name: each for name, each in left if self._can_travel(each)}
 
     def _array(self, array: Any) -> Recipe | None:
-        """A small part of a large array goes alone, unless an array that overlaps it is sent too."""
+        """Return a `__reduce__` value that keeps `array` a view of its base, or None to copy it alone.
+
+        A small part of a large array is copied alone, unless an array that overlaps it is sent too.
+        """
         owner, whole = array if array.base is None else array.base, self.destination.whole_arrays
         parts = self._parts_sent_alone.setdefault(id(owner), [])
         if id(owner) not in whole and any(
@@ -193,7 +197,7 @@ class StatePickler(ValuePickler):
         return not is_own_module(kind.__module__) and not getattr(value, "closed", False)
 
     def _is_copied_as_memory(self, value: object, kind: type) -> bool:
-        """A fork calls no `__getstate__`. Own code's is used only where something could not go without it."""
+        """Skip its `__getstate__`, as a fork does? Not if a part of `value` cannot be sent without it."""
         if kind not in self._copied_as_memory:
             customs = instances.custom_pickling(kind)
             names = {each.__name__ for each in customs or () if not is_own_module(each.__module__)}
@@ -217,7 +221,7 @@ class StatePickler(ValuePickler):
         return not trial.failures
 
     def _without_effects(self, value: Any) -> Any:
-        """The hook of a trial that only counts what cannot travel, and so must hand nothing over."""
+        """Be the hook of a trial pickle, which only counts failures: skip code, modules and handles."""
         is_apart = is_definition(value) or issubclass(type(value), types.ModuleType)
         return (int, ()) if (is_apart or self._is_handed_over(value)) and value is not int else None
 
@@ -228,7 +232,7 @@ class StatePickler(ValuePickler):
             return _attempted(module, (rebuild.find, (name,)))
         if place := self.destination.library_objects.get(id(module)):
             return _attempted(module, (copies.library_object, (*place, "")))
-        self._scopes[id(scope)] = Call(vars, module)  # It was loaded by its path, as settings often are.
+        self._scopes[id(scope)] = Call(vars, module)  # A module loaded by its path, as settings often are.
         values = {key: each for key, each in scope.items() if key not in restore.MODULE_ATTRIBUTES}
         return copies.new_module, (name,), values, None, None, copies.fill_module
 
@@ -275,7 +279,7 @@ class StatePickler(ValuePickler):
     def take_plain_functions(self, module: str, values: dict[str, Any], prefix: str = "") -> bytes:
         """Remove from `values`, and pack, the functions whose only state is code and simple defaults.
 
-        Most are such, and the worker's import has made the same ones. One by one they would double a start.
+        Most are such, and the worker's import has made them too. Pickled singly, they double a start's time.
         """
         scope, packed = self.destination.modules[module], []
         for name, each in list(values.items()) if module != "__main__" else ():
@@ -287,11 +291,11 @@ class StatePickler(ValuePickler):
         return marshal.dumps(packed) if packed else b""
 
     def script_globals(self, function: types.FunctionType) -> tuple[object, dict[str, object]]:
-        """The script ran with globals that are not those of `__main__`, as under a profiler."""
+        """Return new globals for a script function whose own are not `__main__`'s, as under a profiler."""
         return self._new_globals_like(function.__globals__), self._named_values(function)
 
     def why_not_sendable(self, name: str, value: object) -> None:
-        """Whatever cannot travel is found as it is pickled."""
+        """Object to no global: what cannot be sent is found, and replaced, as it is pickled."""
 
 
 def _stays_in_pickle(large_buffers: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
@@ -302,7 +306,7 @@ def _stays_in_pickle(large_buffers: list[memoryview], buffer: pickle.PickleBuffe
 
 
 def _attempted(value: object, recipe: Recipe, omitted: dict[str, object] | None = None) -> Recipe:
-    """Wrap a recipe, so that an error in the worker spoils this one object and not the whole start."""
+    """Wrap a `__reduce__` value, so that an error in the worker spoils this object, not the whole start."""
     padded: list[Any] = [*recipe, None, None, None, None]
     make, arguments, state, elements, pairs, set_state = padded[:6]
     parts = state, elements and list(elements), pairs and list(pairs), set_state, omitted or ()
@@ -316,7 +320,7 @@ def _is_named(value: Any) -> bool:
 
 
 def _copy_that_loses_nothing(value: Any, kind: type) -> Recipe | None:
-    """The table of the objects that pickle refuses, or copies without their state."""
+    """Return a `__reduce__` value for an object that pickle refuses or copies without its state, or None."""
     name = f"{kind.__module__}.{kind.__name__}"
     if views.is_storage(value):
         return views.reduce_storage(value)
@@ -329,7 +333,7 @@ def _copy_that_loses_nothing(value: Any, kind: type) -> Recipe | None:
     if kind is threading.local:
         return copies.thread_local, (dict(vars(value)),)
     if kind is contextvars.ContextVar:
-        context = contextvars.copy_context()  # What the variable refers to is its name, and any default.
+        context = contextvars.copy_context()  # Below, `get_referents` gives its name and any default.
         values = [context[value]] if value in context else []
         return copies.context_variable, (values, *gc.get_referents(value))
     if name == "_queue.SimpleQueue" and value.empty():
@@ -359,7 +363,7 @@ def _copy_that_loses_nothing(value: Any, kind: type) -> Recipe | None:
 
 
 def _file(file: Any) -> Recipe:
-    """A file for writing shares its position with the parent's. One for reading goes on where that one is."""
+    """Pickle an open file. A writer shares the parent's position, and a reader reopens at that position."""
     if file.closed:
         return copies.closed_file, ()
     if type(file) is io.FileIO:

@@ -37,18 +37,18 @@ class ReadOnly:
     """In its `with` blocks, a file that is opened for writing is a scratch file, and output is dropped.
 
     Attributes:
-        on_scratch_files: The native objects that were opened on one, and so are of no use afterwards.
+        on_scratch_files: Native objects that were opened on a scratch file, and so are of no use afterwards.
     """
 
     def __init__(self) -> None:
         self.on_scratch_files: list[object] = []
-        self._scratch: dict[str, str] = {}  # By the real path.
+        self._scratch: dict[str, str] = {}  # By a real file's path: that of its scratch file.
         self._files: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()  # With the real paths.
         self._new_folders: list[str] = []
         self._folder = ""
         self._temp = temp_folder()
         self._undo: ExitStack | None = None
-        self._bypassing: set[int] = set()  # The threads that ran before, and those inside this class.
+        self._bypassing: set[int] = set()  # Threads not intercepted: older ones, and those in our own code.
         for writer in (each for each in WRITERS if each.native):
             when_imported(writer.module, functools.partial(self._intercept_writer, writer))
 
@@ -87,7 +87,7 @@ class ReadOnly:
         undo.close()
 
     def finish(self) -> None:
-        """Point the files that are still in use, as by a library's logger, at the real ones. Clear up."""
+        """Redirect scratch files still in use, as by a logger, to the real ones. Delete the others."""
         for file, path in list(self._files.items()):
             if not file.closed and not file.readable() and os.path.isfile(path):
                 with suppress(OSError), open(path, "ab") as real:  # The parent could write to it, so we can.
@@ -103,7 +103,7 @@ class ReadOnly:
             atexit.register(temps.discard, self._folder)  # Windows removes no file that is open.
 
     def _intercept(self, owner: Any, name: str, ours: Callable[..., Any], *, aliased: bool = False) -> None:
-        """Until the end of the `with` block, have own code's calls of `owner.name` go to `ours`.
+        """Until the end of the `with` block, send the program's calls of `owner.name` to `ours`.
 
         `ours` is given the stock function, and then its arguments.
         """
@@ -116,7 +116,7 @@ class ReadOnly:
                 self._undo.callback(replace(owner, name, change, aliased=aliased))
 
     def _drop_output(self, stream: Any) -> None:
-        """Drop what is written. Programs wrap their streams anew, which must not close the worker's."""
+        """Drop what is written to `stream`, and keep it open: a program may wrap its buffer anew."""
         buffer = getattr(stream, "buffer", None)
         for each in (stream, buffer):
             self._intercept(each, "write", lambda stock, text: len(text))
@@ -138,7 +138,7 @@ class ReadOnly:
             self._bypassing.discard(me)
 
     def _is_for_own_code(self) -> bool:
-        """Not if the innermost import that is running is a library's, nor for our own log."""
+        """Is the caller the program's own import, rather than a library's import or our log?"""
         for frame in itertools.takewhile(lambda each: each is not self._outermost, callers()):
             scope = frame.f_globals
             if scope is vars(log):
@@ -176,7 +176,7 @@ class ReadOnly:
 
     def _open(self, stock: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("opener") or len(args) > 5:
-            self._bypassing.discard(threading.get_ident())  # The opener's `os.open` is to come back here.
+            self._bypassing.discard(threading.get_ident())  # So that the opener's `os.open` is intercepted.
             return stock(file, mode, *args, **kwargs)
         if type(file) is int and file in (1, 2):
             opened = stock(file, mode, *args[:4], **{**kwargs, "closefd": False})
@@ -213,7 +213,7 @@ class ReadOnly:
 
     def _remove(self, stock: Callable[..., None], path: Any, **options: Any) -> None:
         if scratch := self._scratch.pop(_real_path(path) or "", None):
-            with suppress(OSError):  # It goes with its folder.
+            with suppress(OSError):  # If this fails, it is removed with the scratch folder.
                 os.remove(scratch)
 
     def _rename(self, stock: Callable[..., None], src: Any, dst: Any, **options: Any) -> None:
@@ -236,7 +236,7 @@ class ReadOnly:
 
 
 def _duplicate(stock: Callable[..., Any], fd: int, fd2: int, *args: Any, **kwargs: Any) -> Any:
-    """A worker inherits its output from the parent, which has redirected it already."""
+    """Be `os.dup2`, but skip stdout and stderr: the worker inherits them redirected already."""
     return fd2 if fd2 in (1, 2) else stock(fd, fd2, *args, **kwargs)
 
 

@@ -1,6 +1,6 @@
 """In a worker: import the program's own code, and then give it the parent's state.
 
-What the parent sends is a row of pickles with one memo, and each calls a function of this file.
+The parent sends a sequence of pickles that share one memo. Loading each calls a function that sets a part.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class State(NamedTuple):
     """What the parent sends.
 
     Attributes:
-        pickles: The row of pickles.
+        pickles: The pickles, one after another.
         at_once: How many of them are loaded at once.
         later: In an env's worker, how many more are loaded once `__main__` is asked for one of `later_names`.
         new_main: Whether `__main__` is yet to be made. If not, the stock spawn has imported the script.
@@ -66,10 +66,10 @@ class _Restoration:
 
     Attributes:
         shared: The queues, locks and open files, which travel beside the pickles.
-        table: The functions and classes that a pickle of its own, such as a factory's, refers to.
-        filling: The modules whose state is being set. In any other, only a missing global is.
-        is_starting: It came with the worker's start, and not as the answer to a request.
-        stale: The globals, each with its module, that are set all the same.
+        table: The functions and classes that separate pickles, such as a factory's, refer to by index.
+        filling: The modules whose state is being set. In any other, only a missing global is set.
+        is_starting: The state came with the worker's start, and not as the answer to a request.
+        stale: The globals, each with its module, that are replaced although they exist already.
         replaced: What the import made, and the parent's state has replaced. It is kept until all is loaded.
         world: Keeps the import from changing anything outside this process.
     """
@@ -81,14 +81,14 @@ class _Restoration:
         self.replaced: list[object] = []
         self.world: ReadOnly | None = None
         self.result: object = None
-        self.first_main = sys.modules["__main__"]  # It is still running, even if another takes its place.
+        self.first_main = sys.modules["__main__"]  # Kept alive: it is still running, even if it is replaced.
         self._later, self._lock = 0, threading.RLock()
         self._file, self._buffers = io.BytesIO(), deque[Iterator[object]]()
         buffers = itertools.chain.from_iterable(iter(self._buffers.popleft, None))
         self._unpickler: Any = pickle.Unpickler(self._file, buffers=buffers)
 
     def copies_of(self, buffers: list[Stored | bytes]) -> Iterator[object]:
-        """Two arrays on the same memory in the parent get the same memory here."""
+        """Yield a private copy of each buffer. Arrays that share memory in the parent do so here too."""
         views: dict[Stored, object] = {}
         for each in buffers:
             if isinstance(each, Stored) and each not in views:
@@ -108,11 +108,11 @@ class _Restoration:
             for _ in range(count):
                 self._unpickler.load()
         _never_finalize(self._unpickler.memo.copy().values())
-        if world := self.world:  # The objects that the import made have been replaced, and now go.
+        if world := self.world:  # Drop the objects that the import made and the parent's have replaced.
             kinds = {each for each in self.replaced if isinstance(each, type) and hasattr(each, "__del__")}
             if kinds := {each for each in kinds if is_own_module(each.__module__)}:
                 _never_finalize(each for each in gc.get_objects() if type(each) in kinds)
-            with world:  # A library's writer that the import made may write once more as it goes.
+            with world:  # A library's writer that the import made may write once more as it is freed.
                 self.replaced.clear()
                 world.on_scratch_files.clear()
             world.finish()
@@ -140,7 +140,7 @@ current: _Restoration = None  # type: ignore[assignment]
 
 
 def restore(state: State, shared: list[object]) -> object:
-    """Return the process, if the pickles hold one."""
+    """Load the parent's state into this worker. Return the process, if the pickles hold one."""
     global current
     current = _Restoration(lacks_script=state.new_main, is_starting=True)
     if state.new_main:
@@ -155,7 +155,7 @@ def restore(state: State, shared: list[object]) -> object:
 def restore_more(
     state: State, shared: list[object], stale: set[tuple[str, str]] | None, *, is_first: bool
 ) -> None:
-    """Load the answer to a request. The seeds that this worker has set, as an initializer does, stay.
+    """Load the globals that this worker asked for. Random seeds that it has set itself are kept.
 
     Of the script's globals that it has, only those in `stale` are replaced. None stands for all.
     """
@@ -169,13 +169,13 @@ def restore_more(
 
 @contextlib.contextmanager
 def rare_collections() -> Iterator[None]:
-    """Copying a program's state makes many objects and little garbage, so looking for it is a waste."""
+    """Collect garbage rarely in this block: copying a program's state makes many objects and little of it."""
     before = gc.get_threshold()
     gc.set_threshold(_RARELY if before[0] else 0)
     try:
         yield
     finally:
-        if gc.get_threshold()[0] == _RARELY:  # Else the program has chosen its own.
+        if gc.get_threshold()[0] == _RARELY:  # Keep a threshold that the program has set meanwhile.
             gc.set_threshold(*before)
 
 
@@ -205,7 +205,7 @@ def shared_at(index: int) -> object:
 
 
 def _never_finalize(objects: Iterable[object]) -> None:
-    """A fork never runs `__del__` on what it inherits. Here that could close the parent's envs or files."""
+    """Keep `__del__` from running on `objects`, as in a fork: it could close the parent's envs or files."""
     for each in objects:
         if isinstance(getattr(type(each), "__del__", None), FunctionType):
             import ctypes

@@ -45,7 +45,7 @@ class Sharing(NamedTuple):
 
 
 class Request(NamedTuple):
-    """From a worker that is running already. Of the script it gets only what the added names lead to.
+    """A running worker's request for globals. Of the script, it gets only what those names lead to.
 
     Attributes:
         values: The script's globals that it may get.
@@ -57,7 +57,7 @@ class Request(NamedTuple):
 
 
 def take(sharing: Sharing, add: Callable[[Snapshot], T], **options: Any) -> tuple[Snapshot, restore.State, T]:
-    """`add` puts in what the worker is to run. `options` are those of `Snapshot`."""
+    """Build a `Snapshot(**options)`, again after each `StartAgain`. `add` puts in what is to be run."""
     too_deep, whole_arrays = set[tuple[str, str]](), set[int]()
     while True:
         with suppress(StartAgain), restore.rare_collections():
@@ -71,12 +71,12 @@ class Snapshot:
 
     Args:
         like_fork: The state of own modules and of libraries is sent too, and not only the script's globals.
-        for_envs: Of the script it gets what the factories name, which may spare it the script's imports.
+        for_envs: The worker first gets only the globals that the factories name, which may save imports.
         script: How the worker imports the script, as the plan of its start says.
 
     Attributes:
         modules: The globals of each module whose state is sent, by its name.
-        sent: For a request, once it is built: what the next one is to be given under that name.
+        sent: For a request, once it is built: the value for `Request.sent` of the next request.
         shared: The queues, locks, files and segments. They are pickled while a worker starts, all at once.
         imports_script: Whether the worker imports the script.
         too_deep: The globals that are nested more deeply than pickle can follow, each with its module.
@@ -110,8 +110,8 @@ class Snapshot:
         if request:
             self._unsent["__main__"] = _globals_of(request.values)
         self._named: set[str] = set()  # What the script's functions name as globals.
-        self._mentioned: set[str] = set()  # Every name in own code, also those of attributes.
-        self._buffers_apart: list[memoryview] = []  # The large ones of `pickle_apart`.
+        self._mentioned: set[str] = set()  # Every name in the program's code, also those of attributes.
+        self._buffers_apart: list[memoryview] = []  # The large buffers from `pickle_apart`.
         self._library_containers: list[Any] = []
         self._table: dict[int, int] = {}
         self._is_unnamed, self._count = False, 0
@@ -218,7 +218,7 @@ class Snapshot:
     def set_aside(self, value: object) -> int:
         index = next((index for index, each in enumerate(self.shared) if each is value), None)
         if index is None:
-            if self._is_unnamed:  # One more holder of a pipe or a file can keep others from seeing its end.
+            if self._is_unnamed:  # A needless copy of a pipe or a file can keep others from seeing its EOF.
                 raise ValueError("no code that workers run names it, so it stays in the parent")
             self._check(value)
             self.shared.append(value)
@@ -235,7 +235,7 @@ class Snapshot:
             or not (self._script and function.__qualname__ in self._script.only_called)
         ):
             self._note_script_code(code)
-        else:  # It is like `main()`: unless a worker's code calls it, only its inner functions can get there.
+        else:  # Like `main()`, it runs in a worker only if sent code calls it. Its inner functions may go.
             for each in code.co_consts:
                 if isinstance(each, types.CodeType):
                     self._note_script_code(each)
@@ -258,7 +258,7 @@ class Snapshot:
         return names.union(*(each.replace(".", " ").replace("=", " ").split() for each in cells))
 
     def _note_later_lambdas(self) -> None:
-        """A message cannot bring a queue or a lock that its lambda names, so the start must."""
+        """Note the globals that top-level lambdas name: a later message cannot bring a queue or a lock."""
         for code in self._top_level_codes():
             for each in code.co_consts:
                 if isinstance(each, types.CodeType) and each.co_name == "<lambda>":
@@ -288,7 +288,7 @@ class Snapshot:
         self._refer_to_dictionaries()
 
     def _refer_to_dictionaries(self) -> None:
-        """Make the globals of a module, and a library's own containers, the worker's own ones.
+        """Have references to a module's globals, or to a library's container, unpickle as the worker's own.
 
         Pickle calls no hook for a plain dict or list. So we pickle a `Call` that finds each in the worker,
         and tell the pickler's memo that this `Call` was the dict. Every later mention then refers to it.
@@ -309,7 +309,7 @@ class Snapshot:
         self._library_containers = [each for each in theirs.values() if known[id(each)][0] != "sys"]
 
     def _send_definitions(self, module: str, names: Iterable[str]) -> None:
-        """These come first, since unpickling an instance can run the program's code."""
+        """Send the simple globals among `names` first: unpickling an instance may run code that uses them."""
         unsent = self._unsent[module]
         values = {name: unsent.pop(name) for name in names if self._is_simple(unsent[name])}
         if values:
@@ -344,7 +344,7 @@ class Snapshot:
                 return
 
     def _send_unnamed(self, module: str) -> None:
-        """Send the globals that no code names. Large ones, and pipes and files, become stand-ins."""
+        """Send the globals that no code names. Large ones, pipes and files become `StandIn` objects."""
         unsent, self._is_unnamed = self._unsent[module], True
         self._send_definitions(module, list(unsent))
         for name, value in list(unsent.items()):
@@ -388,8 +388,8 @@ def _globals_of(scope: dict[str, Any]) -> dict[str, Any]:
         if name not in restore.MODULE_ATTRIBUTES and not (name in hidden and hidden[name] is value)
     }
     if str(getattr(values.get("__getattr__"), "__module__", "")).startswith("winsafe_mp."):
-        del values["__getattr__"]  # Ours, in a worker.
-    if "__path__" in values:  # That of a namespace package looks for its folders anew at each use.
+        del values["__getattr__"]  # This package has put it there, in a worker.
+    if "__path__" in values:  # A namespace package's `__path__` searches for its folders at each use.
         values["__path__"] = list(values["__path__"])
     return values
 

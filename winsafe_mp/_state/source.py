@@ -22,7 +22,7 @@ _CALLS = frozenset({"current_process", "parent_process", "getpid", "getppid"})
 
 @functools.lru_cache(maxsize=64)
 def source_of(code: CodeType | None, path: str = "") -> Script | None:
-    """Read the file once for each `code`: an editor's console runs it again after it is changed."""
+    """Parse the file of `code`, or `path`. Cached by `code`, since a console may rerun an edited file."""
     linecache.checkcache(path := path or (code.co_filename if code else ""))
     try:
         text = "".join(linecache.getlines(path))
@@ -32,7 +32,7 @@ def source_of(code: CodeType | None, path: str = "") -> Script | None:
 
 
 def _compile(source: Any, flags: int = 0) -> Any:
-    with warnings.catch_warnings():  # Python has shown them already.
+    with warnings.catch_warnings():  # Python has shown this file's warnings already.
         warnings.simplefilter("ignore")
         return compile(source, "", "exec", flags, dont_inherit=True)
 
@@ -57,12 +57,12 @@ class Script:
     """A parsed file.
 
     Attributes:
-        guards: The statements that run lines, or not, depending on which process this is. With those lines.
+        guards: Each statement whose condition asks which process this is, with the lines that it governs.
     """
 
     def __init__(self, tree: ast.Module, text: str = "") -> None:
         self.tree, self.text, self.nodes = tree, text, list(ast.walk(tree))
-        self._flags: set[str] = set()  # As in `parent = parent_process()`.
+        self._flags: set[str] = set()  # Variables that tell the process: `parent = parent_process()`.
         self._name_flags: set[str] = set()  # As in `is_main = __name__ == "__main__"`.
         for node in self.nodes:
             if isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value:

@@ -1,4 +1,4 @@
-"""Word the error for an object that could not be sent, with the way to it from a name that the user knows."""
+"""Word the error for an object that could not be sent, with its path from a name that the user knows."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ _MOST_SEARCHED = 200_000
 
 
 class Unsent:
-    """Words the error for a `StandIn`. The way to it is looked for only if it is used.
+    """Words the error for a `StandIn`. The path to it is searched for only when the error is raised.
 
     Args:
-        keep: The name of its type, if a global that the import makes anew will do in its place.
+        keep: The name of the object's type, if a global that the import makes anew will do in its place.
     """
 
     def __init__(self, problem: str, fix: str, keep: str = "") -> None:
@@ -37,7 +37,7 @@ class Unsent:
 
 
 def _way_to(wanted: StandIn) -> tuple[str, str, str]:
-    """Return what the program calls it, the path to it, and the library's object at which that path ends."""
+    """Return the global or argument that holds `wanted`, the path, and any library class that ends it."""
     process = vars(sys.modules["multiprocessing.process"]).get("_current_process")
     process = restore.current.result if hasattr(type(restore.current.result), "_Popen") else process
     given, roots = dict(objects.attributes_of(process)), []

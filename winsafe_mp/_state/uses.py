@@ -1,4 +1,4 @@
-"""Follow the own code that a process or a task leads to, and find the globals that it reads."""
+"""Follow the program's code that a process or a task leads to, and find the globals that it reads."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MOST_FOLLOWED = 2000
 
 
 def named_by_callers(module: str) -> set[Key]:
-    """Return each name that the running functions of own code mention, as if it were a global of `module`."""
+    """Return each name that the program's running functions mention, as if it were a global of `module`."""
     codes = (each.f_code for each in callers() if is_own_module(module_of(each)))
     return {
         (module, name) for code in codes if code.co_filename != "<string>" for name in mentioned_names(code)
@@ -45,7 +45,7 @@ def used_by(work: object, keys: Collection[Key], attributes: set[str]) -> set[Ke
                 assigned.update((module, name) for name in assigned_globals(value.__code__))
                 attributes.update(mentioned_names(value.__code__))
                 yield from map(value.__globals__.get, names)
-                yield from map(sys.modules.get, value.__code__.co_names)  # What it imports itself.
+                yield from map(sys.modules.get, value.__code__.co_names)  # Modules that it imports.
         elif issubclass(kind, ModuleType):
             if is_own_module(name := namespace_of(value).get("__name__", "")):
                 holders.append((name, "", namespace_of(value), False))

@@ -71,7 +71,7 @@ def _add_names(module: ModuleType, values: dict[str, object]) -> None:
 
 
 def _offer_module(name: str, found: ModuleSpec | None) -> ModuleSpec | None:
-    """Give a module a longer name than was asked for, so that `sys.modules` shows it to no library."""
+    """Offer a Unix module to the program under our own name, so no library sees it in `sys.modules`."""
     is_offered = not found and is_called_by_own_code("importlib")
     return ModuleSpec(f"{__name__}.{name}", _Loader()) if is_offered else None  # type: ignore[arg-type]
 
@@ -81,4 +81,4 @@ class _Loader:
         return sys.modules[spec.name]
 
     def exec_module(self, module: ModuleType) -> None:
-        """It is complete already."""
+        """Do nothing: `provide` has filled the module already."""

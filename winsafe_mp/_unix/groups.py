@@ -31,7 +31,7 @@ _JOB_ALL_ACCESS, _PID_LIST, _QUERY_INFORMATION, _TERMINATE = 0x1F001F, 3, 0x400,
 _MOST_MEMBERS = 4096
 _SUSPENDED, _DEAF_TO_CTRL_C = 0x4, 0x200  # CREATE_SUSPENDED and CREATE_NEW_PROCESS_GROUP.
 
-_made: dict[int, int] = {}  # The jobs that this process has made, by their leaders. A name needs a handle.
+_made: dict[int, int] = {}  # The jobs made here, by leader. A job keeps its name only while it is open.
 
 
 def _name(leader: int) -> str:
@@ -74,7 +74,7 @@ def begin() -> None:
         try:
             _make(os.getpid(), _winapi.GetCurrentProcess())
             settings.process_group = os.getpid()
-        except OSError as error:  # A sandbox may forbid jobs. Only a program that uses groups need know.
+        except OSError as error:  # A sandbox may forbid jobs, which matters only if groups are used.
             log.info(f"this program is no process group: {error}")
 
 
@@ -103,7 +103,7 @@ def getpgrp() -> int:
 
 def getpgid(pid: int) -> int:
     pid = pid or os.getpid()
-    if pid in _made:  # Even if it has ended, as on Linux before it is collected.
+    if pid in _made:  # Even if that leader has ended, as on Linux before it is collected.
         return pid
     with opened_process(pid, _QUERY_INFORMATION) as process:
         for leader in (pid, *reversed(_made), settings.process_group or pid):
@@ -119,7 +119,7 @@ def getpgid(pid: int) -> int:
 
 
 def _is_near(pid: int, process: int) -> bool:
-    """Is it this process, its parent or its child? Any other may have asked for a group, and got none."""
+    """Is `pid` this process, its leader, parent or child? Another may have asked for a group in vain."""
     return (
         pid in (os.getpid(), os.getppid(), settings.process_group)
         or win_processes.parent_of(process) == os.getpid()
@@ -159,7 +159,7 @@ def start_program(stock: Callable[..., None]) -> Callable[..., None]:
             return stock(self, *args, **options)
         if by_function:
             del options["preexec_fn"]
-        # It must be in its job before it can start anything.
+        # Start it suspended: it must be in its job before it can start anything.
         options["creationflags"] = options.get("creationflags", 0) | _SUSPENDED | _DEAF_TO_CTRL_C
         stock(self, *args, **options)
         try:

@@ -26,7 +26,8 @@ def select(stock: Callable[..., Any]) -> Callable[..., Any]:
                 "Windows cannot tell whether a pipe has room for a message. Call send(), which waits."
             )
         end = math.inf if timeout is None else time.monotonic() + timeout
-        while not (ready := connection.wait(readers, min(end - time.monotonic(), 0.1))):  # An alarm may come.
+        # Wait in short steps, so that the handler of an alarm can run in between.
+        while not (ready := connection.wait(readers, min(end - time.monotonic(), 0.1))):
             if time.monotonic() >= end:
                 break
         return [each for each in readers if each in ready], [], []

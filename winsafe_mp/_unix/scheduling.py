@@ -29,7 +29,10 @@ def _class_for(niceness: int) -> int:
 
 
 def _niceness(pid: int, new: int | None = None) -> int:
-    """Windows has five classes, so the exact number is remembered for this process and its workers."""
+    """Return the niceness of `pid`, after setting it to `new` if that is given.
+
+    Windows has only five classes, so the exact number is remembered for this process and its workers.
+    """
     is_me = pid in (0, os.getpid())
     with opened_process(pid, 0 if new is None else _SET_INFORMATION) as process:
         if new is not None:
@@ -40,7 +43,7 @@ def _niceness(pid: int, new: int | None = None) -> int:
 
 
 def inherit_niceness() -> None:
-    """Windows passes only a lowered priority on to a new process."""
+    """Set the parent's niceness again, since Windows passes on only a lowered priority."""
     if settings.niceness:
         _niceness(0, settings.niceness)
 

@@ -37,7 +37,7 @@ _EVENT_MODIFY_STATE = 2
 
 
 class Signal(enum.IntEnum):
-    """With the numbers that they have on Linux."""
+    """The signals that Windows lacks, with the numbers that they have on Linux."""
 
     SIGHUP = 1
     SIGKILL = 9
@@ -57,7 +57,7 @@ def _event_name(pid: int, number: AnySignal) -> str:
 
 
 class _Listener:
-    """The thread, and what it has yet to deliver."""
+    """The thread that waits for signals and for the timer, and the signals that it has yet to deliver."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -103,7 +103,7 @@ class _Listener:
             os._exit(number)
         if number not in self._pending:
             self._pending.append(number)
-            # The main thread calls a C function for us. This one leads to `__bool__`, and lets its error out.
+            # Have the main thread run `__bool__`, through a C function that lets the handler's error out.
             ctypes.pythonapi.Py_AddPendingCall(ctypes.pythonapi.PyObject_IsTrue, ctypes.py_object(self))
 
     def __bool__(self) -> bool:
@@ -136,7 +136,7 @@ def alarm(seconds: int, /) -> int:
 
 
 def as_ours(number: object) -> Signal | None:
-    """Own code may also give a bare number, but for 1, which on Windows is `CTRL_BREAK_EVENT`."""
+    """Return `number` as a `Signal`, or None. The program may give a bare int, except 1 (Ctrl-Break)."""
     is_bare = isinstance(number, int) and number in (9, 10, 12, 14)
     is_ours = type(number) is Signal or (is_bare and is_called_by_own_code("subprocess", "signal"))
     return Signal(number) if is_ours else None  # type: ignore[arg-type]
@@ -212,11 +212,11 @@ def kill(stock: Callable[[int, int], None]) -> Callable[[int, int], None]:
 
 
 def send_to_handler(pid: int, number: AnySignal) -> bool:
-    """Return False if the process has no handler."""
+    """Deliver the signal to the handler of process `pid`. Return False if it has none."""
     if pid == os.getpid() and number in _handlers:
         _listener.deliver(number)
         return True
-    if number in _handlers and is_starting(pid):  # It is about to get our handler, and will find this event.
+    if number in _handlers and is_starting(pid):  # A starting child will get our handler, and this event.
         win_events.set_event(win_events.create_event(manual_reset=False, name=_event_name(pid, number)))
         return True
     try:

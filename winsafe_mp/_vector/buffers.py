@@ -18,7 +18,7 @@ from .shared_memory import Region
 Tree = tuple[type, tuple[tuple[Any, "Tree"], ...]] | None
 
 _ALIGN = 64
-_INFO_BYTES, _INFO_FIELDS = 2048, 64  # For each env. The room is fixed, so a new form needs no new memory.
+_INFO_BYTES, _INFO_FIELDS = 2048, 64  # For each env. Fixed, so that other info keys need no new memory.
 REWARD_TYPES = (float, np.float64, np.float32, np.float16, int, np.int64, np.int32, bool, np.bool_)
 # A step has two flags: terminated and truncated, or SB3's done and TimeLimit.truncated.
 FIRST, SECOND, _SECOND_IS_NUMPY = 1, 2, 4
@@ -52,7 +52,7 @@ class Field(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """With no leaves, that kind of value is always pickled."""
+    """The shapes and types of the shared arrays. Observations or actions with no leaves are pickled."""
 
     envs: int
     slots: int
@@ -164,7 +164,7 @@ class Buffers:
         return _HAS[flag].take(self.flags)
 
     def slot_view(self, slot: int) -> tuple[Any, list[Any]]:
-        """Return new arrays on a slot, and the one array that they and all their views keep alive."""
+        """Return new arrays on one batch's memory, and the base array that they and all views keep alive."""
         root = np.frombuffer(
             self.mapping, np.uint8, self.slot_bytes, self._first_slot + slot * self.slot_bytes
         )

@@ -1,4 +1,4 @@
-"""The words and mailboxes that the parent shares with its workers.
+"""The integers (words) and message buffers (mailboxes) that the parent shares with its workers.
 
 To give an order, the parent writes a new value to a worker's `asked` word and wakes it. The worker copies
 that value to `answered` when it is done, and wakes the parent. So after Ctrl-C, at whatever moment, the two
@@ -26,7 +26,7 @@ PART = 3  # The mailbox holds an earlier part.
 MORE = 4  # Put another part of the reply in the mailbox.
 CLOSE = 5
 COMMAND = 7  # The bits of an order that hold one of the above.
-CTRL_C_IS_HANDLED = 8  # By the parent's program, so it must not interrupt this order.
+CTRL_C_IS_HANDLED = 8  # A flag: the parent's program handles Ctrl-C, so this order must not be interrupted.
 NO_ENV = -1
 MAILBOX_BYTES = 1 << 17
 AWAKE_SECONDS = 0.002 if sys.platform == "win32" else 0.0004
@@ -35,7 +35,7 @@ _WORDS = 9
 
 
 def order(serial: int, slot: int, command: int) -> int:
-    """`slot` says where observations go."""
+    """Pack an order into one integer. `slot` says which buffer the observations go to."""
     return serial << 8 | slot << 4 | command
 
 
@@ -44,7 +44,7 @@ def slot_of(order: int) -> int:
 
 
 class Control:
-    """Each attribute has one entry per worker."""
+    """The shared words and mailboxes. Each is a sequence with one entry per worker."""
 
     def __init__(self, memory: Memory, region: Region, workers: int) -> None:
         self.mapping, self._lock = memory.map(region), RLock()
@@ -54,12 +54,12 @@ class Control:
         self.asked, self.answered = columns[:2]
         # For a part of a message, its size, which is negative for the first. For MORE, where to go on.
         self.detail = columns[2]
-        self.reply_size = columns[3]  # Of all its parts.
+        self.reply_size = columns[3]  # The size of the whole reply, over all its parts.
         self.at_env = columns[4]  # The env being run, to name it if the worker dies or hangs.
         self.abandoned = columns[5]  # The parent no longer wants the result of the running call.
         self.permit = columns[6]  # See `Permits`.
         self.is_awake = columns[7]  # The worker is looking for its next order, and needs no wake-up.
-        self.parent_is_awake = columns[8]  # The same, of the parent. Only the first entry is used.
+        self.parent_is_awake = columns[8]  # The parent needs no wake-up. Only the first entry is used.
         boxes = view[8 * _WORDS * workers :]
         self.mailboxes = [boxes[each * MAILBOX_BYTES : (each + 1) * MAILBOX_BYTES] for each in range(workers)]
 

@@ -17,7 +17,7 @@ from .._base import log
 from .._base.import_hook import add_hook, remove_hook
 
 _TOP = "stable_baselines3"
-# Each placeholder, with the names that it can give by itself. These two stand only in annotations.
+# Each placeholder, with the names that it gives without an import. Those are used only in annotations.
 _PLACEHOLDERS = {
     _TOP: (),
     f"{_TOP}.common": (),
@@ -47,7 +47,7 @@ def _import_for_real(name: str) -> ModuleType:
 
 
 class _Placeholder(ModuleType):
-    """Whoever keeps a reference to this reaches the real module through it."""
+    """An empty SB3 package. The first real use imports SB3, and is passed on to the real module."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") and name not in ("__all__", "__version__"):  # Tools ask every module.
@@ -57,7 +57,8 @@ class _Placeholder(ModuleType):
         return getattr(_import_for_real(self.__name__), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if sys.modules.get(f"{self.__name__}.{name}", self) is not value:  # Not just the import of a child.
+        # The import of a submodule assigns it here. Any other assignment is a real use of SB3.
+        if sys.modules.get(f"{self.__name__}.{name}", self) is not value:
             setattr(_import_for_real(self.__name__), name, value)
 
     def __dir__(self) -> list[str]:

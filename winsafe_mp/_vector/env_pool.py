@@ -67,7 +67,7 @@ class EnvPool:
             built = messenger.build({worker: worker.envs for worker in group.workers})
             self.spaces = [pickle.loads(data) for _, data in sorted(built)]
         except BaseException:
-            self.close(quietly=True)  # Workers that are cut off while they start are no news.
+            self.close(quietly=True)  # Do not warn of workers that are stopped while they start.
             raise
 
     def share(self, observation_space: Any, action_space: Any, *, depth: float, cast: bool) -> None:
@@ -86,7 +86,7 @@ class EnvPool:
                 vars(self).pop("exchange", None)
 
     def _begin(self, kind: CallKind, doing: str, requests: Sequence[Request] = ()) -> PendingCall:
-        """Wait out a call that nobody waited for, then bring the layout up to date."""
+        """Begin a call: wait for any earlier one that is unfinished, and update the shared arrays' layout."""
         messenger = self._messenger
         if messenger.closed:
             raise ValueError("This vector env is closed. Make a new one.")
@@ -96,12 +96,13 @@ class EnvPool:
             group.wait_for(group.workers, "an earlier call", messenger.step_timeout)
         if exchange.wanted:
             exchange.switch(exchange.wanted)
-            messenger.share(group.workers, exchange.layout, [], deaths_only=True)  # The call meets those too.
+            # Deaths are collected and dropped here, since the call itself will find the dead workers too.
+            messenger.share(group.workers, exchange.layout, [], deaths_only=True)
             exchange.wanted = None
         return call
 
     def step_async(self, actions: Any, split: Callable[[Any], Iterable[Any]]) -> None:
-        """`split` turns the batch into one action per env, if it cannot go through shared memory."""
+        """Start a step. `split` gives one action per env, if the batch cannot use shared memory."""
         call = self._begin(CallKind.STEP, "step()")
         slot = self.exchange.choose_slot()
         if self.exchange.put_actions(actions):
@@ -144,7 +145,7 @@ class EnvPool:
         return self.call_wait()
 
     def can_wait_for(self, kind: CallKind) -> bool:
-        """Also true after a wait that an exception of the program's own, such as Ctrl-C's, has ended."""
+        """Is a call of this `kind` under way? It still is after Ctrl-C or the like interrupted its wait."""
         call = self._messenger.call
         return call is not None and call.sent and call.kind is kind
 

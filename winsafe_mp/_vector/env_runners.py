@@ -1,4 +1,4 @@
-"""What each peer's worker does around its env, so that the results match the stock class's."""
+"""What the workers of SB3 and Gymnasium each do around an env, so that the results match theirs."""
 
 from __future__ import annotations
 
@@ -30,11 +30,11 @@ class EnvRunner:
         return observation, 0, False, False, (info,)
 
     def resume(self, last_observation: Any, seed: int | None) -> Result:
-        """Stand in for the step that this env's predecessor did not survive."""
+        """Reset this rebuilt env, and return a truncated result for the step in which the old one failed."""
         raise NotImplementedError
 
     def resume_in_next_step(self, last_observation: Any, seed: int | None) -> None:
-        """Take over between two steps. The next one tells of it, unless a reset comes first."""
+        """Reset this rebuilt env. Its next step reports the truncation, unless a reset comes first."""
         result = copy.deepcopy(self.resume(last_observation, seed))
 
         def step_once(action: Any) -> Result:
@@ -77,7 +77,7 @@ class SB3Runner(EnvRunner):
         observation, reset_info = self.env.reset(seed=seed)
         last = observation if last_observation is None else last_observation
         info = {"TimeLimit.truncated": True, "terminal_observation": last, "restarted": True}
-        return observation, False, True, True, (info, reset_info)  # A bool leaves the others' dtype alone.
+        return observation, False, True, True, (info, reset_info)  # A bool keeps the rewards' dtype.
 
     def has_attr(self, name: str) -> bool:
         try:
@@ -93,7 +93,7 @@ class SB3Runner(EnvRunner):
         return self.get_attr(name)(*args, **kwargs)
 
     def is_wrapped(self, wrapper: str) -> bool:
-        """By name, so that asking about `Monitor` does not import SB3 and torch."""
+        """Has the env this wrapper? Names are compared, so asking for `Monitor` does not import torch."""
         import gymnasium
 
         env = self.env
@@ -141,7 +141,7 @@ class GymnasiumRunner(EnvRunner):
         return result
 
     def keep(self) -> Result:
-        """Sit out a masked reset. Before the first reset, the stock class shows zeros."""
+        """Repeat the last observation, as in a masked reset. Before any reset, that is zeros, as in stock."""
         if self._observation is None:
             from gymnasium.vector import utils
 

@@ -11,7 +11,7 @@ from .._watch.stall import Stall
 
 
 class EnvTimers:
-    """The time starts anew for each env. What it spent suspended, or waiting for a permit, does not count."""
+    """Times each env's call by itself. Time suspended or waiting for `max_concurrency` does not count."""
 
     def __init__(self, doing: str, timeout: float | None) -> None:
         self._doing, self._timeout = doing, timeout
@@ -20,7 +20,7 @@ class EnvTimers:
         self._stall = Stall(doing)
 
     def overdue(self, running: Mapping[Worker, str]) -> list[Worker]:
-        """Call this on each tick, with the workers that are at work and the env that each is running."""
+        """Return the workers that are over the timeout. Call it often, with each busy worker and its env."""
         before, self._running = self._running, running
         if self._timeout is None:
             if running.items() - before.items():

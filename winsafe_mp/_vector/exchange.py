@@ -31,7 +31,7 @@ from .shared_memory import Memory
 _LEND_FROM = 1 << 16  # Bytes in a batch. Below this, a copy is cheaper than the bookkeeping.
 _LENDABLE_SLOTS = 3
 _MOST_LAYOUTS = 16  # Each takes new memory, so types that keep changing end up being pickled.
-_SAME_INFOS = 8  # So many calls in a row, and their form is worth a new layout.
+_SAME_INFOS = 8  # After this many calls in a row with the same info fields, those get shared arrays.
 
 _exchanges: weakref.WeakSet[Exchange] = weakref.WeakSet()
 
@@ -49,9 +49,9 @@ NOTHING = PickledResults()
 
 
 class Exchange:
-    """Large batches are not copied but lent: a slot is used again only when no array refers to it.
+    """Hands out large batches without a copy: their buffer (slot) is reused only once no array uses it.
 
-    Slot 0 is never lent. It takes the observations when all others are, and they are copied from there.
+    Slot 0 is never handed out. It takes the observations when all others are in use, and is then copied.
     """
 
     layout: Layout
@@ -71,7 +71,8 @@ class Exchange:
         self._lately: dict[str, tuple[Leaf, ...]] = {}
         self.wanted: Layout | None = None  # A better layout, to switch to before the next step.
         self._calls = 0
-        self._info_run: tuple[tuple[Field, ...], int, int] = (), 0, 0  # A form, and its first and last call.
+        # The fields of the latest infos, and the numbers of the first and last call in a row that had them.
+        self._info_run: tuple[tuple[Field, ...], int, int] = (), 0, 0
         self._allocate(Layout(envs, 1, *observations, *actions, cast))
         _exchanges.add(self)
 
@@ -103,7 +104,7 @@ class Exchange:
         return self.slot
 
     def put_actions(self, actions: Any) -> bool:
-        """Return False if they must be pickled."""
+        """Copy the actions to shared memory. Return False if they must be pickled instead."""
         tree, arrays = self.layout.action_tree, self.buffers.actions
         if tree is None and arrays and type(actions) is np.ndarray:
             target = arrays[0]
@@ -137,7 +138,7 @@ class Exchange:
         return answers
 
     def _notice_infos(self, infos: list[Any]) -> None:
-        # The longest, since an env that has just been reset tends to say less.
+        # Go by the longest info, since an env that has just been reset tends to give fewer keys.
         form = form_of(max((each for each in infos if type(each) is dict), key=len, default=None), self._envs)
         known, first, last = self._info_run
         if form != known or last != self._calls - 1:
@@ -152,7 +153,7 @@ class Exchange:
             self._notice("observations", signature(self.layout.observation_tree, batch, self._envs))
 
     def _notice(self, field: str, leaves: tuple[Leaf, ...]) -> None:
-        """Values whose dtype is not their space's are ordinary. Twice in a row, and we make room for them."""
+        """Plan a new layout once values come twice in a row with other types than it has, as is common."""
         settled = leaves == self._lately.get(field) and leaves != getattr(self.layout, field)
         if leaves and settled and self._layouts < _MOST_LAYOUTS:
             self.wanted = (self.wanted or self.layout)._replace(**{field: leaves})  # type: ignore[arg-type]
@@ -211,7 +212,7 @@ class Exchange:
 
 
 def _keep_loans_before_fork() -> None:
-    # A forked child shares this memory, and we cannot know how long it uses the arrays that it inherits.
+    # Never reuse the slots that are in use: a forked child shares them, for as long as it likes.
     for exchange in _exchanges:
         exchange._kept += [root for loan in exchange._loans.values() if loan and (root := loan()) is not None]
 

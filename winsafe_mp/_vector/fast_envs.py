@@ -1,4 +1,4 @@
-"""With `fast_envs`, a call of a stock subprocess vector env gives ours, where that serves it exactly.
+"""With `fast_envs`, creating a stock subprocess vector env gives ours, if that behaves the same.
 
 Ours are subclasses, so only the stock class's `__new__` changes. Every name for it is covered that way,
 whenever it was imported, and subclasses and `isinstance` keep their meaning.
@@ -52,7 +52,7 @@ def _as_gymnasium_would(arguments: dict[str, Any]) -> None:
     arguments.setdefault("shared_memory", True)
     if arguments.get("context") is None and multiprocessing.get_start_method() == "fork":
         arguments["context"] = "fork"  # The envs may count on whatever this process holds.
-    # The stock class builds envs here too, and the program may count on what that does, as to its seeds.
+    # The stock class also builds an env in this process, and the program may count on that, as for seeds.
     factories = list(arguments["env_fns"])
     if factories and callable(factories[0]):
         first = factories[0]()
@@ -75,7 +75,7 @@ def _divert(stock: Any, load_ours: Callable[[], type], adapt: Callable[[dict[str
                 options = (name for name, row in TABLE.items() if row.implies == "fast_envs")
                 given = {name: each for name in options if (each := getattr(settings, name)) is not None}
                 made = ours(**arguments, **given)
-            except (_Unserved, FactoryError) as why:  # Either comes before any process starts.
+            except (_Unserved, FactoryError) as why:  # Both are raised before any process starts.
                 log.tell_once(
                     f"this {cls.__name__} is left to the stock class, so fast_envs, --workers, "
                     f"--step-timeout and --restarts do not apply to it: {why}"

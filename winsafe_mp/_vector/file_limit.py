@@ -31,6 +31,6 @@ def make_room_for(workers: int) -> None:
 
 
 def release_process(process: Any) -> None:
-    """Close what an ended process holds. After its own `close()`, its pid and exit code would be gone too."""
+    """Close an ended process's descriptors. `Process.close()` would make its pid and exit code unreadable."""
     if process.exitcode is not None and vars(process).pop("_sentinel", None) is not None:
         process._popen.close()

@@ -34,7 +34,7 @@ _SERVER_DIED = (
 
 
 class ForkServer:
-    """The parent's end. Closing it kills the workers that are left."""
+    """The parent's handle on the fork server. Closing it kills the workers that are left."""
 
     def __init__(self) -> None:
         self.pid = 0
@@ -51,7 +51,7 @@ class ForkServer:
         return self._usable
 
     def _start(self) -> bool:
-        self._backend.popen_forkserver  # noqa: B018 - its import has the needs of that row checked.
+        self._backend.popen_forkserver  # noqa: B018 - importing it runs the check that is read below.
         if not is_applied("the fork server of vector envs", self._backend):
             return False
         util, python = self._backend.util, self._backend.spawn.get_executable()
@@ -90,7 +90,7 @@ class ForkServer:
 
     def popen(self, process: Any) -> Any:
         """Stand in for `process._Popen`."""
-        del process._Popen  # It is for this side, and does not pickle.
+        del process._Popen  # Only the parent needs it, and it does not pickle.
         return _popen_class(self._backend)(self, process)
 
     def ask_for_child(self, descriptors: Sequence[int]) -> None:
@@ -103,7 +103,7 @@ class ForkServer:
 
 @functools.cache
 def _popen_class(backend: Backend) -> type:
-    """The stock fork server's handle on a child can watch and stop ours too. Only the start differs."""
+    """Return a subclass of the stock fork server's `Popen` that starts its child from our server."""
     stock: Any = backend.popen_forkserver.Popen
 
     class Popen(stock):  # type: ignore[misc]
@@ -121,7 +121,7 @@ def _popen_class(backend: Backend) -> type:
                 backend.context.set_spawning_popen(None)
             tracker = backend.resource_tracker.getfd()
             (self.sentinel, status), (inbox, outbox) = os.pipe(), os.pipe()
-            # `outbox` stays open: its end tells the child that its parent has gone.
+            # `outbox` stays open: its EOF tells the child that its parent has gone.
             self.finalizer = backend.util.Finalize(self, backend.util.close_fds, (self.sentinel, outbox))
             try:
                 try:

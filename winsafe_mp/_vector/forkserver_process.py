@@ -18,7 +18,7 @@ from .._watch.parent_death import follow_parent
 from .forkserver import BATCH, LAST
 
 if sys.platform == "linux":
-    # Sent to the whole group, these are for the parent and the workers. This process ends with the parent.
+    # These come to the whole process group, but are not for the server, which ends with the parent.
     _IGNORED = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2
 
     def serve(name: str, link: int, parent_pid: int) -> None:
@@ -39,7 +39,7 @@ if sys.platform == "linux":
             self._statuses: dict[int, int] = {}
 
         def run(self) -> list[int]:
-            """Return its descriptors in each child, and none in the server once the parent has gone."""
+            """Serve requests. Return the descriptors in each forked child, and [] once the parent is gone."""
             woken, wake = os.pipe2(os.O_NONBLOCK)
             handlers = {number: signal.signal(number, signal.SIG_IGN) for number in _IGNORED}
             handlers[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -49,7 +49,7 @@ if sys.platform == "linux":
                 poller.register(each, select.POLLIN)
             try:
                 self._requests.send(b"!")
-                # The link alone would not show the parent's end, because its other forks keep that open.
+                # The socket alone would not show the parent's death, because its other forks keep it open.
                 while os.getppid() == self._parent_pid:
                     for descriptor, _ in poller.poll(500):
                         if descriptor == woken:
@@ -109,5 +109,5 @@ if sys.platform == "linux":
                     os.close(status)
 
         def _tell(self, status: int, number: int) -> None:
-            with contextlib.suppress(BrokenPipeError):  # The parent has given this child up.
+            with contextlib.suppress(BrokenPipeError):  # The parent has stopped waiting for this child.
                 self._write_number(status, number)

@@ -52,7 +52,7 @@ _EXIT_SECONDS = 10.0
 
 
 class NotYet(Exception):
-    """The caller's own time is up. The workers are left to finish."""
+    """The timeout that the caller gave has passed. The workers are left to finish."""
 
 
 def name_envs(envs: Sequence[int]) -> str:
@@ -117,14 +117,14 @@ class WorkerGroup:
 
     def _lose(self, worker: EnvWorker, error: Callable[[], BaseException]) -> None:
         worker.lost = error
-        self._control.answered[worker.number] = -1  # Never idle again, so no call can overlook it.
+        self._control.answered[worker.number] = -1  # Never equals `asked`, so no call takes it for idle.
         self._control.permit[worker.number] = 0
 
     def idle(self) -> bool:
         return self._control.asked == self._control.answered
 
     def order_step(self, slot: int) -> None:
-        """Everyone must be idle or lost."""
+        """Tell every worker to step. Each must be idle, or have failed."""
         control = self._control
         self._serial += 1
         control.barrier()
@@ -144,7 +144,7 @@ class WorkerGroup:
             worker.go.wake()
 
     def send(self, worker: EnvWorker, message: bytes, doing: str, timeout: float | None, slot: int) -> None:
-        """Deliver a message to a worker that is idle, or else lost."""
+        """Send a message, in parts if need be, once the worker is idle. Stop if the worker has failed."""
         control, number, view = self._control, worker.number, memoryview(message)
         for start in range(0, len(view), MAILBOX_BYTES):
             if not self._await(worker, doing, timeout):
@@ -155,7 +155,7 @@ class WorkerGroup:
             self._order(worker, PART if start + len(part) < len(view) else CALL, slot)
 
     def needing_attention(self) -> Sequence[EnvWorker]:
-        """Wait for a moment for all to answer. Return none if they have, with nothing to say."""
+        """Wait briefly for all workers. Return those with a reply, or all if one has not finished."""
         control = self._control
         asked, answered, until = control.asked, control.answered, self._ordered_at + AWAKE_SECONDS
         if control.parent_is_awake[0]:
@@ -177,7 +177,7 @@ class WorkerGroup:
         return control.asked[worker.number] != control.answered[worker.number] and not worker.lost
 
     def _await(self, worker: EnvWorker, doing: str, timeout: float | None) -> bool:
-        """Wait for one worker. Return False if it is lost."""
+        """Wait until `worker` is idle. Return False if it has died or hung."""
         if self._busy(worker):
             self.wait_for([worker], doing, timeout)
         return worker.lost is None
@@ -191,7 +191,7 @@ class WorkerGroup:
     def finishing(
         self, workers: Iterable[EnvWorker], doing: str, timeout: float | None, until: float | None = None
     ) -> Iterable[EnvWorker]:
-        """Yield each worker as it finishes or is lost. `timeout` is per env, `until` is the caller's own."""
+        """Yield each worker as it finishes or fails. `timeout` is per env; `until` is for the whole wait."""
         pending, looked = list(workers), time.monotonic()
         timers = None
         while True:
@@ -257,7 +257,7 @@ class WorkerGroup:
         return name_envs(worker.envs if at == NO_ENV else [at])
 
     def reply(self, worker: EnvWorker, doing: str, timeout: float | None) -> Reply:
-        """Return what a finished worker has to say, which is nothing if it is lost. It can be read again."""
+        """Return a finished worker's reply, which is empty if it has died. It can be read again."""
         control, number = self._control, worker.number
         size, mailbox = control.reply_size[number], control.mailboxes[number]
         if not size or worker.lost:
@@ -331,7 +331,7 @@ class WorkerGroup:
                 assert isinstance(error, RemoteError)
                 troubles.append(f"close() failed in env {index}:\n{error.traceback}")
             if worker.lost and worker.record:
-                # Ctrl-C while it started, or the fault that a sibling has been blamed for, is no news.
+                # Do not warn of Ctrl-C during its start, or of a fault already raised for another worker.
                 if worker.record.ending is not Ending.INTERRUPT and worker.record.exitcode not in told:
                     troubles.append(f"While closing a vector env: {worker.lost()}")
                 settle(worker.record)

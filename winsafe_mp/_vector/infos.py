@@ -1,6 +1,6 @@
 """Carry the `info` that most envs return on every step, a few numbers or small arrays, in shared memory.
 
-The parent learns its form from pickled ones. An info of any other form is still pickled.
+The parent learns their keys, types and shapes from pickled infos. An info that differs is still pickled.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _NUMBERS = {*_PLAIN, *(np.dtype(code).type for code in "?bhilqBHILQfd")}  # What
 
 
 def form_of(info: Any, envs: int) -> tuple[Field, ...]:
-    """There are no fields if `info` must be pickled."""
+    """Return the key, type and shape of each entry of `info`, or () if it must be pickled."""
     if type(info) is not dict:
         return ()
     fields = []

@@ -44,7 +44,7 @@ class Failure(NamedTuple):
 
 
 class Messenger:
-    """A failure is raised at once, unless there is a list of `failures` to take it and a restart is left."""
+    """Talks to the workers. It raises a failure, unless a `failures` list is given and a restart is left."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class Messenger:
         self._start_timeout, self.step_timeout = start_timeout, step_timeout
         self.restarts_left, self._interrupt_is_death = restarts, interrupt_is_death
         self.processes: list[Any] = [None] * len(group.workers)
-        self.call: PendingCall | None = None  # The only one whose result the workers can have.
+        self.call: PendingCall | None = None  # The current call. The workers have no other call's result.
         self.closed = False
 
     def close(self, timeout: float | None, *, quietly: bool) -> None:
@@ -122,13 +122,13 @@ class Messenger:
         return self.gather(messages, doing, self._start_timeout, failures, deaths_only=deaths_only)
 
     def send_actions(self, actions: Sequence[object], slot: int) -> None:
-        """Each env gets a pickle of its own, since one that holds a handle can be unpickled only once."""
+        """Send a step's actions, pickled one by one: a pickle that holds a handle loads only once."""
         each = [self._spec.dumps(action, [("action", action)]) for action in actions]
         messages = {w: (EnvHost.do_step, each[w.envs.start : w.envs.stop]) for w in self.group.workers}
         self._send(messages, "step()", self.step_timeout, slot)
 
     def request(self, requests: Iterable[Request], doing: str, slot: int | None = None) -> list[EnvWorker]:
-        """With a `slot`, the methods give observations, which go there. Return the workers asked."""
+        """Send method calls, and return the workers asked. With a `slot`, observations are stored there."""
         by_worker: dict[EnvWorker, list[tuple[int, str, bytes]]] = {}
         for index, method, arguments in requests:
             data = self._spec.dumps(arguments, [("arguments", arguments)])

@@ -1,4 +1,4 @@
-"""A rebuilt env's `Monitor` would open its CSV file anew, and so erase the episodes from before."""
+"""Keep a rebuilt env's `Monitor` from opening its CSV file anew, which would erase the earlier episodes."""
 
 from __future__ import annotations
 

@@ -29,11 +29,11 @@ class Permits:
         """In the parent, during a call: let a waiting worker go on if a permit is missing."""
         states = list(words)
         if self.in_doubt and WAITING in states and states.count(_HELD) < self._count:
-            self._semaphore.acquire(False)  # If there is one, none is added.
+            self._semaphore.acquire(False)  # So the release adds a permit only if none is free.
             self._semaphore.release()
 
     def recount(self) -> None:
-        """In the parent, while no worker steps."""
+        """In the parent, while no worker steps: reset the semaphore to its full count."""
         while self._semaphore.acquire(False):
             pass
         for _ in range(self._count):

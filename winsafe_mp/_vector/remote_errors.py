@@ -29,7 +29,7 @@ class RemoteError(NamedTuple):
             except Exception as trouble:
                 log.debug(f"an env's exception does not unpickle here: {trouble!r}")
         if sys.platform == "win32" and isinstance(error, KeyboardInterrupt):
-            # Ctrl-C reaches one process after another. Ours must come here, and not in the caller's clean-up.
+            # Ctrl-C reaches processes one by one. Wait for ours here, or it would hit the caller's clean-up.
             time.sleep(1)
         if interrupt_is_death and isinstance(error, KeyboardInterrupt):
             error = WorkerDied(f"A KeyboardInterrupt stopped {who} during {doing}.")
@@ -37,7 +37,7 @@ class RemoteError(NamedTuple):
         note = f"[{origin}]{advice and chr(10) + advice}"
         if not error.args or (len(error.args) == 1 and str(error) == error.args[0]):
             error.args = (f"{error} {note}".lstrip(),)
-        if note not in str(error):  # Its arguments are data, as a KeyError's are, or its text is its own.
+        if note not in str(error):  # Its arguments are data, as a KeyError's are, or it has a `__str__`.
             vars(error).setdefault("__notes__", []).append(note)
         error.__cause__ = WorkerTraceback(f"{origin}, in its worker:\n{self.traceback.rstrip()}")
         return error

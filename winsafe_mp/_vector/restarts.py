@@ -29,7 +29,7 @@ class Restarts:
     def recover(
         self, call: PendingCall, failures: list[Failure], exchange: Exchange
     ) -> tuple[set[int], Replies]:
-        """Return the new envs, and their replies if `call` is a step or a reset."""
+        """Rebuild the failed envs. Return their indices, and their replies to a step or a reset."""
         messenger, group = self._messenger, self._messenger.group
         new, replies, pause = set[int](), [], 0.0
         unready: dict[EnvWorker, set[int]] = {}  # The envs that are yet to be rebuilt, or to take over.
@@ -65,7 +65,7 @@ class Restarts:
         self._messenger.restarts_left -= 1
         error = failure.error()
         if failure.worker.lost and failure.worker.record:
-            settle(failure.worker.record)  # The warning is its report.
+            settle(failure.worker.record)  # The warning below reports it, so print nothing else.
         note = (
             f"Restarting {name_envs(failure.envs)} (restart {self._spent()} of {self._budget}); "
             f"the episode counts as truncated. The cause:\n{error.__cause__ or error}"

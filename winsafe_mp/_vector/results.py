@@ -58,7 +58,7 @@ def result_store(buffers: Buffers, slot: int, env: int) -> Store:
 
 
 def _write_final(buffers: Buffers, env: int, info: Any) -> bool:
-    """Spare the last observation of SB3's episode the pickling."""
+    """Store the last observation of an SB3 episode in shared memory. Return False if it must be pickled."""
     if type(info) is not dict:
         return False
     last = info["terminal_observation"]

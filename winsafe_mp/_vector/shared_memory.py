@@ -43,7 +43,7 @@ class Memory:
         return region
 
     def map(self, region: Region) -> mmap.mmap:
-        """The parent must map a region first, and keep it mapped while workers need it."""
+        """Map `region`. The parent must do so first, and keep it mapped while workers need it."""
         if sys.platform == "win32":
             return mmap.mmap(-1, region.size, tagname=f"{self._place}-{region.offset}")
         else:

@@ -1,4 +1,4 @@
-"""Signals in a worker. Those that users send stay theirs; `close()` has a way of its own to end a call."""
+"""Signals in a worker. Those that users send keep their meaning, so `close()` ends a call by another."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ class Abandoned(BaseException):
 
 
 def ctrl_c_bit() -> int:
-    """In the parent, for each order. The public `getsignal` would take a tenth of a light step."""
+    """In the parent: return `CTRL_C_IS_HANDLED` if the program has its own Ctrl-C handler, else 0.
+
+    This runs for each order, and the public `signal.getsignal` would take a tenth of a light step.
+    """
     return 0 if getsignal(_SIGINT) is default_int_handler else CTRL_C_IS_HANDLED
 
 
@@ -39,9 +42,9 @@ def handled_signals() -> list[int]:
 
 
 def interrupt(worker: Worker) -> None:
-    """In the parent: have a worker look at its `abandoned` word."""
+    """In the parent: interrupt a worker, so that it sees that its running call has been abandoned."""
     if sys.platform == "win32":
-        # This question keeps its background thread awake for some seconds.
+        # Any answer will do: the question keeps its background thread, which checks, awake for a while.
         worker.ask(Question.THREADS_AFTER_RETRY)
     elif worker.pid:
         with contextlib.suppress(ProcessLookupError):
@@ -71,7 +74,7 @@ class Interrupts:
 
     def _look(self) -> None:
         if self.allowed and self._control.abandoned[self._worker] and getsignal(_SIGINT) is self._handler:
-            # Nothing else ends a sleep on Windows. It stays in this process.
+            # Only SIGINT ends a sleep on Windows. `raise_signal` sends it to no other process.
             signal.raise_signal(signal.SIGINT)
 
     def _on_signal(self, number: int, frame: object) -> None:

@@ -1,4 +1,4 @@
-"""The cheapest wake-up that each system has. A wake-up is a hint only: the control words hold the truth.
+"""The cheapest wake-up that each system has. It is only a hint: `control` says whether there is work.
 
 Linux uses unnamed semaphores in shared memory, and Windows uses events; both cost about half of what
 a pipe does. macOS has no timed wait on a semaphore, so it uses pipes.
@@ -109,7 +109,7 @@ else:
             return lambda: (wake(), wait())
 
         def close(self) -> None:
-            """It goes with its memory."""
+            """Do nothing: the semaphore is freed with its shared memory."""
 
     _Timespec = ctypes.c_long * 2
 
@@ -175,7 +175,7 @@ else:
 
 
 class Wakeups:
-    """The parent's side. Each worker is woken through its `go`, and answers through its `done`.
+    """The parent's wake-ups. Each worker is woken through its `go`, and answers through its `done`.
 
     Descriptors are few on macOS, so there all workers share one `done`, and a `go` keeps only one end here.
     """
@@ -195,7 +195,7 @@ class Wakeups:
 
     @contextmanager
     def new_go(self, worker: int) -> Iterator[Wakeup]:
-        """The worker's process must be started inside this block."""
+        """Yield a new wake-up for `worker`, whose process must be started inside this block."""
         go, old = self._new(2 * worker + 1), self._go.get(worker)
         self._go[worker] = go
         if old:

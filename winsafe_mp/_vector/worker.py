@@ -50,7 +50,7 @@ def serve(given: WorkerArguments) -> None:
     allow_children()
     if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
         with suppress(OSError):  # A sandbox may refuse, which costs only speed.
-            # Or each worker that is woken takes the parent's core before the next can be woken.
+            # With this policy, a woken worker does not take the parent's core before it has woken the rest.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     worker = EnvHost(given)
     list_more_imports()
@@ -66,7 +66,7 @@ def serve(given: WorkerArguments) -> None:
 
 
 class EnvHost:
-    """A message from the parent is one of the `do_` methods, and then its arguments."""
+    """Runs a worker's envs. A message from the parent is one of the `do_` methods, then its arguments."""
 
     def __init__(self, given: WorkerArguments) -> None:
         self.given, self.number, self.packed = given, given.number, len(given.envs) > 1
@@ -173,7 +173,7 @@ class EnvHost:
 
     def run(self, action: Callable[..., None], *arguments: Any, with_permit: bool) -> None:
         permits = self.given.permits if with_permit else None
-        # No interrupt comes while the permit changes hands, where it would lose the permit.
+        # Allow interrupts only inside the block: one during the acquire or release would lose the permit.
         with permits.held(self.control.permit, self.number) if permits else nullcontext():
             try:
                 self.interrupts.allowed = True
@@ -188,7 +188,7 @@ class EnvHost:
             this_process.env_index = index
 
     def fail(self, index: int, error: BaseException, *, whole: bool = False) -> None:
-        """With `whole`, the worker's other envs may have missed this call."""
+        """Add `error` to the reply. With `whole`, other envs may have missed the call, so all are rebuilt."""
         self.reply.append((index, capture(error, needs_new_process=whole or isinstance(error, MemoryError))))
 
     def do_prepare(self, slot: int, preparation: Any, runner: Callable[[Any], EnvRunner]) -> None:

@@ -24,7 +24,7 @@ from .worker import Inheritance
 
 
 class WorkerSpec:
-    """Refuses what cannot reach a worker before any process starts."""
+    """Pickles the env factories, and so refuses what cannot reach a worker before any process starts."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class WorkerSpec:
         if (plan := make_plan(facts)).state == "by message":
             state, shared, self._pickles = take_snapshot(plan, None, lambda each: _pickle(each, named))
             checksums = {} if plan.like_fork else take_checksums()
-            checksums.pop("__main__", None)  # What the factories name of it is sent.
+            checksums.pop("__main__", None)  # The script's globals that the factories name are sent.
             self.preparation = pickle.dumps((state, checksums, self._pickles.get(NO_ENV)))
         if method is None and fork_only_locks(shared):  # As in Linux's plain `multiprocessing.Queue()`.
             facts = facts._replace(method="fork")
@@ -86,10 +86,10 @@ class WorkerSpec:
 
 
 def _pickle(snapshot: Snapshot, named: dict[int, tuple[str, Any]]) -> dict[int, bytes]:
-    # As in `[make_env] * 64`.
+    # Pickle a factory once even if it is given many times, as in `[make_env] * 64`.
     distinct = {id(value): (name, value) for name, value in reversed(named.values())}
     roots, scope = list(reversed(distinct.values())), script_globals()
-    for name, value in list(roots):  # What a factory names itself, it is all but sure to use.
+    for name, value in list(roots):  # Check the globals that a factory names too: it will likely use them.
         if is_scripts_definition(value) and hasattr(value, "__code__") and not snapshot.imports_script:
             used = [each for each in global_names(value.__code__) if each in scope]
             roots += ((f"{name}.<global {each!r}>", scope[each]) for each in used)

@@ -17,7 +17,7 @@ class Activity(NamedTuple):
     """The threads of one process. A thread is blocked if it is in one of our waits, with no timeout.
 
     Attributes:
-        holds: The ends that are open in it. Any of its threads is taken to be able to use them all.
+        holds: Its open pipe ends and locks. Any of its threads is taken to be able to use them all.
         running: Its threads that are neither blocked nor known helpers, its timers and its signal handlers.
         awaited: The ends through which its blocked threads can be woken.
         stuck: Every thread that must end before the process can is blocked.
@@ -50,7 +50,7 @@ class Retries:
 
 
 def look(ends: Mapping[End, int], *, busy_helpers: bool = True) -> Activity:
-    """Describe every thread but the caller's. `ends` gives the token to name each end by.
+    """Describe every thread but the caller's. `ends` maps pipe ends and locks to the numbers to report.
 
     A thread that waits on any other end counts as running.
     """

@@ -62,7 +62,7 @@ class _Responder:
         self._recorder.say(question, (self._seen[question], answer))
 
     def _release(self) -> None:
-        """End the waits that the parent has proved to be hopeless."""
+        """Make the waits that the parent has proved hopeless raise an error at their next check."""
         from .._base.errors import WorkerDied
         from .blocking import blocked
 

@@ -1,6 +1,6 @@
 """Empty a queue's pipe for a worker that cannot exit until that is done, and keep the items readable.
 
-They wait in this process, ahead of whatever is in the pipe. Once another process may want them, a thread
+They stay in this process, ahead of whatever is in the pipe. Once another process may want them, a thread
 sends them through the pipe again.
 """
 
@@ -25,7 +25,7 @@ _backlogs: weakref.WeakSet[_Backlog] = weakref.WeakSet()
 
 
 class _Backlog:
-    """Stands between a queue and the read end of its pipe."""
+    """Holds items read early from a queue's pipe, and gives them to the queue's readers first."""
 
     def __init__(self, queue: Any) -> None:
         self.items: deque[bytes] = deque()
@@ -33,13 +33,13 @@ class _Backlog:
         self._read_lock, self._write_lock, self._writer = queue._rlock, queue._wlock, queue._writer
         self._stock_poll, self._stock_recv = queue._reader._poll, queue._reader._winsafe_read
         vars(queue._reader).update(_poll=self._poll, _winsafe_read=self._read, _winsafe_backlog=self)
-        # Late in the exit the end has its stock class again, whose method would not come here.
+        # Bind our method to the instance: late in the exit its stock class is back, and would skip `items`.
         queue._reader._recv_bytes = queue._reader._recv_bytes
         _backlogs.add(self)
 
     def _poll(self, timeout: float | None) -> bool:
         while timeout is not None and not self.items and any(each.is_alive() for each in self._senders):
-            if self._stock_poll(0.01):  # `while not queue.empty()` must not end between two of their items.
+            if self._stock_poll(0.01):  # `queue.empty()` must stay false between two items sent again.
                 return True
         return bool(self.items or self._stock_poll(timeout))
 
@@ -47,7 +47,7 @@ class _Backlog:
         return self.items.popleft() if self.items else self._stock_recv(maxsize)
 
     def take(self) -> bool:
-        """Read for one tick. Return whether there was anything."""
+        """Move items from the pipe to `items` for up to `TICK` seconds. Return whether any came."""
         timer, before = Timer(TICK), len(self.items)
         if self._read_lock.acquire(True, TICK):
             try:
@@ -77,12 +77,12 @@ def _backlog_of(end: End | None) -> _Backlog | None:
 
 
 def take(tokens: Collection[int]) -> bool:
-    """Read for a moment from the queues with these read ends. Return whether there was anything."""
+    """Read for a moment from the queues whose read ends have these numbers. Return whether items came."""
     return any([backlog.take() for token in tokens if (backlog := _backlog_of(by_token.get(token)))])  # noqa: C419
 
 
 def finish(tokens: Collection[int]) -> None:
-    """Once the worker has ended, let the others that wait for the same reason end too."""
+    """After a `join()`, read on from these queues, so that other workers stuck on them can exit too."""
     timer = Timer(_FINISH_SECONDS)
     while take(tokens) and not timer.expired():
         pass

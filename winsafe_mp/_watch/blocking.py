@@ -19,11 +19,11 @@ FEEDER = "QueueFeederThread"
 
 _serials = itertools.count(1)
 blocked: dict[int, Blocked] = {}  # By thread: its wait, if that has no timeout.
-joining: dict[int, int | None] = {}  # By thread: the feeder whose end it waits for.
+joining: dict[int, int | None] = {}  # By thread: the id of the queue's feeder thread that it is joining.
 
 
 class Blocked:
-    """A call that has waited in vain. If it waits `forever`, its thread is blocked in its `with` block."""
+    """A call that has to wait. If it waits `forever`, its thread is listed in `blocked` during `with`."""
 
     def __init__(self, ends: Sequence[End], *, forever: bool) -> None:
         self.ends, self.forever, self.serial, self.ticks = ends, forever, next(_serials), 0

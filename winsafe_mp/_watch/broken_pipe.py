@@ -1,4 +1,4 @@
-"""Turn the error of a broken pipe into the failure of the worker at its far end."""
+"""Turn the error of a broken pipe into the failure of the worker at the pipe's other end."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def explain_break(end: End, error: BaseException, *, sending: bool) -> BaseExcep
 
 
 def clean_end(far: End) -> str:
-    """Say why an end is silent, although none of its holders has failed."""
+    """Say why nothing comes from the pipe end `far`, although no worker that has it has failed."""
     if not far.holders:
         return "No other process has the other end."
     worker = far.holders[-1]

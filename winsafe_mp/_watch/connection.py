@@ -1,4 +1,4 @@
-"""A pipe end that is watched: its blocked calls wake on each tick, and its errors name the worker."""
+"""A pipe end that is watched: its blocked calls check the workers regularly, and its errors name one."""
 
 from __future__ import annotations
 
@@ -28,10 +28,10 @@ def stock_class(backend: Backend) -> type:
 
 
 def watch(end: End) -> None:
-    """Make a pipe end's blocked calls wake on each tick, to see whether they are hopeless.
+    """Make a pipe end's blocked calls wake regularly, to check whether anything can still end them.
 
     The program already holds the object, so it gets a subclass of ours as its class. Another thread may be
-    using it, so that happens last.
+    using it, so the class is changed last.
     """
     connection = end.owner
     if backend := next((each for each in loaded_backends() if type(connection) is stock_class(each)), None):
@@ -65,7 +65,7 @@ class WatchedConnection(Wire):
     _readable: bool
     _writable: bool
 
-    _winsafe_ticker: Ticker | None = None  # Set by an owner that judges this end's waits itself.
+    _winsafe_ticker: Ticker | None = None  # Set by a pool or queue that checks on the waits itself.
 
     def _winsafe_wait(self) -> AbstractContextManager[Ticker]:
         return nullcontext(self._winsafe_ticker) if self._winsafe_ticker else Wait(self._winsafe_end)
@@ -78,7 +78,8 @@ class WatchedConnection(Wire):
             from .broken_pipe import explain_break
 
             return explain_break(end, error, sending=sending)
-        if end.inherited is not None and not hasattr(error, "summary"):  # Else it is a `WorkerDied`.
+        # Only a `WorkerDied` has a `summary`, and that error is not a mere closed pipe.
+        if end.inherited is not None and not hasattr(error, "summary"):
             vars(error)["_winsafe_ending"] = Ending.PIPE_CLOSED
         return error
 
@@ -113,7 +114,7 @@ class WatchedConnection(Wire):
             return bool(self._winsafe_raise(error))
 
     def close(self) -> None:
-        # A close during an exception is not reported: the parent should wait for the traceback instead.
+        # Do not tell the parent of a close during an exception: it should wait for the traceback instead.
         if self._handle is not None and sys.exc_info()[1] is None:
             self._winsafe_end.tell_parent(Notice.CLOSED)
         super().close()  # type: ignore[misc]

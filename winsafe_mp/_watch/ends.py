@@ -18,7 +18,7 @@ from .._crash.report import Notice
 if TYPE_CHECKING:
     from .._crash.record import Worker
 
-TICK = 0.1  # Seconds between looks at the workers. A pipe that closes properly ends a wait at once.
+TICK = 0.1  # Seconds between a blocked call's checks of the workers. A real EOF ends a wait at once.
 CHILD_TICK = 0.2
 
 _tokens = itertools.count(1)
@@ -35,12 +35,12 @@ class Channel(enum.Enum):
 
 
 class End:
-    """One end of a pipe, or a lock, which is its own far end.
+    """One end of a pipe, or a lock. `far` is the pipe's other end, and for a lock the lock itself.
 
     Attributes:
         needs_failure: Only a worker's failure may end a wait on it, and never a daemon thread's wait. That
             is so for stock queues and locks, on which programs wait for workers that do not exist yet.
-        inherited: Its token in the parent, if this process was started with it.
+        inherited: Its `token` (serial number) in the parent, if this process was started with it.
         holders: The children that were given it.
         escaped: It is also held by a process that we cannot watch.
         queue: Returns the stock queue whose read end it is, if that is still there.
@@ -70,7 +70,7 @@ class End:
 
     @property
     def key(self) -> int:
-        """The id of the object that code must reach to use it. A lock's `release` leads only to its core."""
+        """The id of the object through which code uses it. For a lock, that is the inner `_semlock`."""
         owner = self._owner()
         return id(getattr(owner, "_semlock", owner))
 
@@ -88,7 +88,7 @@ class End:
             this_process.recorder.say(notice, number=self.inherited)
 
     def possible_holders(self) -> list[Worker]:
-        """Return the holders, and every fork that got a copy along with all else."""
+        """Return the workers that were given this end, and those forked since, which have a copy."""
         forks = [each for each in (*living(), *remembered()) if each.forked_at > self.token]
         return list(dict.fromkeys([*self.holders, *forks]))
 
@@ -100,7 +100,7 @@ def open_ends() -> list[End]:
 
 @contextmanager
 def followed_fork() -> Iterator[int]:
-    """Mark the fork in this block as one that gets a record. Yield that record's `forked_at`."""
+    """Mark the fork in this block as the start of a watched worker. Yield its `Worker.forked_at`."""
     _thread.followed = True
     try:
         yield next(_tokens)

@@ -35,7 +35,7 @@ def uncaught() -> BaseException | None:
 
 
 def is_explained_elsewhere(far: End) -> bool:
-    """During exit: is this end gone for a reason that the user knows, or is told in another way?"""
+    """During exit: did a worker with the pipe end `far` fail, or did the exit or Ctrl-C end it?"""
     return any(each.failed or each.stopped_at_exit or ctrl_c.interrupted_here() for each in far.holders)
 
 
@@ -44,7 +44,7 @@ def before_exit() -> None:
     try:
         _let_interrupted_finish([each for each in living() if each.daemon])
         if sys.platform != "win32":
-            # Locks lose their names next, and a child that is still starting could then not open them.
+            # The exit removes the names of locks next, and a child that is still starting needs them.
             starting = [each for each in living() if not each.daemon and each.report.descriptor is not None]
             _wait_until(
                 starting, lambda worker: worker.said(Notice.RUNNING) or bool(worker.ending), _START_SECONDS
@@ -76,14 +76,14 @@ def _let_interrupted_finish(daemons: list[Worker]) -> None:
         elif isinstance(uncaught(), KeyboardInterrupt) and not answer["ignores_ctrl_c"]:
             if not answer["activity"]["stuck"]:  # It may have left its `except` block, and be saving.
                 finishing.append(worker)
-            elif sys.platform != "win32" and worker.pid:  # The signal was sent to this process alone.
+            elif sys.platform != "win32" and worker.pid:  # Only the parent got the signal.
                 os.kill(worker.pid, signal.SIGINT)
                 finishing.append(worker)
     _wait_until(finishing, lambda _: False, CLEANUP_SECONDS)
 
 
 def _outlive_users_of_managers() -> None:
-    """Managers are shut down next, ahead of the workers that the exit then waits for."""
+    """Wait for the workers that use a Manager. The exit would shut it down before it joins them."""
     stall, looking = Stall("the exit's join()"), None
     while users := [each for each in living() if each.proxies and not each.daemon]:
         looking = looking or stuck_among(users)
@@ -91,7 +91,7 @@ def _outlive_users_of_managers() -> None:
             next(looking)
         except StopIteration as done:
             if len(done.value) == len(users):
-                return  # They may be waiting for just that shutdown, or for a daemon's end.
+                return  # All are stuck, perhaps until the Manager or a daemon worker is ended.
             looking = None
         stall.tick(dict.fromkeys(users, "a user of a Manager"))
         time.sleep(0.02)

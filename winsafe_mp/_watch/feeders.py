@@ -12,7 +12,7 @@ from .ends import TICK, End, open_ends
 
 
 def join_feeder(feeder: threading.Thread, *, at_exit: bool) -> None:
-    """Wait for a queue's last items to be sent. At exit, after the children, not if nobody can read them."""
+    """Wait until `feeder` has sent a queue's items. `at_exit`, give up if nobody can read them."""
     with blocking.joining_feeder(feeder):
         while feeder.is_alive():
             feeder.join(TICK)

@@ -1,4 +1,4 @@
-"""Note which pipes and locks are pickled while a worker starts: that worker is going to hold them."""
+"""Note which pipes and locks are pickled while a worker starts, since that worker will have them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ forks.at_fork(forks.ForkStage.TABLES, in_child=lambda: vars(_thread).clear())
 
 
 class Handover:
-    """In its `with` block, this thread is starting a worker or is sending it more.
+    """In its `with` block, the pipes and locks that this thread pickles are noted as going to `worker`.
 
     Attributes:
         popen: The stock object that starts it. Set once the worker is known to get our set-up, which one
@@ -41,7 +41,7 @@ def current() -> Handover | None:
 
 
 def hand_over(end: End) -> int | None:
-    """Note that `end` is being pickled. Return its token if it goes to a worker that we are starting."""
+    """Note that `end` is being pickled. Return its number if it goes to a worker that we watch."""
     handover = current()
     if handover is None or handover.popen is None:
         end.escape()

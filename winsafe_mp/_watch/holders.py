@@ -1,4 +1,4 @@
-"""In the parent: which workers hold an end, and whether any other process may."""
+"""In the parent: which workers have a pipe end or a lock, and whether any other process may."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from .._crash.record import Worker
 from .._crash.report import Ending, Notice
 from .ends import Channel, End
 
-_MOST_FAILED = 4  # Of the failed holders of one end. Only one is ever named.
+_MOST_FAILED = 4  # Failed workers remembered for one pipe end or lock. An error names only one.
 
 
 def hand_to(end: End, worker: Worker) -> None:
@@ -21,14 +21,14 @@ def hand_to(end: End, worker: Worker) -> None:
 
 
 def is_out_of_sight(end: End) -> bool:
-    """May a process hold it that this one cannot ask?"""
+    """May a process that this one cannot ask, such as its parent or a grandchild, have `end`?"""
     if end.escaped or end.inherited is not None:
         return True
     return any(each.said(Notice.PASSED, end.token) or each.left_forks() for each in end.possible_holders())
 
 
 def culprit_of(end: End) -> Worker | None:
-    """Return the holder whose failure best explains that this end is silent."""
+    """Of the failed workers that had `end`, return the one that best explains why nothing comes."""
     failed = [each for each in end.holders if each.failed]
     return min(
         failed,

@@ -61,7 +61,7 @@ class Join:
             seconds = min(seconds * 2, LONGEST_PAUSE)
 
     def _conclude(self, brief: Activity, seen: Survey) -> Verdict | None:
-        # A signal handler loses nothing if the queue is read ahead, so it does not count against that.
+        # Reading a queue early takes nothing from a signal handler, so handlers are ignored for that.
         if not (brief.waits or this_process.is_exiting):
             seen = seen.without_handlers()
         asleep, culprit = seen.asleep(), seen.culprit(())
@@ -82,7 +82,7 @@ class Join:
         return None if verdict is Verdict.WAIT else verdict
 
     def _tell(self, seen: Survey, mine: Activity, running: list[str]) -> None:
-        """Say what keeps the worker's own wait alive, if that follows a failure or holds up the exit."""
+        """Tell the user why the joined worker still waits, if after a failure or during the exit."""
         if failed := [
             each for token in mine.awaited if (end := by_token.get(token)) and (each := culprit_of(end))
         ]:
@@ -91,7 +91,7 @@ class Join:
             tell_exit_waits(self._worker.label(), running[0])
 
     def _act(self, verdict: Verdict, seen: Survey) -> None:
-        """Have the queue emptied that keeps the worker, or else end the waits of all that are stuck."""
+        """Empty the queue that keeps the worker from exiting, or end the waits of all stuck workers."""
         asleep = (seen.without_handlers() if verdict is Verdict.UNREAD else seen).asleep()
         if verdict is Verdict.UNREAD:
             awaited = {token for each in asleep.values() if each.feeding for token in each.awaited}

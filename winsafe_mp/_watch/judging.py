@@ -25,7 +25,7 @@ LONGEST_PAUSE = 30.0
 
 
 class Judging:
-    """Call `step()` each time the call has waited in vain.
+    """Looks for proof that nothing can end a blocked call. Call `step()` after each wait that times out.
 
     Attributes:
         proved: The call is hopeless.
@@ -36,7 +36,7 @@ class Judging:
         self._thread, self._fars = threading.current_thread(), [end.far for end in ends]
         self._stall = Stall(ends[0].channel.value)
         self._steps: Steps[None] | None = None
-        # When a failure is shown, if only the failed worker's siblings keep the wait alive.
+        # The time at which to show a failure, if only other workers keep this wait going.
         self._tell_at = 0.0
         self._culprit: Worker | None = None
 
@@ -53,20 +53,20 @@ class Judging:
         next(self._steps, None)
 
     def stop(self) -> None:
-        self._steps = None  # They refer to this object, and that cycle would keep its pipes open.
+        self._steps = None  # The generator refers to `self`, and that cycle would keep the pipes open.
 
     def error(self) -> BaseException:
         return died(self._culprit) if self._culprit else EOFError(clean_end(self._fars[0]))
 
     def _holding(self) -> list[Worker]:
-        """Return the living workers that were given a far end, and have not closed it."""
+        """Return the living workers that were given the other end of an awaited pipe, and have it open."""
         pairs = ((far, worker) for far in self._fars for worker in far.holders)
         return [
             each for far, each in pairs if each.exitcode is None and not each.said(Notice.CLOSED, far.token)
         ]
 
     def _judge(self, handling: Worker | None) -> Steps[None]:
-        """Look for proof, one step per tick, and less often the longer the wait lasts.
+        """Look for proof, one step per call of `step()`, and less often the longer the wait lasts.
 
         `handling` is the worker whose error the caller is handling. A `finally: envs.close()` may wait for
         replies that the failed step has already read, and that worker is then the cause.
@@ -89,7 +89,7 @@ class Judging:
         return activity.look({end: end.token for end in open_ends()}).running
 
     def _running(self) -> Steps[list[str]]:
-        """Name what plainly keeps the wait alive, which spares asking every child in full."""
+        """Name the threads that plainly may end the wait. If there are any, no full survey is needed."""
         if here := self._running_here():
             return list(here)
         if any(is_out_of_sight(far) for far in self._fars):
@@ -120,7 +120,7 @@ class Judging:
 
     def _to_ask(self) -> list[Worker]:
         possible = [each for far in self._fars for each in far.possible_holders()]
-        # If no other thread waits, and all who could hold a far end have ended, no child's answer matters.
+        # If no other thread waits, and all that could have the other end have ended, no child need be asked.
         alone = len(blocking.blocked) <= 1 and all(each.exitcode is not None for each in possible)
         return [] if alone else living()
 
@@ -145,5 +145,8 @@ class Judging:
 
 
 def _may_give_eof(fars: Sequence[End]) -> bool:
-    """An end that is closed here and gives no real EOF is open in some program that a worker has started."""
+    """May a hopeless wait for the pipe ends `fars` raise `EOFError`?
+
+    Not if one is closed here: with no real EOF, it must be open in some program that a worker has started.
+    """
     return all(far.owner is not None and (far.holders or exiting()) for far in fars)

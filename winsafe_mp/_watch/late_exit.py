@@ -18,7 +18,7 @@ from .ends import Channel, open_ends
 
 @functools.cache
 def hook_into_exit(backend: Backend, pid: int) -> None:
-    """Do that once in each process. A forked child has a `pid` of its own, and none of its parent's hooks."""
+    """Register our exit steps, once per `pid`: a forked child has none of its parent's finalizers."""
     # multiprocessing runs priorities of 0 and more before it terminates daemons, and the rest after.
     backend.util.Finalize(None, exit.before_exit, exitpriority=100)
     backend.util.Finalize(None, _after_exit, (backend,), exitpriority=-1)
@@ -54,7 +54,7 @@ def _retire(connection: Any, stock: type, ended_quietly: bool) -> None:
     """Prepare a pipe end for `__del__` methods, which may run after this package's globals have been wiped.
 
     The methods that are set here therefore use only their closure, and fall back on the stock ones.
-    If the worker at the far end has `ended_quietly`, sends are dropped and reads raise an unprinted error.
+    If the worker at the other end has `ended_quietly`, sends are dropped and reads raise an unprinted error.
     """
     finalizing, silent_eof = sys.is_finalizing, hooks.harmless(EOFError()) if ended_quietly else None
     if ended_quietly:

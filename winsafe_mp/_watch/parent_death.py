@@ -21,13 +21,13 @@ def follow_parent(parent_pid: int, seconds: int, *, from_main_thread: bool) -> N
 
     def check() -> None:
         nonlocal deadline
-        if not is_running(parent_pid):  # Its sentinel would not do: forked siblings keep that open.
+        if not is_running(parent_pid):  # Not the parent's sentinel: forked siblings keep that open.
             deadline = min(deadline, time.monotonic() + seconds)
         if time.monotonic() >= deadline:
             os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
 
     background.when_awake(check)
-    # That thread never gets a turn while native code keeps the GIL, so the system is asked too.
+    # The background thread cannot run while native code keeps the GIL, so have the system kill us too.
     if sys.platform == "win32":
         from .._win32 import win_follow
 

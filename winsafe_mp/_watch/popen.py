@@ -1,4 +1,4 @@
-"""Learn when a child ends or is stopped, from the object through which multiprocessing learns it."""
+"""Learn when a child ends or is stopped, by wrapping multiprocessing's `Popen` object for it."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ from .late_exit import hook_into_exit
 
 
 def is_stock(backend: Backend, popen: object) -> bool:
-    """A subclass counts, such as PyInstaller's."""
+    """Is `popen` of one of the backend's own `Popen` classes, or of a subclass, such as PyInstaller's?"""
     return any(each.__module__.startswith(f"{backend.name}.popen_") for each in type(popen).__mro__)
 
 
 def worker_of(process: Any) -> Worker:
-    """Return the record of a protected process. Raises `AttributeError` for any other."""
+    """Return the `Worker` object of a process that we watch. Raises `AttributeError` for any other."""
     worker: Worker = process._popen._winsafe_worker
     return worker
 
@@ -56,7 +56,7 @@ class _WatchedPopen:
     returncode: int | None
 
     def _winsafe_note(self, code: int | None, *, joined: bool = False) -> int | None:
-        """Pass an exit code, if there is one yet, to the worker's record. Return it."""
+        """Pass an exit code, if there is one yet, to the child's `Worker` object. Return the code."""
         worker = self._winsafe_worker
         if code is not None and (worker.exitcode is None or joined):
             worker.ended(code)
@@ -89,7 +89,7 @@ class _WatchedPopen:
     def _winsafe_join(self) -> int | None:
         stock_wait = super().wait  # type: ignore[misc]
         with contextlib.closing(Join(self._winsafe_worker)) as join:
-            # A sentinel is not enough: the child's own forks keep it open.
+            # Poll as well, since the child's own forks can keep its sentinel from firing.
             while stock_wait(0 if join.unread else TICK) is None and self.poll() is None:
                 if multiprocessing.connection.wait([self.sentinel], 0):
                     stock_wait(None)  # It has no exit code if the program has collected it by itself.
@@ -103,7 +103,7 @@ class _WatchedPopen:
         """Note that this process ends the worker, so that its exit code is not taken for a failure."""
         worker = self._winsafe_worker
         worker.refresh()
-        # A sentinel fires a moment before the exit status can be had. That death is not our doing.
+        # A sentinel fires just before the exit status is ready. Such a death is not from this call.
         if (
             worker.exitcode is None
             and not worker.stopped
@@ -127,7 +127,7 @@ class _WatchedPopen:
 
 
 def records_of(processes: Iterable[Any]) -> dict[int, Worker]:
-    """Map each index to its record. A process that started before `install()`, or not at all, has none."""
+    """Map each index to its process's `Worker`. One started before `install()`, or never, has none."""
     records = {}
     for index, process in enumerate(processes):
         with suppress(AttributeError):
@@ -136,7 +136,7 @@ def records_of(processes: Iterable[Any]) -> dict[int, Worker]:
 
 
 def hand_ends(ends: list[End], worker: Worker, *, is_watched: bool = True) -> None:
-    """Note that a worker has been given `ends`, and from now on watch the waits for it."""
+    """Note that `worker` has been given these pipe ends and locks, and watch the waits for it."""
     for end in ends:
         hand_to(end, worker) if is_watched else end.escape()
     for end in worker.ends:

@@ -21,7 +21,7 @@ _CALLERS = ("run", "worker", "mapstar", "starmapstar")
 
 
 def _frames(frame: FrameType) -> Iterator[FrameType]:
-    """Yield a thread's frames from the inside out. Those that a fork inherited will never run again."""
+    """Yield a thread's frames from the inside out, except those from before a fork, which never resume."""
     for each in callers(frame):
         yield each
         if each.f_code.co_name == "_bootstrap" and module_of(each).endswith(".process"):
@@ -64,7 +64,7 @@ def _is_import_of_a_library(frame: FrameType) -> bool:
 
 
 def _used_in_line(frame: FrameType) -> Iterator[object]:
-    """Yield the names and keywords in the running line's code. Its comments and texts have no say."""
+    """Yield the names and keywords that the running line uses, but no words of its comments or strings."""
     code = frame.f_code
     if frame.f_globals is vars(threading) and code.co_name != "wait":
         return  # `Thread.join` passes on a `timeout` even if there is none.

@@ -18,7 +18,7 @@ from . import survey
 from .survey import Steps
 
 _BACK_OFF = 4
-_IDLE_CPU = 0.05  # Seconds of processor time in a second. Answering us takes some.
+_IDLE_CPU = 0.05  # CPU seconds per second below which a worker is idle. Its answers to us take some.
 _MOST_STACKS = 4
 
 
@@ -37,7 +37,7 @@ class Stall:
         self._steps: Steps[None] | None = None
 
     def tick(self, workers: Mapping[Worker, str]) -> None:
-        """`workers` are those that are still awaited, each with what to call it, if more than its label."""
+        """Report the wait if due. `workers` maps each awaited one to a name for it, such as "env 3"."""
         if settings.stall_report and self._timer.expired() and workers:
             self._workers = workers
             self._steps = self._steps or self._report()
@@ -48,7 +48,7 @@ class Stall:
         alive = [each for each in self._workers if each.exitcode is None]
         if self._for_work:
             stuck = yield from stuck_among(living())
-            # One that waits for a message is not reported either, while another may be preparing it.
+            # A worker that waits for a message is reported only if all are stuck: one may yet send it.
             all_stuck = len(stuck) == len(living())
             found = {each: stuck[each] for each in alive if each in stuck}
             found = {

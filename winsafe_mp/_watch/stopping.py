@@ -24,7 +24,7 @@ def stop(processes: Sequence[Any]) -> None:
 
 
 def _await_death(process: Any, deadline: float) -> None:
-    """On Windows before 3.12, `join()` returns at once after `terminate()`, while files are still open."""
+    """Wait for the real end: before 3.12, Windows's `join()` after `terminate()` returns with files open."""
     from multiprocessing.connection import wait
 
     if process.exitcode is not None and sys.platform == "win32":

@@ -1,6 +1,6 @@
 """In the parent: ask the children and this process what their threads do, without ever blocking.
 
-The steps are generators, which a blocked call advances once per tick.
+The steps are generators, which a blocked call advances each time that it wakes.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ Steps = Generator[None, None, T]
 
 # An idle child's wait may sleep 4 s before it tries again.
 _ANSWER_SECONDS = {Question.THREADS: 3.0, Question.STACK: 3.0, Question.THREADS_AFTER_RETRY: 10.0}
-_UNKNOWN = 0  # Stands for any end that this process has no record of.
+_UNKNOWN = 0  # The token (number) for any pipe end that this process does not know.
 
 
 class Survey(NamedTuple):
@@ -54,7 +54,7 @@ class Survey(NamedTuple):
         return Survey(without(self.here), children, self.unseen)
 
     def signature(self) -> object:
-        """A survey is not taken in one instant. It is proof only if the next has the same waits in it."""
+        """Return the waits that nothing can end. A survey takes time, so proof needs two that agree."""
         usable = self.usable()
         processes = [(None, self.here), *self.children.items()]
         return {
@@ -64,7 +64,7 @@ class Survey(NamedTuple):
         }
 
     def culprit(self, awaited: Iterable[int]) -> Worker | None:
-        """Return the failed worker that held an end for which the caller, or a sleeping child, waits."""
+        """Return a failed worker that had a pipe end or lock for which the caller or a stuck child waits."""
         theirs = (token for each in self.asleep().values() for token in each.awaited)
         ends = [end for token in (*awaited, *theirs) if (end := by_token.get(token))]
         forks = (each for end in ends for each in end.possible_holders() if each.failed)
@@ -82,7 +82,7 @@ def failures() -> bool:
 
 
 def pause(seconds: float) -> Steps[None]:
-    """Let time pass, but no longer than until a worker ends."""
+    """Yield until `seconds` have passed, or until a worker starts or ends."""
     timer, before = Timer(seconds), living()
     yield
     while not timer.expired() and living() == before:
@@ -110,13 +110,13 @@ def activities(workers: Iterable[Worker], question: Question) -> Steps[dict[Work
 
 
 def _activity(worker: Worker, answer: Any) -> Activity:
-    if answer is None or answer["is_starting"]:  # It has yet to unpickle its ends.
+    if answer is None or answer["is_starting"]:  # It may not have unpickled its pipes and locks yet.
         return Activity(frozenset(end.token for end in worker.ends), running=("a thread",))
     return _awaiting_far_ends(Activity(**answer["activity"]))
 
 
 def _awaiting_far_ends(activity: Activity) -> Activity:
-    """A thread names the end that it waits on. It is woken through the far one."""
+    """Replace each awaited pipe end by the pipe's other end, through which the wait can be ended."""
     ends = map(by_token.get, activity.awaited)
     return activity._replace(awaited=frozenset(end.far.token if end else _UNKNOWN for end in ends))
 

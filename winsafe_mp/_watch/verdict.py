@@ -1,6 +1,6 @@
 """Wait, died or EOF? A pure function of what each process has said about its threads.
 
-Ends are named by their tokens.
+An end is one side of a pipe, or a lock. It is named by its token, a serial number.
 """
 
 from __future__ import annotations
@@ -62,10 +62,10 @@ def usable_ends(processes: Sequence[Activity], unseen: frozenset[int]) -> frozen
 def judge(situation: Situation) -> Verdict:
     here = situation.here
     usable = usable_ends((here, *situation.children), situation.unseen)
-    # A thread of this process need not hold the far end to matter: it may save, and end the program.
+    # Any running thread here is a reason to wait, even without the pipe: it may save, and end the program.
     if here.running or can_wake(here, usable) or not situation.awaited.isdisjoint(usable):
         return Verdict.WAIT
-    # Those that still hold the far end are blocked themselves. A call that returns may be what wakes them.
+    # Whoever still has the other end is blocked too. A call that times out may be what wakes them.
     still_held = situation.still_held or bool(here.awaited)
     if (situation.timed and still_held) or (situation.needs_failure and situation.daemon):
         return Verdict.WAIT

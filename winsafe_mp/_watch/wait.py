@@ -14,11 +14,12 @@ from .ends import CHILD_TICK, End
 if TYPE_CHECKING:
     from .judging import Judging
 
-_LONGEST_SLEEP = 4.0  # Of a call in a child. A lock cannot be waited for together with anything else.
+# The longest pause of a wait in a child. It must poll: a lock cannot be awaited along with anything else.
+_LONGEST_SLEEP = 4.0
 
 
 class Wait(blocking.Blocked):
-    """Use it in a `with` block, and call `tick()` each time the call has waited in vain.
+    """One blocked call. Use it in a `with` block, and call `tick()` after each wait that times out.
 
     Attributes:
         seconds: How long the call is to wait next.
@@ -31,7 +32,7 @@ class Wait(blocking.Blocked):
 
     def __exit__(self, kind: object, error: object, frames: object) -> None:
         super().__exit__(kind, error, frames)
-        # A wait with a timeout may be entered again, and then goes on with its proof.
+        # Keep the proof so far of a wait with a timeout, since its caller may enter it again.
         if self.forever and self._judging:
             self._judging.stop()
         if isinstance(error, KeyboardInterrupt):
@@ -49,12 +50,13 @@ class Wait(blocking.Blocked):
 
     def hopeless(self) -> bool:
         self.ticks, thread = self.ticks + 1, threading.current_thread()
-        # A proof counts only from the next tick: the last message may have come while it was reached.
+        # Act on a proof only after one more wait: the last message may have come during the proof.
         if self.released or (self._judging and self._judging.proved):
             return True
-        if any(end.far.inherited is not None for end in self.ends):  # That is for the parent to judge.
+        if any(end.far.inherited is not None for end in self.ends):  # The parent judges such a wait.
             self.seconds = CHILD_TICK if background.is_asked() else min(2 * self.seconds, _LONGEST_SLEEP)
-        # The program does not wait for a feeder or a daemon thread, and may yet start what serves it.
+        # Skip a queue's feeder and a daemon thread: the program does not wait for them, and may yet start the
+        # worker that they wait for.
         elif not (thread.name == blocking.FEEDER or (thread.daemon and self.ends[0].needs_failure)):
             from .judging import Judging
 
@@ -73,7 +75,7 @@ def watched(acquire: Callable[[bool, float], bool], end: End) -> bool:
 
 
 class WriteLock:
-    """A queue's write lock, for its feeder. Where locks are not watched, the wait for this one still is."""
+    """A queue's write lock, for its feeder thread. The wait for it is watched even where locks are not."""
 
     def __init__(self, lock: Any, writer: Any) -> None:
         self._acquire, self.release = lock.acquire, lock.release

@@ -1,4 +1,4 @@
-"""Read and write messages as `Connection` does, but never block for longer than a tick at a time.
+"""Read and write messages as `Connection` does, but wake regularly while blocked, to check the workers.
 
 The format on the wire is the stock one. These replace the stock methods, rather than wait ahead of
 them, because a peer can die in the middle of a message, and so that the happy path costs no more.
@@ -18,7 +18,7 @@ BROKEN = (EOFError, ConnectionError)
 
 class Ticker(Protocol):
     def tick(self) -> float:
-        """Called after a wait in vain. Raise to end the call, or return the seconds to wait next."""
+        """Called after a wait has timed out. Raise to end the call, or return the seconds to wait next."""
 
 
 class BaseWire:
@@ -36,7 +36,7 @@ class BaseWire:
         if (data := self._winsafe_read(maxsize)) is None:
             return None
         buffer = io.BytesIO(data)
-        buffer.seek(0, io.SEEK_END)  # `recv_bytes_into` takes that for the size.
+        buffer.seek(0, io.SEEK_END)  # `recv_bytes_into` takes the position for the message's size.
         return buffer
 
     def _winsafe_raise(self, error: BaseException, *, sending: bool = False) -> Any:

@@ -40,11 +40,11 @@ def _poller(descriptor: int, event: int) -> Callable[[float], list[tuple[int, in
 class Wire(BaseWire):
     _winsafe_in: Callable[[float], list[tuple[int, int]]]
 
-    _winsafe_no_wait = _NO_WAIT  # Zero once the system has refused it.
-    _winsafe_polls = 0  # After a read that found nothing, the next few are likely to find nothing too.
+    _winsafe_no_wait = _NO_WAIT  # The flag for calls that must not block. Zero once it is refused.
+    _winsafe_polls = 0  # Reads left that poll first. After an empty read, the next are likely empty too.
 
     def _winsafe_did_nothing(self, error: Exception) -> int:
-        """Call this in the handler of a read or write that was not to block. It returns 0, or raises."""
+        """Handle the error of a non-blocking read or write: return 0 for the bytes moved, or raise it."""
         if not isinstance(error, BlockingIOError):
             if getattr(error, "errno", errno.ENOSYS) not in _UNSUPPORTED:
                 raise

@@ -73,7 +73,7 @@ class Wire(BaseWire):
                             self._winsafe_await(event)
                 except BaseException as error:
                     operation.cancel()
-                    # A message that came at the last moment is delivered. Ctrl-C is never lost for one.
+                    # Deliver a message that came just before the cancel, unless that would lose Ctrl-C.
                     aborted = operation.GetOverlappedResult(True)[1] == _ABORTED
                     if aborted or not isinstance(error, Exception):
                         raise
@@ -82,7 +82,7 @@ class Wire(BaseWire):
                     return self._get_more_data(operation, maxsize).getvalue()
                 if code:
                     raise EOFError
-            except AssertionError:  # The stock code's way to find that the rest never came.
+            except AssertionError:  # `_get_more_data` asserts if the rest of a message never came.
                 raise EOFError from None
             except BrokenPipeError as error:
                 if type(error) is not BrokenPipeError:

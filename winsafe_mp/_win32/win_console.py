@@ -52,6 +52,6 @@ class ConsoleHandler:
                 self._entry = page if runs else self._entry
 
     def listen(self, on: bool) -> None:
-        kernel32.SetConsoleCtrlHandler(self._entry, False)  # Or it would be in the list twice.
+        kernel32.SetConsoleCtrlHandler(self._entry, False)  # Remove it first, so it is never listed twice.
         if on:
             kernel32.SetConsoleCtrlHandler(self._entry, True)

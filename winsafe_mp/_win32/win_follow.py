@@ -17,7 +17,7 @@ _CREATE_SUSPENDED = 0x4
 
 
 def end_after(pid: int, seconds: float) -> None:
-    """End this process `seconds` after that one has ended, from a thread that never needs the GIL."""
+    """End this process `seconds` after process `pid` has ended, from a thread that never needs the GIL."""
     create = declare(kernel32, "CreateThread", HANDLE, *[c_void_p] * 4, DWORD, c_void_p)
     queue_call = declare(ntdll, "NtQueueApcThread", LONG, *[c_void_p] * 5)
     other = _winapi.OpenProcess(SYNCHRONIZE, False, pid)

@@ -20,7 +20,7 @@ _FILE_TYPE_DISK = 1
 _VOLUME_NAMES = (2, 0)  # By device, else by letter. Some virtual drives have no letter, and Wine's no device.
 _LONGEST_HANDLE_GAP = 256
 _ANSWER_SECONDS, _SEARCH_SECONDS = 0.25, 5.0  # For one handle, and for all.
-# Keeps the GIL. Beside a busy thread, each of a thousand quick calls would wait 5 ms to get it back.
+# Its calls keep the GIL. Beside a busy thread, each of a thousand would wait 5 ms to get it back.
 _quick_kernel32 = ctypes.PyDLL("kernel32")
 
 
@@ -76,7 +76,7 @@ class _Search(threading.Thread):
 
 
 def _own_handles() -> list[int]:
-    """Handles are small multiples of four, and freed ones are used again, so a long gap is the end."""
+    """List this process's handles. They are small multiples of four and get reused, so a long gap ends it."""
     found, flags = [], DWORD()
     handle = last = 0
     while (handle := handle + 4) - last <= 4 * _LONGEST_HANDLE_GAP:

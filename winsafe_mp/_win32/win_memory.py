@@ -60,7 +60,7 @@ def free_commit() -> int:
 
 
 def own_memory(*, peak: bool = False) -> int:
-    """Return the larger of this process's commit and its working set, in bytes. Or the latter's peak."""
+    """Return the larger of this process's commit and working set in bytes, or the working set's `peak`."""
     counters = _ProcessMemory(size=sizeof(_ProcessMemory))
     succeeded(_GetProcessMemoryInfo(_winapi.GetCurrentProcess(), byref(counters), sizeof(counters)))
     return int(counters.peak_working_set if peak else max(counters.commit, counters.working_set))

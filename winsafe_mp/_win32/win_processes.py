@@ -60,7 +60,7 @@ _QUERY = 0x1000
 
 @contextlib.contextmanager
 def opened_process(pid: int, access: int = 0) -> Iterator[int]:
-    """As on Linux, 0 means this process."""
+    """Yield a handle of the process `pid`. As on Linux, 0 means this process."""
     try:
         process = _winapi.OpenProcess(_QUERY | access, False, pid or os.getpid())
     except OSError as problem:
