@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from . import own_loader
+from . import package_loader
 
 Listener = Callable[[ModuleType], object]
 # Is given a module's name and what the other finders have found. It may return a spec to use instead.
@@ -25,7 +25,7 @@ def when_imported(name: str, listener: Listener) -> None:
         listener(module)
 
 
-def load_own_modules_quickly() -> None:
+def load_package_quickly() -> None:
     _finder.go_first()
 
 
@@ -61,8 +61,8 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if own_loader.IS_USED and name.startswith("winsafe_mp.") and path:
-            return own_loader.find_own_module(name, path[0])
+        if package_loader.IS_USED and name.startswith("winsafe_mp.") and path:
+            return package_loader.find_package_module(name, path[0])
         question = threading.get_ident(), name
         hooks = [hook for hook, wants in list(self.hooks.items()) if wants(name)]
         if not (hooks or name in self.listeners) or question in self._asking:

@@ -38,6 +38,6 @@ def disabled() -> bool:
     return os.environ.get("WINSAFE_MP_DISABLE", "").strip().lower() not in ("", "0", "false", "no")
 
 
-def patience() -> float:
+def long_wait_seconds() -> float:
     """Return the seconds after which a wait counts as long, even if `stall_report` is off."""
     return settings.stall_report or TABLE["stall_report"].default

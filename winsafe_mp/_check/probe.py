@@ -17,7 +17,7 @@ from .._base.backend import get_backend
 from .._base.errors import FactoryError, Fault, WorkerDied
 from .._base.settings import settings
 from .._crash.exit_codes import advise
-from .._crash.printing import leave_to_caller, settle
+from .._crash.printing import leave_to_caller, mark_reported
 from .._pickling.factories import require_factories
 from .._pickling.locate import name_of
 from .._processes.context import get_context, make_process
@@ -233,7 +233,7 @@ class _Trial:
     def _died(self, error: BaseException) -> FactoryError:
         worker = worker_of(self._process)
         worker.wait(3)
-        settle(worker)  # The FactoryError is its report.
+        mark_reported(worker)  # The FactoryError is its report.
         death = error if isinstance(error, WorkerDied) else worker.error()
         fault = Fault(self.name, f"ended its process. {death.summary}", death.advice or _NO_EXIT)
         return FactoryError(self._stages[-1], [fault], death.traceback)
@@ -271,13 +271,13 @@ class _Trial:
             self._link.close()
         if process := self._process:
             self._process = None
-            settle(worker_of(process))
+            mark_reported(worker_of(process))
             process.join(5)
             stop([process])
             if process.exitcode is not None:
                 process.close()
         if self._spawnable_locks:
-            self._spawnable_locks.settle()
+            self._spawnable_locks.carry_counts_back()
 
 
 def _fault_for(name: str, stage: str, kinds: Sequence[str], message: str, traceback: str) -> Fault:

@@ -26,7 +26,7 @@ class SpawnableLocks:
             self._twins.append((lock, twin, value))
             self.recipes[id(lock)] = functools.partial(_recipe, type(lock), twin)
 
-    def settle(self) -> None:
+    def carry_counts_back(self) -> None:
         """After the child's end, copy its changes to the old semaphores: a queue's must match its items."""
         for lock, twin, before in self._twins:
             change = 0 if type(lock).__name__.endswith("Lock") else _value(twin) - before

@@ -94,7 +94,7 @@ def _tell_notes(worker: Worker, delay: float) -> None:
 def _consider(worker: Worker) -> None:
     """Decide whether this process is to print how `worker` ended, and if so, schedule that."""
     if printed_itself(worker):
-        settle(worker)
+        mark_reported(worker)
     elif not worker.failed or worker.ending in (Ending.EXIT, Ending.RELEASED):
         _schedule.due.pop(worker, None)
     elif worker.traceback or worker.explicit:
@@ -163,10 +163,10 @@ def show_while_waiting(
     failed: Iterable[Worker], what: str, running: Sequence[str], *, though_raised: bool = False
 ) -> None:
     """Show failures that have not ended the wait for `what`, and name once what may yet end it."""
-    untold = [each for each in failed if not (each.outlived or each.ending is Ending.INTERRUPT)]
+    untold = [each for each in failed if not (each.told_wait_goes_on or each.ending is Ending.INTERRUPT)]
     untold = [each for each in untold if though_raised or not each.raised]
     for worker in untold:
-        worker.outlived = True
+        worker.told_wait_goes_on = True
         show_now(worker)
     if untold:
         more = f" and {len(running) - 1} more" if running[1:] else ""
@@ -181,7 +181,7 @@ def leave_to_caller(worker: Worker) -> None:
     worker.advance(Event.TAKEN_BY_CALLER)
 
 
-def settle(worker: Worker) -> None:
+def mark_reported(worker: Worker) -> None:
     """Note that the caller reports this worker's failure in its own way, so nothing is to be printed."""
     worker.advance(Event.SEEN)
 

@@ -74,7 +74,7 @@ class Worker:
         self._stopped_first = False  # It was stopped before it had reported any failure.
         self.raised = False  # A `WorkerDied` has been made for it.
         self.notes: dict[int, float] = {}  # When each of its notes for the user was first seen.
-        self.outlived = False  # The user has been told that a wait goes on in spite of its failure.
+        self.told_wait_goes_on = False  # The user has been told that a wait goes on in spite of its failure.
         self.printing = Printing.CHILD
         self._handle: Handle | None = None
         self._held_ends = False

@@ -86,7 +86,7 @@ def _outputs(stage: str, inner: str, given: str) -> list[tuple[str, str]]:
     """
 
     def fail(error: OSError) -> None:
-        temps.spare(stage)
+        temps.keep_from_sweep(stage)
         raise error
 
     stage, pairs = reachable(stage, always=True), []

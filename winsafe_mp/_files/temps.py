@@ -73,7 +73,7 @@ def _discard_scratch_files(leave: int) -> None:
         discard(_scratch_files.pop(0))
 
 
-def spare(path: str) -> None:
+def keep_from_sweep(path: str) -> None:
     """Mark `path`, a temporary file or one in a temporary folder, as finished data that no sweep removes."""
     while not _OURS.fullmatch(os.path.basename(path)):
         path = os.path.dirname(path)

@@ -54,5 +54,5 @@ def _set_aside(temp: str, path: str) -> str:
                 return saved
         else:
             return saved
-    temps.spare(temp)
+    temps.keep_from_sweep(temp)
     return temp

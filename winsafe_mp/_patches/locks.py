@@ -53,6 +53,6 @@ def setstate(backend: Backend, stock: Callable[[Any, Any], None]) -> Callable[[A
     def __setstate__(self: Any, state: Any) -> None:
         marked = state[0] == _MARK
         stock(self, state[2] if marked else state)
-        self._winsafe_end.inherited, self._winsafe_end.escaped = state[1] if marked else None, not marked
+        self._winsafe_end.inherited, self._winsafe_end.is_unwatched = state[1] if marked else None, not marked
 
     return __setstate__

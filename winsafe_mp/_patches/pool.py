@@ -16,7 +16,7 @@ from typing import Any
 
 from .._base.backend import Backend
 from .._base.errors import WorkerDied
-from .._base.settings import patience, settings
+from .._base.settings import long_wait_seconds, settings
 from .._base.timer import Timer
 from .._crash import ctrl_c, printing
 from .._crash.record import Worker
@@ -98,10 +98,12 @@ class _Watch:
             self._failed_starts += 1
             none_started = all(each.stage() is Stage.STARTING for each in self.notes.values())
             if worker.failed:  # Each cause is shown once, however often the pool tries again.
-                printing.settle(worker) if worker.traceback in self._causes else printing.show_now(worker)
+                printing.mark_reported(worker) if worker.traceback in self._causes else printing.show_now(
+                    worker
+                )
                 self._causes.add(worker.traceback)
             # What the initializer needs, such as a simulator, may still be starting.
-            limit = patience()
+            limit = long_wait_seconds()
             long_enough = time.monotonic() - self._failing_since > limit or worker.ending is Ending.NO_GUARD
             often_enough = self._failed_starts > max(2 * self._size, 4)
             if none_started and (self._is_ours or (long_enough and often_enough)):

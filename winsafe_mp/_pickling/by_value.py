@@ -92,7 +92,7 @@ class ValuePickler(pickle.Pickler):
             return (rebuild.find, ("types", name)) if name else NotImplemented
         meta = next((Call(type, base) for base in kind.__bases__ if type(base) is type(kind)), type(kind))
         body = {name: vars(kind)[name] for name in AT_CREATION if name in vars(kind)}
-        made = rebuild.token_of(kind), meta, kind.__name__, kind.__bases__
+        made = rebuild.class_id(kind), meta, kind.__name__, kind.__bases__
         virtual = abc._get_dump(kind)[0] if isinstance(kind, abc.ABCMeta) else ()  # type: ignore[attr-defined]
         state = class_attributes(kind), [each for reference in virtual if (each := reference())]
         body["__qualname__"] = kind.__qualname__

@@ -94,7 +94,7 @@ def _cloudpickle_table(name: str) -> Any:
     return getattr(sys.modules.get("cloudpickle.cloudpickle"), f"_DYNAMIC_CLASS_TRACKER_BY_{name}", {})
 
 
-def token_of(kind: type) -> str:
+def class_id(kind: type) -> str:
     """Return a random id for a class, so that a process which gets the class twice makes it only once."""
     token = _tokens.setdefault(kind, _cloudpickle_table("CLASS").get(kind) or os.urandom(16).hex())
     _classes[token] = kind

@@ -69,7 +69,7 @@ class SafeQueue:
         self._unfinished: dict[tuple[int, bool], tuple[Wait | None, object]] = {}
         for each in (self._reader, self._writer):
             if not hasattr(each, "_winsafe_end"):  # It came from a process that does not watch this one.
-                End(each, Channel.QUEUE, needs_failure=False).escaped = True
+                End(each, Channel.QUEUE, needs_failure=False).is_unwatched = True
             each._winsafe_end.needs_failure = False
             connection.watch(each._winsafe_end)
 

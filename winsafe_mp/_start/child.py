@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _CLOSES_QUEUES_FIRST = sys.version_info < (3, 13)
 
 
-class Briefing(NamedTuple):
+class StartInfo(NamedTuple):
     """All that a child is told, besides its process.
 
     Attributes:
@@ -55,7 +55,7 @@ class Briefing(NamedTuple):
     checksums: dict[str, Any]
 
 
-class _Life:
+class _StartState:
     """What this worker process keeps between the steps of its start."""
 
     def __init__(self) -> None:
@@ -63,28 +63,28 @@ class _Life:
         self.started_worker_on_import = False
         self.import_list: Any = None
         # By the id of each process that is being forked. The parent fills it, and the child inherits it.
-        self.forks: dict[int, tuple[Briefing, Worker]] = {}
+        self.forks: dict[int, tuple[StartInfo, Worker]] = {}
 
 
-life = _Life()
+start_state = _StartState()
 
 
-def begin_spawned(briefing: Briefing, report_place: int | str | None) -> None:
+def begin_spawned(info: StartInfo, report_place: int | str | None) -> None:
     """This runs while a spawned child unpickles its first message, so before it imports the script."""
-    take_settings(briefing)
-    _begin(briefing, report_place)
-    if briefing.lists_imports:
+    take_settings(info)
+    _begin(info, report_place)
+    if info.lists_imports:
         from .import_list import ImportList
 
-        life.import_list = ImportList()
-    _record_stock_steps(briefing.backend, may_ask=briefing.plan.state in ("by name", "when needed"))
+        start_state.import_list = ImportList()
+    _record_stock_steps(info.backend, may_ask=info.plan.state in ("by name", "when needed"))
 
 
-def take_settings(briefing: Briefing) -> None:
+def take_settings(info: StartInfo) -> None:
     """Apply the parent's settings, the patches and the thread cap. A spare process does this early."""
-    vars(settings).update(briefing.settings)
-    settings.protect(briefing.backend.name)
-    _cap_threads(briefing.plan)
+    vars(settings).update(info.settings)
+    settings.protect(info.backend.name)
+    _cap_threads(info.plan)
 
 
 def _cap_threads(plan: Plan) -> None:
@@ -94,30 +94,30 @@ def _cap_threads(plan: Plan) -> None:
         cap_threads(plan.threads)
 
 
-def _begin_forked(briefing: Briefing, worker: Worker) -> None:
+def _begin_forked(info: StartInfo, worker: Worker) -> None:
     from .._watch.connection import watch
 
     place, worker.report.place = worker.report.place, None
     worker.report.close()
-    _begin(briefing, place)
-    _cap_threads(briefing.plan)
+    _begin(info, place)
+    _cap_threads(info.plan)
     for end in worker.ends:
         watch(end)
 
 
-def _begin(briefing: Briefing, report_place: int | str | None) -> None:
+def _begin(info: StartInfo, report_place: int | str | None) -> None:
     """Open the crash report, listen to the parent, and end with it if the plan says so."""
-    plan, parent_pid = briefing.plan, briefing.parent_pid
-    this_process.is_starting, this_process.ties_children, life.began_at = True, False, time.monotonic()
-    comparison.expect(briefing.checksums)
-    me = recorder.Recorder(briefing.name, report_place, parent_pid, briefing.screen, briefing.is_awaited)
+    plan, parent_pid = info.plan, info.parent_pid
+    this_process.is_starting, this_process.ties_children, start_state.began_at = True, False, time.monotonic()
+    comparison.expect(info.checksums)
+    me = recorder.Recorder(info.name, report_place, parent_pid, info.screen, info.is_awaited)
     answer_parent(me, parent_pid)
     if plan.method != "spawn" and _CLOSES_QUEUES_FIRST:
         atexit._clear()  # Hooks that came with the fork are the parent's to run.
     if plan.outlives_parent_by is not None:
         from .._watch.parent_death import follow_parent
 
-        follow_parent(parent_pid, plan.outlives_parent_by, from_main_thread=briefing.from_main_thread)
+        follow_parent(parent_pid, plan.outlives_parent_by, from_main_thread=info.from_main_thread)
 
 
 def _record_stock_steps(backend: Backend, *, may_ask: bool) -> None:
@@ -146,7 +146,7 @@ def bootstrap(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]
     """Stand in for `Process._bootstrap`, which calls `run`. A forked child begins here."""
 
     def _bootstrap(self: Any, *args: Any, **kwargs: Any) -> Any:
-        forked, life.forks = life.forks.get(id(self)), {}
+        forked, start_state.forks = start_state.forks.get(id(self)), {}
         if forked:
             _begin_forked(*forked)
         if this_process.is_starting:
@@ -166,11 +166,11 @@ def _run(backend: Backend, process: Any, run: Callable[[], object], own: object)
         process.run = own
     this_process.recorder.has_begun = True
     tell_imports()
-    if life.started_worker_on_import:
+    if start_state.started_worker_on_import:
         from .._advice.table import GUARD_ADVICE
 
         log.tell_parent(f"your script hides the error of a worker's import. {GUARD_ADVICE}")
-    this_process.recorder.say(Notice.RUNNING, time.monotonic() - life.began_at)
+    this_process.recorder.say(Notice.RUNNING, time.monotonic() - start_state.began_at)
     try:
         with main_globals.noting_given_globals():
             comparison.look_at(process)
@@ -196,13 +196,13 @@ def load_state(state: State, shared: list[object], checksums: dict[str, Any]) ->
 
 def list_more_imports() -> None:
     """Go on listing imports: a vector env's worker imports its libraries after it has begun to run."""
-    if life.import_list:
-        life.import_list.go_on()
+    if start_state.import_list:
+        start_state.import_list.go_on()
 
 
 def tell_imports() -> None:
-    if life.import_list:
-        life.import_list.tell()
+    if start_state.import_list:
+        start_state.import_list.tell()
 
 
 def allow_children() -> None:

@@ -120,11 +120,11 @@ def _give_up(name: str, found: object) -> None:
 
 def _import(preparation: Preparation) -> None:
     """Do what a new worker does before it imports the script, and then import its libraries."""
-    briefing = preparation.briefing
-    take_settings(briefing)
+    info = preparation.info
+    take_settings(info)
     # A library may set itself up only in "MainProcess".
-    briefing.backend.process.current_process().name = briefing.name
-    briefing.backend.context._default_context.set_start_method("spawn", force=True)
+    info.backend.process.current_process().name = info.name
+    info.backend.context._default_context.set_start_method("spawn", force=True)
     sys.path, sys.argv = preparation.path, preparation.arguments
     add_hook(_give_up, preparation.imports.own.__contains__)
     for name in preparation.imports.libraries:

@@ -25,8 +25,8 @@ if "winsafe_mp" not in sys.modules and not getattr(sys, "frozen", False):
 
 _CALL = f"""{_FIND_PACKAGE}
 import pickle
-from winsafe_mp._base.import_hook import load_own_modules_quickly
-load_own_modules_quickly()
+from winsafe_mp._base.import_hook import load_package_quickly
+load_package_quickly()
 function, argument = pickle.loads(call)
 function(argument, *plain)
 """

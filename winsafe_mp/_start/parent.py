@@ -59,7 +59,7 @@ def start(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], Non
         # During a worker's import the stock start raises. A script may catch that error as its main guard.
         if backend.is_importing_script():
             is_expected = any("RuntimeError" in each.f_code.co_names for each in guard.main_stack())
-            child.life.started_worker_on_import |= not is_expected
+            child.start_state.started_worker_on_import |= not is_expected
         vars(sys.modules["__main__"]).setdefault("__spec__", None)  # pdb removes it, and spawn needs it.
         facts = vars(self).pop("_winsafe_facts", None) or _facts_about(backend, self)
         return Start(backend, self, facts).run(stock)
@@ -124,7 +124,7 @@ class Start(handover.Handover):
         self._is_awaited = vars(process).pop("_winsafe_awaited", facts.role == "envs")
         self._recipes = vars(process).pop("_winsafe_recipes", {})
         self.warm_start: WarmStart | None = None
-        self._briefing: child.Briefing | None = None
+        self._info: child.StartInfo | None = None
         self._preparation: dict[str, Any] | None = None
 
     def run(self, stock: Callable[[Any], None]) -> None:
@@ -145,10 +145,10 @@ class Start(handover.Handover):
             raise
         finally:
             if self.warm_start:
-                self.warm_start.finish(worker, self._briefing)
+                self.warm_start.finish(worker, self._info)
 
         worker.ends = worker.ends or self.ends
-        if self._briefing and (self.facts.own_server or popen.is_stock(self.backend, process._popen)):
+        if self._info and (self.facts.own_server or popen.is_stock(self.backend, process._popen)):
             popen.hand_ends(self.ends, worker)
             popen.watch(self.backend, process._popen, worker)
         else:  # Another library, such as loky, has launched the process, so it lacks the set-up in `child`.
@@ -164,12 +164,12 @@ class Start(handover.Handover):
         reached = reached_from(process) if worker.ends or proxies else set()
         self.ends = [end for end in worker.ends if end.key in reached]
         worker.proxies = [each for each in proxies if id(each) in reached]
-        child.life.forks[id(process)] = self._brief({}), worker
+        child.start_state.forks[id(process)] = self._make_info({}), worker
         try:
             with ends.followed_fork() as worker.forked_at:
                 stock(process)
         finally:
-            child.life.forks.pop(id(process), None)
+            child.start_state.forks.pop(id(process), None)
 
     def dump(self, stock: Callable[..., None], value: Any, file: Any) -> bool:
         """Take over the pickling of the preparation data and the process. Return False for all else."""
@@ -187,7 +187,7 @@ class Start(handover.Handover):
             raise
         if self.plan.script != "by spawn":
             self._keep_from_importing(preparation)
-        preparation["winsafe_mp"] = self._first_call(self._brief(self._offer_state()))
+        preparation["winsafe_mp"] = self._first_call(self._make_info(self._offer_state()))
         stock(preparation, head := io.BytesIO())
         deliver(self.popen, file, head.getvalue(), data)
         return True
@@ -249,10 +249,10 @@ class Start(handover.Handover):
         self.worker.answer_request = Supplier(self, checksums, has_script=self.plan.script == "by spawn")
         return checksums
 
-    def _brief(self, checksums: dict[str, Any]) -> child.Briefing:
+    def _make_info(self, checksums: dict[str, Any]) -> child.StartInfo:
         # A spare process is created by the background thread, so never by the main thread.
         has_spare = bool(self.warm_start and self.warm_start.spare)
-        self._briefing = child.Briefing(
+        self._info = child.StartInfo(
             plan=self.plan,
             backend=self.backend,
             name=self.worker.name,
@@ -264,19 +264,19 @@ class Start(handover.Handover):
             lists_imports=self.warm_start is not None and not has_spare,
             checksums=checksums,
         )
-        return self._briefing
+        return self._info
 
-    def _first_call(self, briefing: child.Briefing) -> Call:
+    def _first_call(self, info: child.StartInfo) -> Call:
         """Return the child's first call. It unpickles the report's place before it has this package."""
         place: object = self.worker.report.place
         if sys.platform != "win32" and isinstance(place, int):
             place = Call(operator.methodcaller("detach"), self.backend.reduction.DupFd(place))
-        return call_in_new_interpreter(child.begin_spawned, briefing, place)
+        return call_in_new_interpreter(child.begin_spawned, info, place)
 
     def _clean_up(self, error: BaseException) -> bool:
         """Leave no half-started child behind. Return whether it was the child that failed."""
         half_started, worker = self.popen, self.worker
-        died = isinstance(error, BrokenPipeError) and self._briefing is not None
+        died = isinstance(error, BrokenPipeError) and self._info is not None
         if died and self.plan.method == "forkserver" and hasattr(half_started, "sentinel"):
             # With no sentinel, it was the server itself that died.
             half_started.pid = self.backend.forkserver.read_signed(half_started.sentinel)

@@ -18,7 +18,7 @@ from collections.abc import Callable, Sequence
 from multiprocessing import connection, reduction
 from typing import Any, NamedTuple
 
-from .child import Briefing
+from .child import StartInfo
 from .import_list import Imports
 from .new_interpreter import program_with_package
 
@@ -34,7 +34,7 @@ Create = Callable[[str, Sequence[int]], Any]
 
 
 class Preparation(NamedTuple):
-    briefing: Briefing
+    info: StartInfo
     imports: Imports
     path: list[str]
     arguments: list[str]

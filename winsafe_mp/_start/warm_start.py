@@ -21,7 +21,7 @@ from .._base.this_process import this_process
 from .._base.timer import Timer
 from .._crash.record import Worker
 from .._crash.report import Notice
-from .child import Briefing
+from .child import StartInfo
 from .import_list import Imports
 from .spare import Create, Preparation, Spare
 
@@ -37,7 +37,7 @@ class _Kind:
 
     Attributes:
         inherited: What a new process inherited at the last start. The spares have all inherited the same.
-        together: The workers of the last start, and those that started with it and were still alive then.
+        last_batch: The workers of the last start, and those that started with it and were still alive then.
         keep_for: The seconds after the last start for which spares are kept.
         deaths: How many spares have died since one last became a worker.
     """
@@ -46,10 +46,10 @@ class _Kind:
         self.backend = backend
         self.inherited: object = None
         self.create: Create | None = None
-        self.briefing: Briefing | None = None
+        self.info: StartInfo | None = None
         self.imports: Imports | None = None
         self.spares: list[Spare] = []
-        self.together: list[Worker] = []
+        self.last_batch: list[Worker] = []
         self.last_start, self.keep_for, self.deaths = time.monotonic(), _KEPT_AT_LEAST, 0
 
     def end_spares(self) -> None:
@@ -57,7 +57,7 @@ class _Kind:
             self.spares.pop().end()
 
     def learn_imports(self) -> None:
-        for worker in self.together:
+        for worker in self.last_batch:
             worker.report.refresh()
             if listed := worker.report.value(Notice.IMPORTS):
                 self.imports = Imports(*listed)
@@ -72,21 +72,21 @@ class _Kind:
             self.spares.remove(spare)
             self.deaths += 1
             spare.end()
-        if len(self.spares) < len(self.together) and idle > _SETTLED and self.deaths < _MOST_DEATHS:
+        if len(self.spares) < len(self.last_batch) and idle > _SETTLED and self.deaths < _MOST_DEATHS:
             self.learn_imports()
-            if all(each.said(Notice.RUNNING) or each.exitcode is not None for each in self.together):
+            if all(each.said(Notice.RUNNING) or each.exitcode is not None for each in self.last_batch):
                 self._add_spare()
         return True
 
     def _add_spare(self) -> None:
-        if not (self.imports and self.briefing and self.create) or _inherited(self.backend) != self.inherited:
+        if not (self.imports and self.info and self.create) or _inherited(self.backend) != self.inherited:
             return
         growing = 1 + sum(not each.is_ready for each in self.spares)
         if free_memory() > growing * self.imports.memory + _MEMORY_LEFT_FREE:
             path = [each or self.backend.process.ORIGINAL_DIR for each in sys.path]
             try:
                 self.spares.append(
-                    Spare(self.create, Preparation(self.briefing, self.imports, path, sys.argv[:]))
+                    Spare(self.create, Preparation(self.info, self.imports, path, sys.argv[:]))
                 )
             except OSError as error:
                 self.deaths += 1
@@ -106,7 +106,7 @@ class WarmStart:
             kind = self._kind = _spares.kinds.setdefault(key, _Kind(backend))
             if kind.inherited != self._inherited:
                 kind.end_spares()
-                kind.imports, kind.together, kind.inherited = None, [], self._inherited
+                kind.imports, kind.last_batch, kind.inherited = None, [], self._inherited
             kind.learn_imports()
             self._pause, kind.last_start = self._began - kind.last_start, self._began
             kind.spares.sort(key=lambda each: not each.is_ready)
@@ -129,17 +129,17 @@ class WarmStart:
             pass
         return spare.is_ready
 
-    def finish(self, worker: Worker, briefing: Briefing | None) -> None:
+    def finish(self, worker: Worker, info: StartInfo | None) -> None:
         if self.spare:
             self.spare.end()
         with _spares.lock:
             kind = self._kind
-            if briefing and self._create and kind.inherited == self._inherited:
+            if info and self._create and kind.inherited == self._inherited:
                 if self._pause > _TOGETHER:
-                    kind.together = []
+                    kind.last_batch = []
                     kind.keep_for = min(max(2 * self._pause, _KEPT_AT_LEAST), _KEPT_AT_MOST)
-                kind.together = [*(each for each in kind.together if each.exitcode is None), worker]
-                kind.create, kind.briefing = self._create, briefing._replace(checksums={})
+                kind.last_batch = [*(each for each in kind.last_batch if each.exitcode is None), worker]
+                kind.create, kind.info = self._create, info._replace(checksums={})
                 kind.last_start = time.monotonic()
                 background.each_tick(_spares.tend)
 

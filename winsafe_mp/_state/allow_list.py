@@ -71,7 +71,7 @@ def first_line_with_effects(script: Script) -> int | None:
 
 def imports_with_effects(script: Script, *, all_that_ran: bool) -> list[str]:
     """Name the modules with effects that the script imports outside its guard, or anywhere in it."""
-    outside_guard = (each for node in script.tree.body for each in _run(node))
+    outside_guard = (each for node in script.tree.body for each in _run_by_import(node))
     return _imported_by(script.nodes if all_that_ran else outside_guard)
 
 
@@ -94,24 +94,24 @@ def with_effects(names: list[str]) -> list[str]:
     return [name for name in kept if name.partition(".")[0] not in _WITHOUT_EFFECTS or is_own_module(name)]
 
 
-def _run(node: ast.AST) -> Iterator[ast.AST]:
+def _run_by_import(node: ast.AST) -> Iterator[ast.AST]:
     """Yield the parts of `node` that a worker's import would run."""
     if not (is_usual_guard(node) and not node.orelse):
         yield node
         for field, value in ast.iter_fields(node):
             if field != "body" or not isinstance(node, (*FUNCTIONS, ast.Lambda)):
                 for each in value if isinstance(value, list) else [value]:
-                    yield from _run(each) if isinstance(each, ast.AST) else ()
+                    yield from _run_by_import(each) if isinstance(each, ast.AST) else ()
 
 
 def _is_allowed(statement: ast.stmt, script: Script) -> bool:
-    for node in _run(statement):
+    for node in _run_by_import(statement):
         if isinstance(node, (*FUNCTIONS, ast.ClassDef)):
             called = [each for each in node.decorator_list if not isinstance(each, ast.Call)]
             is_safe = all(_is_pure(each, script) or dotted(each)[-1:] == ("setter",) for each in called)
             is_safe &= not isinstance(node, ast.ClassDef) or _is_plain_class(look_up((node.name,)))
         elif isinstance(node, ast.If):  # Only running it tells which of its imports count.
-            is_safe = node not in script.guards and not _imported_by(_run(node))
+            is_safe = node not in script.guards and not _imported_by(_run_by_import(node))
         elif isinstance(node, ast.stmt):
             is_safe = isinstance(node, _PLAIN_STATEMENTS) and node not in script.guards
         elif isinstance(node, (ast.Attribute, ast.Subscript)):
@@ -148,7 +148,7 @@ def stays_inside(statement: ast.AST, scope: dict[str, Any], following: tuple[obj
 
     A call of the program's own function is judged by its body. `following` are those being judged already.
     """
-    nodes = list(_run(statement))
+    nodes = list(_run_by_import(statement))
     decorators = [each for node in nodes for each in getattr(node, "decorator_list", ())]
     called: list[Any] = [each.value for each in nodes if isinstance(each, ast.keyword) and each.arg == "key"]
     for call in (each for each in nodes if isinstance(each, ast.Call) and each not in decorators):

@@ -48,7 +48,7 @@ def is_sure_to_fail(frame: FrameType) -> bool:
     if not is_own_frame(frame):
         return True
     script = source_of(code)
-    return bool(script and script.has(code) and not _Doubts(script, scope).about_line(frame.f_lineno))
+    return bool(script and script.has(code) and not _Branches(script, scope).about_line(frame.f_lineno))
 
 
 def handles_value_error() -> bool:
@@ -81,7 +81,7 @@ def _only_reports(node: ast.AST) -> bool:
     return any(map(_REPORT.match, lines)) and all(each == "return" or _REPORT.match(each) for each in lines)
 
 
-class _Doubts:
+class _Branches:
     """Finds conditions that may differ in a worker. Each is taken to, unless it is known not to."""
 
     def __init__(self, script: Script, scope: dict[str, Any]) -> None:

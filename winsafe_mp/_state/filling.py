@@ -61,7 +61,9 @@ def _is_to_be_replaced(old: object, new: object, keep: str = "") -> bool:
     """Should the parent's `new` replace the import's `old`? Not if `new` is unusable and `old` will do."""
     if type(new) is StandIn:
         keep = getattr(object.__getattribute__(new, "reason"), "keep", "")
-    on_scratch = restore.current.world and any(old is each for each in restore.current.world.on_scratch_files)
+    on_scratch = restore.current.read_only and any(
+        old is each for each in restore.current.read_only.on_scratch_files
+    )
     return not keep or keep != type(old).__qualname__ or bool(on_scratch)
 
 

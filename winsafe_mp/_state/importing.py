@@ -35,12 +35,12 @@ def import_own_code(
             importlib.import_module(name)
         return
     put_back, threads = _save_inherited_settings(), set(threading.enumerate())
-    restore.current.world = ReadOnly()
+    restore.current.read_only = ReadOnly()
 
     def failing(names: Iterable[str]) -> dict[str, str]:
         return {name: error for name in names if (error := _attempt(_import, name, filled.get(name) or ""))}
 
-    with restore.current.world:
+    with restore.current.read_only:
         # The parent ran these lines in the folder that it started in, unless it had moved on by then.
         folder, first_folder = os.getcwd(), vars(sys.modules["multiprocessing.process"])["ORIGINAL_DIR"]
         _attempt(os.chdir, first_folder if restore.current.is_starting and first_folder else folder)

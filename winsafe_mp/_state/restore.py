@@ -71,7 +71,7 @@ class _Restoration:
         is_starting: The state came with the worker's start, and not as the answer to a request.
         stale: The globals, each with its module, that are replaced although they exist already.
         replaced: What the import made, and the parent's state has replaced. It is kept until all is loaded.
-        world: Keeps the import from changing anything outside this process.
+        read_only: Keeps the import from changing anything outside this process.
     """
 
     def __init__(self, *, lacks_script: bool, is_starting: bool) -> None:
@@ -79,7 +79,7 @@ class _Restoration:
         this_process.lacks_script = lacks_script
         self.is_starting, self.stale = is_starting, set[tuple[str, str]]()
         self.replaced: list[object] = []
-        self.world: ReadOnly | None = None
+        self.read_only: ReadOnly | None = None
         self.result: object = None
         self.first_main = sys.modules["__main__"]  # Kept alive: it is still running, even if it is replaced.
         self._later, self._lock = 0, threading.RLock()
@@ -108,15 +108,17 @@ class _Restoration:
             for _ in range(count):
                 self._unpickler.load()
         _never_finalize(self._unpickler.memo.copy().values())
-        if world := self.world:  # Drop the objects that the import made and the parent's have replaced.
+        if (
+            read_only := self.read_only
+        ):  # Drop the objects that the import made and the parent's have replaced.
             kinds = {each for each in self.replaced if isinstance(each, type) and hasattr(each, "__del__")}
             if kinds := {each for each in kinds if is_own_module(each.__module__)}:
                 _never_finalize(each for each in gc.get_objects() if type(each) in kinds)
-            with world:  # A library's writer that the import made may write once more as it is freed.
+            with read_only:  # A library's writer that the import made may write once more as it is freed.
                 self.replaced.clear()
-                world.on_scratch_files.clear()
-            world.finish()
-        self.world, self.filling = None, set()
+                read_only.on_scratch_files.clear()
+            read_only.finish()
+        self.read_only, self.filling = None, set()
         if not self._later:
             self._file.truncate(0)
             self._unpickler = None if self.is_starting else self._unpickler

@@ -16,7 +16,7 @@ import numpy as np
 from .._base import log
 from .._base.capacity import usable_cores
 from .._base.errors import WorkerDied, WorkerTimeout
-from .._crash.printing import leave_to_caller, raised, settle
+from .._crash.printing import leave_to_caller, mark_reported, raised
 from .._crash.record import Worker
 from .._crash.report import Ending
 from .._watch.ends import TICK
@@ -309,7 +309,7 @@ class WorkerGroup:
             stop([worker.process for worker in started])
         for worker in started:
             if worker.record and not worker.lost and worker.record.failed and not worker.record.shown:
-                settle(worker.record)
+                mark_reported(worker.record)
                 troubles.append(str(worker.record.error(f"after {name_envs(worker.envs)} had closed")))
         return troubles
 
@@ -334,7 +334,7 @@ class WorkerGroup:
                 # Do not warn of Ctrl-C during its start, or of a fault already raised for another worker.
                 if worker.record.ending is not Ending.INTERRUPT and worker.record.exitcode not in told:
                     troubles.append(f"While closing a vector env: {worker.lost()}")
-                settle(worker.record)
+                mark_reported(worker.record)
         return troubles
 
 

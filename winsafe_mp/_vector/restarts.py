@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._base import log
-from .._crash.printing import settle
+from .._crash.printing import mark_reported
 from .exchange import Exchange, PickledResults
 from .group import EnvWorker, name_envs
 from .messenger import CallKind, Failure, Messenger, PendingCall, Replies, Request
@@ -65,7 +65,7 @@ class Restarts:
         self._messenger.restarts_left -= 1
         error = failure.error()
         if failure.worker.lost and failure.worker.record:
-            settle(failure.worker.record)  # The warning below reports it, so print nothing else.
+            mark_reported(failure.worker.record)  # The warning below reports it, so print nothing else.
         note = (
             f"Restarting {name_envs(failure.envs)} (restart {self._spent()} of {self._budget}); "
             f"the episode counts as truncated. The cause:\n{error.__cause__ or error}"

@@ -93,7 +93,8 @@ def describe_for_parent(*, has_begun: bool) -> dict[str, object]:
     passed_on = frozenset(
         token
         for end, token in ends.items()
-        if end.escaped or any(each.exitcode is None or each.left_forks() for each in end.possible_holders())
+        if end.is_unwatched
+        or any(each.exitcode is None or each.left_forks() for each in end.possible_holders())
     )
     handled: Any = without_collection(sys._current_exceptions).get(threading.main_thread().ident or 0)  # type: ignore[attr-defined, unused-ignore]
     return {

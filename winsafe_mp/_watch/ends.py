@@ -42,7 +42,7 @@ class End:
             is so for stock queues and locks, on which programs wait for workers that do not exist yet.
         inherited: Its `token` (serial number) in the parent, if this process was started with it.
         holders: The children that were given it.
-        escaped: It is also held by a process that we cannot watch.
+        is_unwatched: It is also held by a process that we cannot watch.
         queue: Returns the stock queue whose read end it is, if that is still there.
     """
 
@@ -53,7 +53,7 @@ class End:
         self.channel, self.needs_failure, self.inherited = channel, needs_failure, inherited
         self.far = self
         self.holders: list[Worker] = []
-        self.escaped = False
+        self.is_unwatched = False
         self.queue: Callable[[], Any] = lambda: None
         self._owner = weakref.ref(owner)  # A cycle would keep a pipe open after its last use.
         by_token[self.token] = self
@@ -78,10 +78,10 @@ class End:
     def tick(self) -> float:
         return TICK if self.inherited is None else CHILD_TICK
 
-    def escape(self) -> None:
+    def mark_unwatched(self) -> None:
         """Note that it has gone to a process that cannot be watched."""
         self.tell_parent(Notice.PASSED)
-        self.escaped = True
+        self.is_unwatched = True
 
     def tell_parent(self, notice: Notice) -> None:
         if self.inherited is not None and this_process.recorder:
@@ -111,13 +111,13 @@ def followed_fork() -> Iterator[int]:
 def _before_fork() -> None:
     if not getattr(_thread, "followed", False):
         for end in open_ends():
-            end.escaped = True
+            end.is_unwatched = True
 
 
 def _after_fork_in_child() -> None:
     _thread.followed = False
     for end in list(by_token.values()):
-        end.holders, end.inherited, end.escaped = [], end.token, False
+        end.holders, end.inherited, end.is_unwatched = [], end.token, False
 
 
 forks.at_fork(forks.ForkStage.TABLES, before=_before_fork, in_child=_after_fork_in_child)

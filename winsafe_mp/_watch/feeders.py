@@ -6,7 +6,7 @@ import threading
 from collections.abc import Sequence
 
 from .._base import log
-from .._base.settings import patience
+from .._base.settings import long_wait_seconds
 from . import blocking
 from .ends import TICK, End, open_ends
 
@@ -21,7 +21,7 @@ def join_feeder(feeder: threading.Thread, *, at_exit: bool) -> None:
                 if far.inherited is not None or _is_held_elsewhere(far):
                     feeder.join()
                 elif running := _other_readers(far):
-                    feeder.join(patience())
+                    feeder.join(long_wait_seconds())
                     if blocking.blocked.get(feeder.ident or 0) is wait:
                         tell_exit_waits("the items of a queue to be read", running[0])
                 else:

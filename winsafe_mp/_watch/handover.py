@@ -44,7 +44,7 @@ def hand_over(end: End) -> int | None:
     """Note that `end` is being pickled. Return its number if it goes to a worker that we watch."""
     handover = current()
     if handover is None or handover.popen is None:
-        end.escape()
+        end.mark_unwatched()
         return None
     if end not in handover.ends:
         handover.ends.append(end)

@@ -14,7 +14,7 @@ def hand_to(end: End, worker: Worker) -> None:
         end.tell_parent(Notice.PASSED)
     # Holders that have ended are dropped. On a queue or lock, a failed one stays until it is raised.
     shared = end.channel is not Channel.PIPE
-    end.escaped |= any(each.said(Notice.PASSED, end.token) for each in end.holders)
+    end.is_unwatched |= any(each.said(Notice.PASSED, end.token) for each in end.holders)
     failed = [each for each in end.holders if shared and each.failed and not each.raised]
     alive = [each for each in end.holders if each.exitcode is None]
     end.holders = list(dict.fromkeys([*failed[-_MOST_FAILED:], *alive, worker]))
@@ -22,7 +22,7 @@ def hand_to(end: End, worker: Worker) -> None:
 
 def is_out_of_sight(end: End) -> bool:
     """May a process that this one cannot ask, such as its parent or a grandchild, have `end`?"""
-    if end.escaped or end.inherited is not None:
+    if end.is_unwatched or end.inherited is not None:
         return True
     return any(each.said(Notice.PASSED, end.token) or each.left_forks() for each in end.possible_holders())
 

@@ -26,11 +26,11 @@ def hook_into_exit(backend: Backend, pid: int) -> None:
 
 def _after_exit(backend: Backend) -> None:
     printing.flush()
-    _retire_pipes()
-    _retire_processes(backend)
+    _keep_pipes_usable()
+    _keep_processes_usable(backend)
 
 
-def _retire_processes(backend: Backend) -> None:
+def _keep_processes_usable(backend: Backend) -> None:
     """At exit, keep `join()` working for a `__del__` that runs after the modules' globals are wiped."""
     for process in list(backend.process._dangling):
         if hasattr(popen := process._popen, "_winsafe_worker") and popen.returncode is not None:
@@ -40,17 +40,17 @@ def _retire_processes(backend: Backend) -> None:
             )
 
 
-def _retire_pipes() -> None:
+def _keep_pipes_usable() -> None:
     for end in open_ends():
         if isinstance(connection := end.owner, WatchedConnection):
-            _retire(
+            _keep_usable(
                 connection,
                 type(connection).__bases__[-1],
                 end.channel is Channel.PIPE and exit.is_explained_elsewhere(end.far),
             )
 
 
-def _retire(connection: Any, stock: type, ended_quietly: bool) -> None:
+def _keep_usable(connection: Any, stock: type, ended_quietly: bool) -> None:
     """Prepare a pipe end for `__del__` methods, which may run after this package's globals have been wiped.
 
     The methods that are set here therefore use only their closure, and fall back on the stock ones.

@@ -138,7 +138,7 @@ def records_of(processes: Iterable[Any]) -> dict[int, Worker]:
 def hand_ends(ends: list[End], worker: Worker, *, is_watched: bool = True) -> None:
     """Note that `worker` has been given these pipe ends and locks, and watch the waits for it."""
     for end in ends:
-        hand_to(end, worker) if is_watched else end.escape()
+        hand_to(end, worker) if is_watched else end.mark_unwatched()
     for end in worker.ends:
         connection.watch(end.far)
     send_again(ends)

@@ -20,7 +20,7 @@ def _listing(folder: str) -> dict[str, os.DirEntry[str]]:
     return {each.name: each for each in os.scandir(folder)}
 
 
-def find_own_module(name: str, folder: str) -> ModuleSpec | None:
+def find_package_module(name: str, folder: str) -> ModuleSpec | None:
     """Return the spec of this package's module `name`. `folder` is that of its parent package."""
     entries, last = _listing(folder), name.rpartition(".")[2]
     entry = _listing(entries[last].path).get("__init__.py") if last in entries else entries.get(f"{last}.py")
