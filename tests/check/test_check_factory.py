@@ -10,6 +10,7 @@ import pytest
 
 import winsafe_mp
 from winsafe_mp import FactoryError, check_factory
+from winsafe_mp._check.report import human_size
 
 from ..support import DEADLINE, needs, needs_dill, succeeded
 from .programs.factories import Toy
@@ -144,3 +145,8 @@ def test_the_command(run, target, stage, path):
     assert (result.returncode, outcome["ok"]) == ((1, False) if stage else (0, True))
     assert (outcome.get("stage"), outcome.get("path")) == (stage, path)
     assert ("could not be loaded" in outcome.get("message", "")) == (stage == "import")
+
+
+@pytest.mark.parametrize(("size", "text"), [(999, "999 bytes"), (999_400, "999 kB"), (999_700, "1 MB")])
+def test_a_size_has_no_exponent(size, text):
+    assert human_size(size) == text

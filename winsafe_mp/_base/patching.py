@@ -27,7 +27,7 @@ def replace(root: Any, target: str, change: Change, *, aliased: bool = False) ->
     """Put what `change` makes of the target in its place. Return a function that puts the target back.
 
     Of a static or class method, `change` gets and returns the plain function. With `aliased`, the names
-    under which programs have imported the target are covered too.
+    under which programs have imported the target are covered too, and that part is never undone.
     """
     path, _, name = target.rpartition(".")
     owner = find(root, path)

@@ -10,7 +10,7 @@ NO_GUARD = "the script has no main guard"
 
 def human_size(size: float) -> str:
     for unit in ("bytes", "kB", "MB"):
-        if size < 1000:
+        if size < 999.5:  # More would round to four digits.
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:.1f} GB"
