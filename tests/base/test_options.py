@@ -70,3 +70,9 @@ def test_a_script_can_ask_for_the_log_and_the_cap_itself(run, launcher, how, end
 @needs("gymnasium")
 def test_the_options_of_vector_envs_turn_ours_on(run):
     assert run(PROGRAMS / "envs_by_install.py").stdout == "2 [False, True, False, False]\n"
+
+
+def test_the_logs_ending_waits_for_the_workers(run):
+    run(PROGRAMS / "worker_outlives_script.py")
+    log = (run.folder / "run.log").read_text("utf-8")
+    assert log.index("after the last line") < log.index("run ended")

@@ -58,6 +58,64 @@ SCRIPTS = {
             @now
             def train(): Logger()
     """,
+    "methods, whatever their names": """
+        import atexit, dataclasses, pathlib
+        def save(): open("trained", "w").close()
+        class Agent:
+            def __init__(self): super().__init__(); self.size = self.count()
+            def count(self): return 2
+            def update(self): save()
+            def learn(self): self.size += 1
+            @property
+            def folder(self): save()
+            @classmethod
+            def default(cls): return cls()
+        def pretrain(agent): agent.update()
+        AGENT = Agent.default()
+        SIZE = AGENT.count()
+        pretrain(AGENT)  # no
+        for agent in [AGENT]: agent.update()  # no
+        for step in range(3): AGENT.learn()  # no
+        FOLDER = AGENT.folder  # no
+        class Results:
+            def __enter__(self): pass
+            def __exit__(self, *error): save()
+        with Results(): pass  # no
+        @dataclasses.dataclass
+        class Run: folder: str = dataclasses.field(default_factory=save)
+        @dataclasses.dataclass
+        class Net: sizes: list = dataclasses.field(default_factory=lambda: [64])
+        NET = Net()
+        RUN = Run()  # no
+        list(map(pretrain, [AGENT]))  # no
+        atexit.register(save)  # no
+        if True:  # no
+            @atexit.register
+            def last(): save()
+    """,
+    "a listed name that writes if it is given certain arguments": """
+        import logging
+        from pathlib import Path
+        with Path(__file__).open() as file: TEXT = file.read().replace("a", "b").splitlines()
+        Path("trained").open("w")  # no
+        Path(__file__).replace("trained")  # no
+        logging.basicConfig(filename="trained")  # no
+    """,
+    "everyday settings": """
+        import datetime, itertools, multiprocessing as mp, os, sys
+        import numpy as np
+        from pathlib import Path
+        NAME = os.path.basename(__file__).rstrip(".py") + datetime.datetime.now().strftime("%Y")
+        sys.path.append(str(Path.cwd() / "src"))
+        class Pole: ANGLE, LIMIT = np.deg2rad(12), np.finfo(np.float32).max
+        NOISE = np.random.default_rng(0).normal(size=mp.cpu_count()).tolist()
+        GRID = dict(key="abc", cells=list(itertools.product(map(int, "01"), repeat=2)))
+        def cores():
+            from multiprocessing import cpu_count
+            return cpu_count()
+        CORES = cores()
+        def make_env(): return NAME, Pole, NOISE, GRID, CORES
+    """,
     "training that the factory names": """
         model = PPO().learn(10)  # no
         def evaluate(model=model): pass  # no
@@ -167,6 +225,24 @@ def test_the_verdict_names_the_line_that_would_have_set_a_missing_name(run):
     outcome = json.loads(run("-m", "winsafe_mp", "check", "train.py:make_env", "--json").stdout)
     assert outcome["skipped_lines"] == [6, 7]
     assert outcome["faults"][0]["fix"].startswith(
-        "Line 6 (`WEIGHTS = pretrain()`) was left out, and sets WEIGHTS"
+        "Line 6 (`WEIGHTS = pretrain()`) was left out, since check does not know `open` to be harmless"
     )
     assert not (run.folder / "weights").exists()
+
+
+def test_the_cause_of_a_missing_name_is_the_first_line_that_was_left_out(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "checked.py").write_text(
+        "import zlib\nSEED = zlib.crc32(b'')\nOPTIONS = {'seed': SEED}\nMORE = {}\n"
+        "MORE['seed'] = zlib.crc32(b'')\ndef make_env(): return OPTIONS, MORE\n"
+    )
+    (statements := statements_of("checked", "make_env")).run({})
+    assert statements.skipped[cause := statements.cause_of("OPTIONS")] == "zlib.crc32"
+    assert cause.lineno == 2
+    assert [(node.lineno, name) for node, name in statements.skipped_changes()] == [(5, "MORE")]
+
+
+def test_a_check_stays_out_of_the_scripts_log(run):
+    run.write("train.py", "import winsafe_mp\nwinsafe_mp.install(log='run.log')\nmake_env = dict\n")
+    assert run("-m", "winsafe_mp", "check", "train.py:make_env").returncode == 0
+    assert not (run.folder / "run.log").exists()

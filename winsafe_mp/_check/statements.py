@@ -1,7 +1,7 @@
 """Run the top-level statements of a file that `check` may run, and note those that it may not.
 
 Some line of a script starts the training, and there is no telling which. So a statement runs only if
-`stays_inside` allows it. A package's module that has no main guard is made to be imported, so there an
+`allow_list` has it. A package's module that has no main guard is made to be imported, so there an
 assignment also runs if the factory needs its name.
 """
 
@@ -18,8 +18,8 @@ from typing import Any
 
 from .._pickling.definitions import codes_in, global_names
 from .._pickling.objects import walk
-from .._state.allow_list import stays_inside
 from .._state.source import Script
+from .allow_list import first_unknown
 
 _MAKES_FOLDER = r"(.*\.)?(makedirs|mkdir)\([^=]*(\w+=\w+, )*exist_ok=True(, \w+=\w+)*\)"
 # These two patterns only choose the words of a message. They never let a line run.
@@ -31,7 +31,8 @@ class Statements:
     """The statements of one file, for the factory whose global name is `wanted`.
 
     Attributes:
-        skipped: The statements that have been left out.
+        skipped: The statements that have been left out, each with the call that is on no list. That is
+            empty if the statement only depends on an earlier one.
         is_guarded: The file has a main guard.
     """
 
@@ -43,7 +44,7 @@ class Statements:
         self.is_guarded = bool(self._guards)
         self._is_module = in_package and not self.is_guarded
         self._under_guard: list[ast.stmt] = []
-        self.skipped: list[ast.stmt] = []
+        self.skipped: dict[ast.stmt, str] = {}
 
     def run(self, scope: dict[str, Any]) -> None:
         """Run what is outside the guards."""
@@ -65,7 +66,7 @@ class Statements:
             with contextlib.redirect_stderr(io.StringIO()):
                 self._run(node, scope)
         except (Exception, SystemExit):
-            self.skipped.append(node)
+            self.skipped[node] = ""
 
     def _outside_guards(self) -> Iterator[ast.stmt]:
         for node in self._tree.body:
@@ -85,7 +86,7 @@ class Statements:
         missing &= {name for each in self._under_guard for name in self.binds(each)}
         for node in self._under_guard:
             # A statement may change a needed object without binding it, as `parser.add_argument(...)` does.
-            changes = not self.binds(node) and self._reads(node) & missing and stays_inside(node, scope)
+            changes = not self.binds(node) and self._reads(node) & missing and not first_unknown(node, scope)
             if changes or self.binds(node) & missing or _calls(node, r"(.*\.)?register\w*"):
                 self._run(node, scope)
 
@@ -93,13 +94,14 @@ class Statements:
         is_exit = isinstance(node, (ast.Expr, ast.If)) and _calls(node, "sys.exit")
         # Once a statement has been left out, skip any that may end the script, perhaps for that reason.
         may_end = self.skipped and (is_exit or isinstance(node, (ast.Raise, ast.Assert)))
-        if (in_any_case or stays_inside(node, scope)) and not may_end:
+        unknown = "" if in_any_case else first_unknown(node, scope)
+        if not (unknown or may_end):
             try:
                 return exec(self._compile(node), scope)
             except NameError:  # It uses what a statement that was left out would have made.
                 if not self.skipped:
                     raise
-        self.skipped.append(node)
+        self.skipped[node] = unknown
 
     def _needed(self, statements: list[ast.stmt], then: list[ast.stmt] | None = None) -> set[str]:
         """Name the globals that the factory leads to. Those that only `then` binds are followed too."""
@@ -129,6 +131,22 @@ class Statements:
         future = [each for each in self._tree.body if getattr(each, "module", "") == "__future__"]
         return compile(ast.Module([*future, node], []), self._path, "exec", dont_inherit=True)
 
+    def cause_of(self, name: str) -> ast.stmt | None:
+        """Return the first statement whose omission has left the global `name` unset."""
+        found, names = None, {name}
+        for node in reversed(self.skipped):
+            if self.binds(node) & names:
+                found, names = node, set() if self.skipped[node] else self._reads(node)
+        return found
+
+    def skipped_changes(self) -> Iterator[tuple[ast.stmt, str]]:
+        """Yield each omitted statement that sets a part of a global which the factory uses, with its name."""
+        needed = self._needed([each for each in self._tree.body if each not in self._guards])
+        for node in self.skipped:
+            targets = (each for each in ast.walk(node) if isinstance(getattr(each, "ctx", None), ast.Store))
+            names = {re.split(r"\W", ast.unparse(each))[0] for each in targets} - self.binds(node)
+            yield from ((node, name) for name in sorted(names & needed))
+
     def seems_to_train(self) -> bool:
         """Does a line outside any guard seem to start the training?"""
         skipped = (each for each in self.skipped if each not in self._under_guard)
@@ -150,7 +168,7 @@ def _only_makes_folder(node: ast.stmt, scope: dict[str, Any]) -> bool:
     call = node.value if isinstance(node, ast.Expr) else None
     if not (isinstance(call, ast.Call) and re.fullmatch(_MAKES_FOLDER, ast.unparse(call))):
         return False
-    return all(stays_inside(each, scope) for each in ast.iter_child_nodes(call))
+    return not any(first_unknown(each, scope) for each in ast.iter_child_nodes(call))
 
 
 def _calls(node: ast.AST, pattern: str) -> bool:

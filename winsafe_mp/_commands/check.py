@@ -17,15 +17,18 @@ from .._base.errors import FactoryError, Fault
 from .._base.settings import settings
 from .._check.probe import check_made, check_named
 from .._check.report import NO_GUARD, FactoryReport
+from .._check.statements import Statements
 from .._check.target import CheckTarget
 from .._install import install
 
+_SOMETHING_IS_MISSING = r"(Name|Attribute|Key)Error|NotFound|UnregisteredEnv|does not exist"
 _MOST_FAULTS, _MOST_TRACEBACK_LINES = 3, 12
 
 
 def check_target(text: str, arguments: Sequence[str], pickler: str, timeout: float, as_json: bool) -> int:
     """Return the exit code: 0 if the factory works, else 1. `arguments` are the script's own."""
     install()
+    settings.pinned = frozenset({"log"})  # A check is no run, so it stays out of the log of the script.
     target = CheckTarget(text, arguments)
     outcome: dict[str, Any] = {"target": text, "pickler": pickler}
     try:
@@ -68,6 +71,8 @@ def _check(target: CheckTarget, pickler: str, timeout: float, quiet: bool) -> li
         if not (reports and reports[0].makes_factories):
             raise
     reports = check_made(named, reports, check)
+    for node, name in target.statements.skipped_changes() if target.statements else ():
+        reports[0].warnings.append(f"Line {node.lineno} changes {name}, and was left out of this check.")
     if target.statements and target.statements.seems_to_train():
         if not settings.installed:
             fix = 'Put the lines that train under `if __name__ == "__main__":`.'
@@ -82,18 +87,23 @@ def _refit(fault: Fault, target: CheckTarget) -> Fault:
     if fault.problem.startswith("cannot be called without arguments") and target.by_name:
         name = target.text.partition("(")[0] if target.text.endswith(")") else target.text
         return fault._replace(fix=f"Give its arguments, as in: winsafe-mp check \"{name}('CartPole-v1', 0)\"")
+    if not (statements := target.statements):
+        return fault
     missing = re.search(r"name '(\w+)' is not defined|has no '(\w+)", fault.problem)
-    if missing and target.statements and (skipped := target.statements.skipped):
-        name = missing[1] or missing[2]
-        setting = [each for each in skipped if name in target.statements.binds(each)]
-        first = (setting or skipped)[0]
-        what = f"Line {first.lineno} (`{ast.unparse(first).splitlines()[0]}`) was left out"
-        fix = (
-            f"{what}, and {'sets' if setting else 'may set'} {name}. check runs only what is known to change "
-            f"no file. To check this factory, set {name} inside it, or in a module that the script imports."
-        )
-        return fault._replace(fix=fix if setting or missing[1] else f"{fault.fix} {fix}")
+    if missing and (cause := statements.cause_of(name := missing[1] or missing[2])):
+        instead = f"To check this factory, set {name} inside it, or in a module that the script imports."
+        return fault._replace(fix=f"{_left_out(cause, statements)}, so {name} is not set. {instead}")
+    if re.search(_SOMETHING_IS_MISSING, fault.problem) and statements.skipped:
+        first = _left_out(next(iter(statements.skipped)), statements)
+        instead = "If the factory needs that line, move it there, or into a module that the script imports."
+        return fault._replace(fix=f"{fault.fix} {first}. {instead}")
     return fault
+
+
+def _left_out(node: ast.stmt, statements: Statements) -> str:
+    line = f"Line {node.lineno} (`{ast.unparse(node).splitlines()[0]}`) was left out"
+    unknown = statements.skipped[node]
+    return f"{line}, since check does not know `{unknown}` to be harmless" if unknown else line
 
 
 def _failure(error: FactoryError) -> str:

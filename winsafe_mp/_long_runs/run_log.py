@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import faulthandler
 import os
 import platform
@@ -16,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from importlib import metadata
+from multiprocessing.util import Finalize
 
 from .. import __version__
 from .._base import log
@@ -40,8 +40,9 @@ class _RunLog:
             _log_thread_errors()
             if not faulthandler.is_enabled():
                 faulthandler.enable(log.open_log(settings.log))
-            atexit.register(before_being_ended(lambda reason: self._write(f"by {reason}")))
-            atexit.register(self._at_exit)
+            # The lowest priorities come last of all, after multiprocessing has joined the workers.
+            Finalize(None, self._at_exit, exitpriority=-300)
+            Finalize(None, before_being_ended(lambda reason: self._write(f"by {reason}")), exitpriority=-400)
 
     def script_ended(self, error: BaseException | None) -> None:
         """Log a failure at once. Leave a good end for the exit: threads and workers may go on for hours."""

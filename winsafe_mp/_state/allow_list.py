@@ -1,7 +1,7 @@
-"""The allow-list: statements of a script that are known to have no effect, or none outside this process.
+"""The allow-list: statements of a script that are known to have no effect.
 
 A vector env's worker does without importing the script, and so without torch, if each top-level statement
-only gives the script a global, since those are sent. `check` runs those whose effects stay in the process.
+only gives the script a global, since those are sent. `_check.allow_list` adds what `check` may run.
 """
 
 from __future__ import annotations
@@ -15,11 +15,11 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, TypeGuard
+from typing import Any
 
 from .._base.own_code import MAIN, is_own_module, own_modules
 from .._pickling.definitions import mentioned_names
-from .source import FUNCTIONS, Script, dotted, is_usual_guard, look_up, source_of
+from .source import FUNCTIONS, Script, dotted, is_usual_guard, look_up
 
 # Importing one of these changes nothing that an env sees. Nor does a top module of the standard library.
 _WITHOUT_EFFECTS = {
@@ -27,7 +27,7 @@ _WITHOUT_EFFECTS = {
     *("matplotlib", "seaborn", "pandas", "scipy", "sklearn", "tqdm", "optuna", "tyro", "winsafe_mp"),
 }
 # The full names of what may be called. The last line's calls have effects, but a worker inherits those.
-_PURE_CALLS = re.compile(
+PURE_CALLS = re.compile(
     r"builtins\.(bool|int|float|str|len|range|list|dict|tuple|set|frozenset|min|max|sum|sorted|round|abs)"
     r"|builtins\.(property|staticmethod|classmethod)|abc\.abstractmethod|enum\.(auto|unique)|math\.\w+"
     r"|dataclasses\.(dataclass|field)|collections\.namedtuple|typing\.\w+|re\.compile|logging\.getLogger"
@@ -36,23 +36,6 @@ _PURE_CALLS = re.compile(
     r"|numpy\.(array|asarray|zeros|ones|full|arange|linspace|u?int\d+|float\d+)|torch\.cuda\.is_available"
     r"|gymnasium\.spaces\.[\w.]+"
     r"|winsafe_mp\.(_install\.)?install|sys\.path\.(insert|append)|gymnasium\.(envs\.registration\.)?register"
-)
-# These may change this process or read a file, but change nothing outside.
-_INSIDE_CALLS = re.compile(
-    r"builtins\.(print|open|enumerate|zip|reversed|any|all|isinstance|[gsh]\w\wattr|vars|repr|super|\w+Error)"
-    r"|os\.(chdir|add_dll_directory|listdir|getpid|path\.\w+|environ\.\w+)|sys\.(exit|setrecursionlimit)"
-    r"|(json|yaml|tomllib|numpy|torch)\.(serialization\.)?(safe_)?loads?|numpy\.loadtxt|glob\.glob|copy\.\w+"
-    r"|(numpy\.)?random\.[\w.]+|numpy\.(eye|stack|concatenate|sqrt|log|exp|prod)|time\.(time|strftime)"
-    r"|torch\.(manual_seed|set_num_threads|tensor|zeros|ones)|datetime\.[\w.]+|warnings\.\w+|matplotlib\.use"
-    r"|collections\.\w+|types\.SimpleNamespace|dataclasses\.\w+|_?thread(ing)?\.(R?[lL]ock|allocate_lock)"
-    r"|(gym|gymnasium)\.(envs\.registration\.)?(make|register|register_envs)|gym\.spaces\.[\w.]+|tyro\.cli"
-    r"|multiprocessing\.(Queue|Lock|Event|Value|Array|set_start_method)|dotenv\.(main\.)?load_dotenv"
-)
-# Methods that are taken to be those of a container, a text, a path, a parser or a logger.
-_INSIDE_METHODS = re.compile(
-    r"append|extend|insert|add|update|setdefault|get|pop|copy|items|keys|values|join|format|split|strip|lower"
-    r"|upper|startswith|endswith|resolve|absolute|exists|read|readlines|read_text|read_bytes|astype|reshape"
-    r"|add_argument\w*|set_defaults|parse_(known_)?args|debug|info|warning"
 )
 _PLAIN_STATEMENTS = (
     ast.Import,
@@ -71,7 +54,7 @@ def first_line_with_effects(script: Script) -> int | None:
 
 def imports_with_effects(script: Script, *, all_that_ran: bool) -> list[str]:
     """Name the modules with effects that the script imports outside its guard, or anywhere in it."""
-    outside_guard = (each for node in script.tree.body for each in _run_by_import(node))
+    outside_guard = (each for node in script.tree.body for each in run_by_import(node))
     return _imported_by(script.nodes if all_that_ran else outside_guard)
 
 
@@ -94,24 +77,24 @@ def with_effects(names: list[str]) -> list[str]:
     return [name for name in kept if name.partition(".")[0] not in _WITHOUT_EFFECTS or is_own_module(name)]
 
 
-def _run_by_import(node: ast.AST) -> Iterator[ast.AST]:
+def run_by_import(node: ast.AST) -> Iterator[ast.AST]:
     """Yield the parts of `node` that a worker's import would run."""
     if not (is_usual_guard(node) and not node.orelse):
         yield node
         for field, value in ast.iter_fields(node):
             if field != "body" or not isinstance(node, (*FUNCTIONS, ast.Lambda)):
                 for each in value if isinstance(value, list) else [value]:
-                    yield from _run_by_import(each) if isinstance(each, ast.AST) else ()
+                    yield from run_by_import(each) if isinstance(each, ast.AST) else ()
 
 
 def _is_allowed(statement: ast.stmt, script: Script) -> bool:
-    for node in _run_by_import(statement):
+    for node in run_by_import(statement):
         if isinstance(node, (*FUNCTIONS, ast.ClassDef)):
             called = [each for each in node.decorator_list if not isinstance(each, ast.Call)]
             is_safe = all(_is_pure(each, script) or dotted(each)[-1:] == ("setter",) for each in called)
             is_safe &= not isinstance(node, ast.ClassDef) or _is_plain_class(look_up((node.name,)))
         elif isinstance(node, ast.If):  # Only running it tells which of its imports count.
-            is_safe = node not in script.guards and not _imported_by(_run_by_import(node))
+            is_safe = node not in script.guards and not _imported_by(run_by_import(node))
         elif isinstance(node, ast.stmt):
             is_safe = isinstance(node, _PLAIN_STATEMENTS) and node not in script.guards
         elif isinstance(node, (ast.Attribute, ast.Subscript)):
@@ -127,10 +110,10 @@ def _is_pure(called: ast.expr, script: Script) -> bool:
     path, scope = dotted(called), vars(sys.modules["__main__"])
     if path and isinstance(scope.get(path[0]), argparse.ArgumentParser):
         return _is_made_by_a_call(path[0], script) and len(path) == 2
-    return bool(_PURE_CALLS.fullmatch(_full_name(path, scope)))
+    return bool(PURE_CALLS.fullmatch(full_name(path, scope)))
 
 
-def _full_name(path: tuple[str, ...], scope: dict[str, Any]) -> str:
+def full_name(path: tuple[str, ...], scope: dict[str, Any]) -> str:
     """Say what a dotted name means in `scope`, whatever its first part was imported as."""
     if not path:
         return ""
@@ -141,73 +124,6 @@ def _full_name(path: tuple[str, ...], scope: dict[str, Any]) -> str:
     else:
         start = f"{getattr(first, '__module__', '')}.{getattr(first, '__name__', '')}"
     return ".".join((start, *path[1:]))
-
-
-def stays_inside(statement: ast.AST, scope: dict[str, Any], following: tuple[object, ...] = ()) -> bool:
-    """Is it known that running `statement` now, with the globals `scope`, changes nothing outside?
-
-    A call of the program's own function is judged by its body. `following` are those being judged already.
-    """
-    nodes = list(_run_by_import(statement))
-    decorators = [each for node in nodes for each in getattr(node, "decorator_list", ())]
-    called: list[Any] = [each.value for each in nodes if isinstance(each, ast.keyword) and each.arg == "key"]
-    for call in (each for each in nodes if isinstance(each, ast.Call) and each not in decorators):
-        name = _full_name(dotted(call.func), scope)
-        mode = [*call.args[1:2], *(each.value for each in call.keywords if each.arg in ("mode", None))]
-        if name == "builtins.open" and any(
-            getattr(each, "value", "") not in ("r", "rb", "rt") for each in mode
-        ):
-            return False
-        called += [call.func, *(call.args[:1] if name == "tyro.cli" else ())]
-    # A library's decorator is trusted, as its import is. The program's own may call what it decorates.
-    called += (
-        name
-        for each in decorators
-        if _own_bodies(look_up(dotted(name := getattr(each, "func", each)), scope))
-    )
-    return not any(isinstance(each, ast.While) for each in nodes) and all(
-        _call_stays_inside(each, scope, following) for each in called
-    )
-
-
-def _call_stays_inside(called: ast.expr, scope: dict[str, Any], following: tuple[object, ...]) -> bool:
-    if isinstance(called, ast.Lambda):
-        return stays_inside(called.body, scope, following)
-    path = dotted(called)
-    scope = {path[0]: sys.modules.get(path[0])} | scope if path[1:] else scope  # A function may import it.
-    name, value = _full_name(path, scope), look_up(path, scope)
-    if (bodies := _own_bodies(value)) is not None:
-        return value in following or all(stays_inside(*each, (*following, value)) for each in bodies)
-    if (_PURE_CALLS.fullmatch(name) or _INSIDE_CALLS.fullmatch(name)) and name != "argparse.FileType":
-        return True
-    owner = look_up(path[:-1], scope)
-    is_plain = not (isinstance(owner, (type, ModuleType)) or is_own_module(type(owner).__module__))
-    return is_plain and bool(_INSIDE_METHODS.fullmatch(getattr(called, "attr", "")))
-
-
-def _own_bodies(value: Any) -> list[tuple[ast.AST, dict[str, Any]]] | None:
-    """Return the statements that a call of the program's own function or class runs, or None if unknown."""
-    if not (isinstance(value, (type, FunctionType)) and is_own_module(value.__module__)):
-        return None
-    functions: list[Any] = [value]
-    if isinstance(value, type):
-        methods = (vars(each).get(name) for each in value.__mro__ for name in ("__init__", "__post_init__"))
-        functions = [each for each in methods if type(each) is FunctionType]
-    bodies: list[tuple[ast.AST, dict[str, Any]]] = []
-    # Skip a method that has no source file, such as a dataclass's `__init__`.
-    for function in (each for each in functions if each.__code__.co_filename != "<string>"):
-        code = function.__code__
-        script = source_of(None, code.co_filename) if is_own_module(function.__module__) else None
-        found = [each for each in (script.nodes if script else ()) if _defines(each, code)]
-        if not found:
-            return None
-        bodies += ((each, function.__globals__) for each in found[0].body)
-    return bodies
-
-
-def _defines(node: Any, code: CodeType) -> TypeGuard[ast.FunctionDef]:
-    first: Any = isinstance(node, ast.FunctionDef) and (*node.decorator_list, node)[0]
-    return bool(first and (node.name, first.lineno) == (code.co_name, code.co_firstlineno))
 
 
 def _is_made_by_a_call(name: str, script: Script) -> bool:

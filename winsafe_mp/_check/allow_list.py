@@ -1,0 +1,217 @@
+"""What `check` may run: statements that are known to change nothing outside this process.
+
+A library's function may be called if a list below has it. Own code may be called if the same holds for its
+source, which is followed from function to function. Nothing is run to find that out.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import inspect
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+from .._base.own_code import is_own_module, own_modules
+from .._state.allow_list import PURE_CALLS, full_name, run_by_import
+from .._state.source import dotted, source_of
+
+# Besides `PURE_CALLS`, by their full names. These may change this process, or read a file.
+_CALLS = re.compile(
+    r"builtins\.(print|open|enumerate|zip|reversed|any|all|isinstance|issubclass|[gsh]\w\wattr|vars|repr|super"
+    r"|map|filter|iter|next|ord|chr|pow|divmod|type|bytes|format|slice|object|callable|\w+Error)|_?io\.open"
+    r"|os\.(chdir|add_dll_directory|listdir|getpid|path\.\w+|environ\.\w+)|sys\.(exit|setrecursionlimit)"
+    r"|(itertools|platform|copy|collections|dataclasses|datetime|warnings|random|re|string)\.[\w.]+"
+    r"|(json|yaml|tomllib|pickle|numpy|torch)\.(serialization\.)?(safe_)?loads?|glob\.glob|csv\.(Dict)?[rR]eader"
+    r"|time\.(time|strftime)|uuid\.uuid4|tempfile\.gettempdir|types\.SimpleNamespace|configparser\.ConfigParser"
+    r"|pathlib\.(\w+\.)?Path\.(cwd|home)|_?thread(ing)?\.(R?[lL]ock|allocate_lock)|logging\.basicConfig"
+    r"|multiprocessing\.(context\.\w+\.)?(Queue|Lock|Event|Value|Array|cpu_count|set_start_method)"
+    r"|numpy\.(random\.[\w.]+|[fi]info|dtype|loadtxt|eye|empty|\w+_like|[hv]?stack|concatenate|(arg)?where|clip"
+    r"|sum|prod|mean|cumsum|tile|repeat|meshgrid|diag|linalg\.\w+)|pandas\.(DataFrame|Series|[\w.]*read_csv)"
+    r"|torch\.((\w+\.)?(manual_seed|is_available)|backends\.\w+\.is_available|set_\w+|tensor|zeros|ones)"
+    r"|(gym|gymnasium)\.(envs\.(registration\.)?)?(make|spec|register|register_envs)|gym\.spaces\.[\w.]+"
+    r"|stable_baselines3\.common\.utils\.set_random_seed|matplotlib\.use|cv2\.setNumThreads|tyro\.(_cli\.)?cli"
+    r"|dotenv\.(main\.)?load_dotenv"
+)
+# The methods of a text, a container, a path, a date, an array, a generator, a parser or a logger.
+_METHODS = re.compile(
+    "|".join(name for kind in (str, list, dict, set) for name in dir(kind) if name[0] != "_")
+    + r"|resolve|absolute|expanduser|exists|is_(dir|file)|joinpath|with_\w+|r?glob|iterdir|open|read\w*"
+    r"|astype|reshape|flatten|tolist|sum|mean|m(in|ax)|normal|uniform|rand\w*|integers|choice|shuffle"
+    r"|add_(argument|mutually)\w*|set_defaults|parse_(known_)?args|setLevel|debug|info|warning|strftime"
+    r"|__init__"
+)
+_CALLING_FIRST_ARGUMENT = ("map", "filter", "starmap", "defaultdict", "cli")
+_END = ("end_lineno", "end_col_offset")
+_FIELDS = "__dataclass_fields__"
+_HARMLESS_BASES = ("builtins", "abc", "enum", "typing", "collections", "gymnasium.core", "gym.core")
+
+
+def first_unknown(statement: ast.AST, scope: dict[str, Any]) -> str:
+    """Name the first thing that keeps `statement` from being run with the globals `scope`. Empty if none."""
+    return next(_Search(scope).in_nodes([statement], scope, in_loop=False), "")
+
+
+class _Search:
+    """Each method yields the source text of what is not known to be harmless.
+
+    A training is a loop over methods such as `agent.update()`, so no own method may be called in a loop.
+    """
+
+    def __init__(self, scope: dict[str, Any]) -> None:
+        self._followed: set[tuple[int, bool]] = set()
+        values = (each for names in (scope, *own_modules().values()) for each in list(names.values()))
+        self._classes = [each for each in values if issubclass(type(each), type) and _is_own(each)]
+
+    def in_nodes(self, roots: Iterable[ast.AST], scope: dict[str, Any], *, in_loop: bool) -> Iterator[str]:
+        nodes = [each for root in roots for each in run_by_import(root)]
+        scope = {**vars(builtins), **scope, **_imported_by(nodes)}
+        looped = {each for node in nodes if isinstance(node, ast.For) for each in ast.walk(node)}
+        decorators = [each for node in nodes for each in getattr(node, "decorator_list", ())]
+        # In the order in which they run, so that the first cause is named.
+        for node in sorted(nodes, key=lambda each: [getattr(each, name, 0) for name in _END]):
+            is_looped = in_loop or node in looped
+            if isinstance(node, ast.While):
+                yield "while"
+            elif node in decorators:  # A library's is trusted, as its import is, unless it acts at the exit.
+                name: Any = getattr(node, "func", node)
+                if _is_own(value := _resolve(name, scope)) or getattr(value, "__module__", "") == "atexit":
+                    yield from self._in_callee(name, scope, in_loop=is_looped)
+            elif isinstance(node, ast.Call):
+                yield from [ast.unparse(node.func)] if _may_write(node) else ()
+                for called in (node.func, *_called_by(node)):
+                    yield from self._in_callee(called, scope, in_loop=is_looped)
+            elif isinstance(node, ast.Attribute):
+                for each in self._own_attributes(node.attr):
+                    getter = each.fget if isinstance(each, property) else getattr(each, "func", None)
+                    yield from self._in_function(getter, in_loop=is_looped) if _is_own(getter) else ()
+
+    def _in_callee(self, called: ast.expr, scope: dict[str, Any], *, in_loop: bool) -> Iterator[str]:
+        value, method = _resolve(called, scope), getattr(called, "attr", "")
+        owner = _resolve(called.value, scope) if isinstance(called, ast.Attribute) else None
+        is_global = not method or isinstance(owner, ModuleType)
+        if isinstance(called, ast.Lambda):
+            yield from self.in_nodes([called.body], scope, in_loop=in_loop)
+        elif _is_own(value) and (isinstance(value, type) or (type(value) is FunctionType and is_global)):
+            yield from self._in_object(value, in_loop=in_loop)
+        elif not _is_listed(value, full_name(dotted(called), scope)):
+            # The class of a parameter or a local variable is not known, so each own class may be meant.
+            is_unsure = not dotted(called) or owner is None or _is_own(owner)
+            own = self._own_attributes(method) if is_unsure and method != "__init__" else []
+            is_method = not isinstance(owner, (type, ModuleType)) or owner in (str, dict) or _is_own(owner)
+            is_known = is_method and bool(own or _METHODS.fullmatch(method))
+            if not is_known or (own and in_loop):
+                yield ast.unparse(called)
+            for each in own:
+                yield from self._in_object(getattr(each, "__func__", each), in_loop=in_loop)
+
+    def _own_attributes(self, name: str) -> list[Any]:
+        return [vars(each)[name] for each in self._classes if name in vars(each)]
+
+    def _in_object(self, value: Any, *, in_loop: bool) -> Iterator[str]:
+        """Python calls an instance's special methods unasked, so those count as part of making it."""
+        if not isinstance(value, type):
+            yield from self._in_function(value, in_loop=in_loop)
+            return
+        for kind in (each for each in value.__mro__ if self._is_new(each, in_loop)):
+            if _is_own(kind):
+                special = [each for name, each in vars(kind).items() if re.match("__(?!call__)", name)]
+                factories = (each.default_factory for each in vars(kind).get(_FIELDS, {}).values())
+                for each in (*filter(_has_source, special), *filter(callable, factories)):
+                    yield from self._in_object(each, in_loop=in_loop)
+            elif kind.__module__ not in _HARMLESS_BASES and not _is_listed(kind):
+                yield kind.__name__
+
+    def _in_function(self, function: Any, *, in_loop: bool) -> Iterator[str]:
+        if _is_listed(function) or not self._is_new(getattr(function, "__code__", function), in_loop):
+            return
+        if not (bodies := list(_bodies_of(function)) if _has_source(function) else []):
+            yield getattr(function, "__name__", repr(function))
+        for body in bodies:
+            # A class method's first parameter is its class, which it is likely to call.
+            owner = function.__globals__.get(function.__qualname__.rpartition(".")[0])
+            yield from self.in_nodes(body, {**function.__globals__, "cls": owner}, in_loop=in_loop)
+
+    def _is_new(self, value: object, in_loop: bool) -> bool:
+        is_new = (id(value), in_loop) not in self._followed
+        self._followed.add((id(value), in_loop))
+        return is_new
+
+
+def _is_own(value: object) -> bool:
+    return is_own_module((value if isinstance(value, (type, FunctionType)) else type(value)).__module__)
+
+
+def _has_source(value: Any) -> bool:
+    """Is this a function of own code, and not one that a library has made for it, as for a dataclass?"""
+    scope = value.__globals__ if type(value) is FunctionType else {}
+    return is_own_module(scope.get("__name__")) and value.__code__.co_filename == scope.get("__file__")
+
+
+def _is_listed(value: Any, written_as: str = "") -> bool:
+    """A function may be on a list by the name that a program uses, or by that of its definition."""
+    names = written_as, f"{getattr(value, '__module__', '')}.{getattr(value, '__qualname__', '')}"
+    is_listed = any(pattern.fullmatch(each) for pattern in (PURE_CALLS, _CALLS) for each in names)
+    return (is_listed and "argparse.FileType" not in names) or type(value).__name__ == "ufunc"
+
+
+def _last_name(call: ast.Call) -> str:
+    return getattr(call.func, "attr", getattr(call.func, "id", ""))
+
+
+def _may_write(call: ast.Call) -> bool:
+    """Some listed functions and methods change a file if they are given certain arguments."""
+    name, keywords = _last_name(call), {each.arg: each.value for each in call.keywords}
+    is_method = dotted(call.func)[:-1] not in ((), ("io",), ("copy",), ("dataclasses",))
+    is_method |= not dotted(call.func)
+    if name == "open":  # `path.open(mode)`, or `open(path, mode)`.
+        modes = [*call.args[0 if is_method else 1 :][:1], keywords.get("mode"), keywords.get(None)]
+        return any(each and getattr(each, "value", "") not in ("r", "rb", "rt") for each in modes)
+    if name in ("replace", "copy"):  # A path's take one argument, and a text's or an array's do not.
+        return is_method and len(call.args) + len(keywords) == 1
+    return name == "basicConfig" and not keywords.keys().isdisjoint(("filename", None))
+
+
+def _called_by(call: ast.Call) -> Iterator[ast.expr]:
+    """Yield the arguments that a listed function calls in turn."""
+    if (name := _last_name(call)) in ("sorted", "sort", "min", "max"):
+        yield from (each.value for each in call.keywords if each.arg == "key")
+    elif name in _CALLING_FIRST_ARGUMENT:
+        yield from (each for each in call.args[:1] if not isinstance(each, ast.Constant))
+
+
+def _resolve(expression: ast.expr, scope: dict[str, Any]) -> Any:
+    """Return what a dotted name means, or None. No property runs."""
+    first, *rest = dotted(expression) or ("",)
+    found = scope.get(first)
+    for name in rest:
+        is_module = isinstance(found, ModuleType)
+        found = getattr(found, name, None) if is_module else inspect.getattr_static(found, name, None)
+    return found
+
+
+def _imported_by(nodes: Iterable[ast.AST]) -> dict[str, object]:
+    """Return the names that imports among `nodes` are going to bind, as far as their modules are loaded."""
+    names: dict[str, object] = {}
+    for node in nodes:
+        for each in node.names if isinstance(node, (ast.Import, ast.ImportFrom)) else ():
+            if isinstance(node, ast.ImportFrom):
+                names[each.asname or each.name] = getattr(sys.modules.get(node.module or ""), each.name, None)
+            else:
+                name = each.name if each.asname else each.name.partition(".")[0]
+                names[each.asname or name] = sys.modules.get(name) or ModuleType(name)
+    return names
+
+
+def _bodies_of(function: FunctionType) -> Iterator[Iterable[ast.AST]]:
+    """Yield the body of `function`. Several lambdas on one line cannot be told apart, so that gives each."""
+    code = function.__code__
+    for node in script.nodes if (script := source_of(None, code.co_filename)) else ():
+        if isinstance(node, ast.Lambda) and (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno):
+            yield [node.body]
+        elif isinstance(node, ast.FunctionDef) and node.name == code.co_name:
+            first_line = min([node.lineno, *(each.lineno for each in node.decorator_list)])
+            yield from [node.body] if first_line == code.co_firstlineno else ()
