@@ -62,6 +62,9 @@ else:
         "_processes.teardown": ("shutdown",),
     }
 
+    # In a zip file, this may be relative to a working folder that the program then leaves.
+    __path__ = list(map(__import__("os").path.abspath, __path__))
+
     def __getattr__(name: str) -> object:
         from importlib import import_module
 

@@ -15,6 +15,8 @@ from . import package_loader
 Listener = Callable[[ModuleType], object]
 # Is given a module's name and what the other finders have found. It may return a spec to use instead.
 Hook = Callable[[str, ModuleSpec | None], ModuleSpec | None]
+# A process may have run out of memory or of descriptors, or this package may have been removed.
+NO_IMPORT = (ImportError, MemoryError, OSError)
 
 
 def when_imported(name: str, listener: Listener) -> None:
@@ -56,13 +58,14 @@ class _Finder:
 
     def go_first(self) -> None:
         if sys.meta_path[:1] != [self]:
+            package_loader.remember_loaded()
             sys.meta_path[:] = [self, *(each for each in sys.meta_path if each is not self)]
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         if package_loader.IS_USED and name.startswith("winsafe_mp.") and path:
-            return package_loader.find_package_module(name, path[0])
+            return package_loader.find_package_module(name, path[0], is_reload=target is not None)
         question = threading.get_ident(), name
         hooks = [hook for hook, wants in list(self.hooks.items()) if wants(name)]
         if not (hooks or name in self.listeners) or question in self._asking:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from .._base import log
 from .._base.background import background
+from .._base.import_hook import NO_IMPORT
 from .._base.machine import is_running
 from .._base.stack import without_our_frames
 from .._base.this_process import this_process
@@ -19,8 +20,6 @@ from .report import STACK_SIGNAL, Ending, Kind, Notice, Question, Report
 
 _HOLD_SECONDS = 1.5  # How long a child waits for its parent, which looks once a second, to print for it.
 
-# A worker that has run out of memory or of descriptors cannot import, and must report that all the same.
-_NO_IMPORT = (ImportError, MemoryError, OSError)
 
 when_formatted: list[Callable[[BaseException], object]] = []
 
@@ -122,7 +121,7 @@ def format_error(error: BaseException) -> str:
         import traceback
 
         return "".join(traceback.format_exception(type(error), error, frames))
-    except _NO_IMPORT:
+    except NO_IMPORT:
         lines = ["Traceback (most recent call last):"]
         while frames:
             code, number, frames = frames.tb_frame.f_code, frames.tb_lineno, frames.tb_next
@@ -134,7 +133,7 @@ def _advice_for(error: BaseException, kind: Ending, text: str) -> str:
     try:
         from .._advice import for_error, look_up, table
         from .exit_codes import last_line
-    except _NO_IMPORT:  # The parent then looks for advice from the traceback's text.
+    except NO_IMPORT:  # The parent then looks for advice from the traceback's text.
         return ""
     if kind is not Ending.ERROR:
         return table.GUARD_ADVICE if kind is Ending.NO_GUARD else ""

@@ -18,10 +18,11 @@ from . import engine, table
 def protect(*backends: str) -> None:
     """Patch "multiprocessing" or "multiprocess", and after `install()` all else too. Safe to repeat."""
     settings.protect = protect
-    for name in dict.fromkeys([*backends, *["multiprocessing"] * settings.installed]):
-        _protect_processes(get_backend(name))
-    if settings.installed:
-        engine.apply(table.OTHERS)
+    with engine.lock:  # Another thread must not go on while only some of the patches are there.
+        for name in dict.fromkeys([*backends, *["multiprocessing"] * settings.installed]):
+            _protect_processes(get_backend(name))
+        if settings.installed:
+            engine.apply(table.OTHERS)
 
 
 @functools.cache

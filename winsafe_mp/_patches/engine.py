@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from .._base import forks, log
-from .._base.import_hook import when_imported
+from .._base.import_hook import NO_IMPORT, when_imported
 from .._base.patching import Builtin, Change, OtherShape, find, replace
 from .._base.settings import settings
 
@@ -32,7 +32,7 @@ class Patch(NamedTuple):
         option: The option of `install()` that asks for it, if it is not for everyone.
         aliased: Programs import the target by name, and those names must be covered too.
         late: The target is a function that many processes never call, so the change is loaded by its
-            first call.
+            first call. If that fails, the call is the stock one.
     """
 
     module: str
@@ -47,11 +47,11 @@ class Patch(NamedTuple):
     given: tuple[object, ...] = ()
 
 
-_lock = threading.RLock()  # Held across a fork: a child cannot finish an import that another thread began.
+lock = threading.RLock()  # Held across a fork: a child cannot finish an import that another thread began.
 _groups: dict[tuple[Patch, ...], bool] = {}  # Whether each group of rows has been applied yet.
 # By change: each target that it has been given, and what took its place. A reload may keep a target.
 _replaced: dict[object, list[tuple[object, object]]] = {}
-forks.at_fork(forks.ForkStage.TABLES, before=_lock.acquire, in_parent=_lock.release, in_child=_lock.release)
+forks.at_fork(forks.ForkStage.TABLES, before=lock.acquire, in_parent=lock.release, in_child=lock.release)
 
 
 def apply(rows: Iterable[Patch]) -> None:
@@ -148,13 +148,23 @@ def _load(row: Patch, stock: Any) -> Any:
 
 
 def _late(row: Patch, stock: Any) -> Change:
-    ours, finalizing = None, sys.is_finalizing
+    ours, is_loading, finalizing = None, False, sys.is_finalizing
+
+    def load() -> None:
+        nonlocal ours, is_loading
+        is_loading = True  # A signal handler may make the same call meanwhile.
+        try:
+            ours = _load(row, stock)
+        except NO_IMPORT as error:  # The call must work all the same, and the next one tries again.
+            log.tell_once(f"warning: {row.target} is unprotected, since our code cannot be loaded: {error}")
+        finally:
+            is_loading = False
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        nonlocal ours
         if ours is None and not finalizing():  # Nothing can be imported during finalization.
-            with _lock:
-                ours = ours or _load(row, stock)
+            with lock:
+                if ours is None and not is_loading:
+                    load()
         return (ours or stock)(*args, **kwargs)
 
     return call

@@ -58,7 +58,7 @@ PROCESSES = (
         protects="the fork server of vector envs", when=sys.platform == "linux",
     ),
     *_rows(
-        Patch("{}.reduction", "ForkingPickler.dumps", "_patches.pickling.dumps", "ForkingPickler._copyreg_dispatch_table", late=True),
+        Patch("{}.reduction", "ForkingPickler.dumps", "_patches.pickling.dumps", "ForkingPickler._copyreg_dispatch_table"),
         protects="pickling",
     ),
     *_rows(

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._base import log
+from .._base.import_hook import NO_IMPORT
 from .._base.stack import uncaught_error
 
 
@@ -25,7 +26,10 @@ def advise_in_thread(stock: Callable[[Any], object]) -> Callable[[Any], None]:
 
 def _advise(error: BaseException | None) -> None:
     if isinstance(error, Exception) and not getattr(error, "advice", ""):
-        from .._advice import for_error
+        try:
+            from .._advice import for_error
+        except NO_IMPORT:  # The error itself has been printed.
+            return
 
         if fix := for_error(error):
             log.tell(fix)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import multiprocessing
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._base.backend import BACKENDS, Backend, get_backend
 from .._base.settings import disabled
-from .._patches import protect
+from .._patches import engine, protect
 from .._patches.fork_contexts import stock_context
 
 if TYPE_CHECKING:
@@ -22,7 +23,18 @@ if TYPE_CHECKING:
 __all__ = ["Pipe", "Process", "Queue", "get_context", "make_process"]
 
 
-@functools.cache
+def _made_once(make: Callable[[str, str], Any]) -> Callable[[str, str], Any]:
+    """With only a cache, two threads could each make a class, and pickle would find just one of them."""
+    cached = functools.cache(make)
+
+    def made(name: str, kind: str) -> Any:
+        with engine.lock:
+            return cached(name, kind)
+
+    return made
+
+
+@_made_once
 def _safe_class(name: str, kind: str) -> Any:
     """Return our "Queue" or "JoinableQueue" for a backend, or its process for a start method."""
     backend = get_backend(name)
@@ -84,7 +96,7 @@ class _SafeContext:
         return _in_use, (self._backend.name, self._method)
 
 
-@functools.cache
+@_made_once
 def context_for(name: str, method: str) -> Any:
     backend = get_backend(name)
     stock = type(stock_context(backend, method))

@@ -89,7 +89,7 @@ def gather_facts(**about_worker: Any) -> Facts:
         worker_threads=settings.worker_threads,
         threads_are_set=any(name in os.environ for name in THREAD_VARIABLES),
     )
-    if facts.method == "fork":
+    if facts.method not in ("spawn", "forkserver"):  # Neither a fork nor loky imports the script.
         return facts
     asker.ask_for_state()  # A `Manager`'s server cannot pass on what it has not yet asked for.
     reason, script = guard.why_not_importable(), guard.running_script()
