@@ -93,6 +93,43 @@ SCRIPTS = {
             @atexit.register
             def last(): save()
     """,
+    "own code that runs with no call in sight": """
+        import argparse
+        def save(*_): open("trained", "w").close()
+        class Stats:
+            best = property(lambda self: 0, save)
+            def update(self, value): save()
+            def step(self): pass
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--fast", type=lambda text: bool(int(text)), default="1")
+        parser.add_argument("--out", type=save, default="out")  # no
+        args = parser.parse_args([])
+        stats = {}
+        def shadowed():
+            stats = Stats()
+            stats.update(0)
+        shadowed()  # no
+        tracker = Stats()
+        BEST = tracker.best
+        tracker.best = 0  # no
+        losses = [tracker.step() for _ in range(3)]  # no
+        def make_env(): return args, BEST
+    """,
+    "a class with no instance is not meant": """
+        import os
+        import numpy as np
+        class Buffer:
+            def append(self, item): open("trained", "w")
+            path = property(lambda self: os.mkdir("trained"))
+        class Options(dict): __getattr__ = dict.__getitem__
+        class Config: env = Options(id="a")
+        def make_map():
+            rows = []
+            for size in range(3): rows.append(size)
+            return rows
+        GRID, HERE, NAME = np.copy(make_map()), os.path.dirname(__file__), Config.env.id
+        def make_env(): return GRID, HERE, NAME
+    """,
     "a listed name that writes if it is given certain arguments": """
         import logging
         from pathlib import Path

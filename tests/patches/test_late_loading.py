@@ -27,6 +27,10 @@ def test_threads_may_make_the_first_use_together(run):
     assert succeeded(run(PROGRAM, "first_starts_in_several_threads")) == f"{[(0, 1)] * 4}\n"
 
 
+def test_a_module_that_another_thread_is_importing_is_patched(run):
+    assert run(PROGRAM, "an_install_while_a_thread_imports").stdout == "3\n"
+
+
 @posix_only
 def test_a_call_whose_protection_cannot_be_loaded_is_the_stock_one(run):
     shutil.copytree(REPOSITORY / "winsafe_mp", run.folder / "winsafe_mp")

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import ast
 import builtins
+import functools
+import gc
 import inspect
 import re
 import sys
@@ -30,11 +32,11 @@ _CALLS = re.compile(
     r"|pathlib\.(\w+\.)?Path\.(cwd|home)|_?thread(ing)?\.(R?[lL]ock|allocate_lock)|logging\.basicConfig"
     r"|multiprocessing\.(context\.\w+\.)?(Queue|Lock|Event|Value|Array|cpu_count|set_start_method)"
     r"|numpy\.(random\.[\w.]+|[fi]info|dtype|loadtxt|eye|empty|\w+_like|[hv]?stack|concatenate|(arg)?where|clip"
-    r"|sum|prod|mean|cumsum|tile|repeat|meshgrid|diag|linalg\.\w+)|pandas\.(DataFrame|Series|[\w.]*read_csv)"
+    r"|copy|sum|prod|mean|cumsum|tile|repeat|meshgrid|diag|linalg\.\w+)|pandas\.(DataFrame|Series|[\w.]*read_csv)"
     r"|torch\.((\w+\.)?(manual_seed|is_available)|backends\.\w+\.is_available|set_\w+|tensor|zeros|ones)"
     r"|(gym|gymnasium)\.(envs\.(registration\.)?)?(make|spec|register|register_envs)|gym\.spaces\.[\w.]+"
     r"|stable_baselines3\.common\.utils\.set_random_seed|matplotlib\.use|cv2\.setNumThreads|tyro\.(_cli\.)?cli"
-    r"|dotenv\.(main\.)?load_dotenv"
+    r"|dotenv\.(main\.)?load_dotenv|([\w.]+\.)?strtobool"
 )
 # The methods of a text, a container, a path, a date, an array, a generator, a parser or a logger.
 _METHODS = re.compile(
@@ -44,7 +46,12 @@ _METHODS = re.compile(
     r"|add_(argument|mutually)\w*|set_defaults|parse_(known_)?args|setLevel|debug|info|warning|strftime"
     r"|__init__"
 )
-_CALLING_FIRST_ARGUMENT = ("map", "filter", "starmap", "defaultdict", "cli")
+# Of a function or class that they are given, these call none.
+_ONLY_KEEPS = re.compile(
+    r"partial|wraps|register\w*|field|fields|dict|SimpleNamespace|append|insert|add|update|get|setdefault|cast"
+    r"|is(instance|subclass)|[gsh]\w\wattr|super|vars|print|set_defaults|TypeVar|\w*(property|method)"
+)
+_ACCESSORS: dict[type, str] = {ast.Load: "fget", ast.Store: "fset", ast.Del: "fdel"}
 _END = ("end_lineno", "end_col_offset")
 _FIELDS = "__dataclass_fields__"
 _HARMLESS_BASES = ("builtins", "abc", "enum", "typing", "collections", "gymnasium.core", "gym.core")
@@ -52,24 +59,29 @@ _HARMLESS_BASES = ("builtins", "abc", "enum", "typing", "collections", "gymnasiu
 
 def first_unknown(statement: ast.AST, scope: dict[str, Any]) -> str:
     """Name the first thing that keeps `statement` from being run with the globals `scope`. Empty if none."""
-    return next(_Search(scope).in_nodes([statement], scope, in_loop=False), "")
+    # The first search only learns of which own classes the statement makes instances.
+    list((first := _Search(scope, set())).in_nodes([statement], scope, in_loop=False))
+    return next(_Search(scope, first.made).in_nodes([statement], scope, in_loop=False), "")
 
 
 class _Search:
-    """Each method yields the source text of what is not known to be harmless.
+    """Each `in_` method yields the source text of what is not known to be harmless.
 
     A training is a loop over methods such as `agent.update()`, so no own method may be called in a loop.
+
+    Attributes:
+        made: The own classes that the statement calls.
     """
 
-    def __init__(self, scope: dict[str, Any]) -> None:
-        self._followed: set[tuple[int, bool]] = set()
+    def __init__(self, scope: dict[str, Any], made: set[type]) -> None:
+        self.made, self._followed = made, set[tuple[int, bool]]()
         values = (each for names in (scope, *own_modules().values()) for each in list(names.values()))
-        self._classes = [each for each in values if issubclass(type(each), type) and _is_own(each)]
+        self._classes = {each for each in values if issubclass(type(each), type) and _is_own(each)}
 
     def in_nodes(self, roots: Iterable[ast.AST], scope: dict[str, Any], *, in_loop: bool) -> Iterator[str]:
         nodes = [each for root in roots for each in run_by_import(root)]
         scope = {**vars(builtins), **scope, **_imported_by(nodes)}
-        looped = {each for node in nodes if isinstance(node, ast.For) for each in ast.walk(node)}
+        looped = {each for node in nodes for part in _repeated_parts(node) for each in ast.walk(part)}
         decorators = [each for node in nodes for each in getattr(node, "decorator_list", ())]
         # In the order in which they run, so that the first cause is named.
         for node in sorted(nodes, key=lambda each: [getattr(each, name, 0) for name in _END]):
@@ -81,41 +93,52 @@ class _Search:
                 if _is_own(value := _resolve(name, scope)) or getattr(value, "__module__", "") == "atexit":
                     yield from self._in_callee(name, scope, in_loop=is_looped)
             elif isinstance(node, ast.Call):
-                yield from [ast.unparse(node.func)] if _may_write(node) else ()
-                for called in (node.func, *_called_by(node)):
-                    yield from self._in_callee(called, scope, in_loop=is_looped)
+                yield from [ast.unparse(node.func)] if _may_write(node, scope) else ()
+                yield from self._in_callee(node.func, scope, in_loop=is_looped)
+                for called in _called_by(node, scope):
+                    yield from self._in_callee(called, scope, in_loop=True)
             elif isinstance(node, ast.Attribute):
-                for each in self._own_attributes(node.attr):
-                    getter = each.fget if isinstance(each, property) else getattr(each, "func", None)
-                    yield from self._in_function(getter, in_loop=is_looped) if _is_own(getter) else ()
+                for each in self._own_attributes(_resolve(node.value, scope), node.attr):
+                    if isinstance(each, (property, functools.cached_property)):
+                        function = getattr(each, _ACCESSORS[type(node.ctx)], getattr(each, "func", None))
+                        yield from self._in_function(function, in_loop=is_looped) if function else ()
 
     def _in_callee(self, called: ast.expr, scope: dict[str, Any], *, in_loop: bool) -> Iterator[str]:
         value, method = _resolve(called, scope), getattr(called, "attr", "")
         owner = _resolve(called.value, scope) if isinstance(called, ast.Attribute) else None
         is_global = not method or isinstance(owner, ModuleType)
         if isinstance(called, ast.Lambda):
-            yield from self.in_nodes([called.body], scope, in_loop=in_loop)
+            parameters = (each.arg for each in ast.walk(called.args) if isinstance(each, ast.arg))
+            yield from self.in_nodes([called.body], scope | dict.fromkeys(parameters), in_loop=in_loop)
         elif _is_own(value) and (isinstance(value, type) or (type(value) is FunctionType and is_global)):
             yield from self._in_object(value, in_loop=in_loop)
         elif not _is_listed(value, full_name(dotted(called), scope)):
-            # The class of a parameter or a local variable is not known, so each own class may be meant.
-            is_unsure = not dotted(called) or owner is None or _is_own(owner)
-            own = self._own_attributes(method) if is_unsure and method != "__init__" else []
+            own = self._own_attributes(owner, method) if method != "__init__" else []
             is_method = not isinstance(owner, (type, ModuleType)) or owner in (str, dict) or _is_own(owner)
-            is_known = is_method and bool(own or _METHODS.fullmatch(method))
-            if not is_known or (own and in_loop):
+            if not (is_method and (own or _METHODS.fullmatch(method))) or (own and in_loop):
                 yield ast.unparse(called)
             for each in own:
-                yield from self._in_object(getattr(each, "__func__", each), in_loop=in_loop)
+                is_wrapped = type(each) in (staticmethod, classmethod)
+                yield from self._in_object(each.__func__ if is_wrapped else each, in_loop=in_loop)
 
-    def _own_attributes(self, name: str) -> list[Any]:
-        return [vars(each)[name] for each in self._classes if name in vars(each)]
+    def _own_attributes(self, owner: Any, name: str) -> list[Any]:
+        """Return what own classes have under `name`. An unknown `owner` may be any instance that exists."""
+        kinds = {owner if isinstance(owner, type) else type(owner)}
+        if owner is None and any(name in vars(each) for each in self._classes):
+            kinds = self.made | self._with_instances
+        bases = {each for kind in kinds for each in kind.__mro__ if _is_own(each)}
+        return [vars(each)[name] for each in bases if name in vars(each)]
+
+    @functools.cached_property
+    def _with_instances(self) -> set[type]:
+        return self._classes.intersection(map(type, gc.get_referrers(*self._classes)))
 
     def _in_object(self, value: Any, *, in_loop: bool) -> Iterator[str]:
         """Python calls an instance's special methods unasked, so those count as part of making it."""
         if not isinstance(value, type):
             yield from self._in_function(value, in_loop=in_loop)
             return
+        self.made.add(value)
         for kind in (each for each in value.__mro__ if self._is_new(each, in_loop)):
             if _is_own(kind):
                 special = [each for name, each in vars(kind).items() if re.match("__(?!call__)", name)]
@@ -131,9 +154,10 @@ class _Search:
         if not (bodies := list(_bodies_of(function)) if _has_source(function) else []):
             yield getattr(function, "__name__", repr(function))
         for body in bodies:
-            # A class method's first parameter is its class, which it is likely to call.
-            owner = function.__globals__.get(function.__qualname__.rpartition(".")[0])
-            yield from self.in_nodes(body, {**function.__globals__, "cls": owner}, in_loop=in_loop)
+            code, scope = function.__code__, function.__globals__
+            names = dict.fromkeys((*code.co_varnames, *code.co_cellvars, *code.co_freevars))  # All unknown.
+            names["cls"] = scope.get(function.__qualname__.rpartition(".")[0])  # A class method may call it.
+            yield from self.in_nodes(body, scope | names, in_loop=in_loop)
 
     def _is_new(self, value: object, in_loop: bool) -> bool:
         is_new = (id(value), in_loop) not in self._followed
@@ -153,6 +177,8 @@ def _has_source(value: Any) -> bool:
 
 def _is_listed(value: Any, written_as: str = "") -> bool:
     """A function may be on a list by the name that a program uses, or by that of its definition."""
+    if _is_own(value):
+        return False
     names = written_as, f"{getattr(value, '__module__', '')}.{getattr(value, '__qualname__', '')}"
     is_listed = any(pattern.fullmatch(each) for pattern in (PURE_CALLS, _CALLS) for each in names)
     return (is_listed and "argparse.FileType" not in names) or type(value).__name__ == "ufunc"
@@ -162,11 +188,11 @@ def _last_name(call: ast.Call) -> str:
     return getattr(call.func, "attr", getattr(call.func, "id", ""))
 
 
-def _may_write(call: ast.Call) -> bool:
+def _may_write(call: ast.Call, scope: dict[str, Any]) -> bool:
     """Some listed functions and methods change a file if they are given certain arguments."""
     name, keywords = _last_name(call), {each.arg: each.value for each in call.keywords}
-    is_method = dotted(call.func)[:-1] not in ((), ("io",), ("copy",), ("dataclasses",))
-    is_method |= not dotted(call.func)
+    owner = call.func.value if isinstance(call.func, ast.Attribute) else None
+    is_method = owner is not None and not isinstance(_resolve(owner, scope), ModuleType)
     if name == "open":  # `path.open(mode)`, or `open(path, mode)`.
         modes = [*call.args[0 if is_method else 1 :][:1], keywords.get("mode"), keywords.get(None)]
         return any(each and getattr(each, "value", "") not in ("r", "rb", "rt") for each in modes)
@@ -175,19 +201,27 @@ def _may_write(call: ast.Call) -> bool:
     return name == "basicConfig" and not keywords.keys().isdisjoint(("filename", None))
 
 
-def _called_by(call: ast.Call) -> Iterator[ast.expr]:
-    """Yield the arguments that a listed function calls in turn."""
-    if (name := _last_name(call)) in ("sorted", "sort", "min", "max"):
-        yield from (each.value for each in call.keywords if each.arg == "key")
-    elif name in _CALLING_FIRST_ARGUMENT:
-        yield from (each for each in call.args[:1] if not isinstance(each, ast.Constant))
+def _called_by(call: ast.Call, scope: dict[str, Any]) -> Iterator[ast.expr]:
+    """Yield the functions among the arguments of a library's call, unless it is known only to keep them."""
+    if not (_ONLY_KEEPS.fullmatch(_last_name(call)) or _is_own(_resolve(call.func, scope))):
+        for index, argument in enumerate([*call.args, *(each.value for each in call.keywords)]):
+            value = _resolve(argument, scope)
+            is_function = callable(value) and (_is_own(value) or not isinstance(value, type))
+            is_mapped = index == 0 and _last_name(call) in ("map", "starmap")
+            yield from [argument] if is_function or is_mapped or isinstance(argument, ast.Lambda) else ()
+
+
+def _repeated_parts(node: ast.AST) -> list[ast.AST]:
+    names = ("body",) if isinstance(node, ast.For) else ("elt", "key", "value") * hasattr(node, "generators")
+    parts = (getattr(node, name, []) for name in names)
+    return [each for part in parts for each in (part if isinstance(part, list) else [part])]
 
 
 def _resolve(expression: ast.expr, scope: dict[str, Any]) -> Any:
     """Return what a dotted name means, or None. No property runs."""
     first, *rest = dotted(expression) or ("",)
     found = scope.get(first)
-    for name in rest:
+    for name in rest if found is not None else ():
         is_module = isinstance(found, ModuleType)
         found = getattr(found, name, None) if is_module else inspect.getattr_static(found, name, None)
     return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import faulthandler
 import os
 import platform
@@ -11,11 +12,10 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from importlib import metadata
-from multiprocessing.util import Finalize
 
 from .. import __version__
 from .._base import log
@@ -40,9 +40,7 @@ class _RunLog:
             _log_thread_errors()
             if not faulthandler.is_enabled():
                 faulthandler.enable(log.open_log(settings.log))
-            # The lowest priorities come last of all, after multiprocessing has joined the workers.
-            Finalize(None, self._at_exit, exitpriority=-300)
-            Finalize(None, before_being_ended(lambda reason: self._write(f"by {reason}")), exitpriority=-400)
+            atexit.register(self._at_exit, before_being_ended(lambda reason: self._write(f"by {reason}")))
 
     def script_ended(self, error: BaseException | None) -> None:
         """Log a failure at once. Leave a good end for the exit: threads and workers may go on for hours."""
@@ -53,11 +51,20 @@ class _RunLog:
             self._ending = ""
             self._write(f"by {_kind(error)}:\n{_format(error)}")
 
-    def _at_exit(self) -> None:
+    def _at_exit(self, stop_listening: Callable[[], None]) -> None:
+        util = sys.modules.get("multiprocessing.util")
+        if (
+            util and not util.is_exiting()
+        ):  # It was imported before the log began, and has yet to join workers.
+            util.Finalize(None, self._at_exit, (stop_listening,), exitpriority=-300)
+            return
         if self._ending is None and (error := uncaught_error()):
             self.script_ended(error)
-        elif self._ending != "":  # Without `run`, nothing tells the code that was given to `sys.exit()`.
-            self._write(self._ending or "with no uncaught error")
+        elif self._ending != "":
+            # Only `run` learns the code of a `sys.exit()`, and multiprocessing catches a worker's error.
+            is_worker = util and util.process.parent_process()
+            self._write(self._ending or ("as this worker exited" if is_worker else "with no uncaught error"))
+        stop_listening()
 
     def _write(self, how: str) -> None:
         if os.getpid() == self._pid:  # A child of `os.fork()` gets here too.

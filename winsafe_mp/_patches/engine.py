@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import sys
 import threading
 from collections.abc import Iterable
+from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -76,7 +76,11 @@ def is_applied(protects: str, *given: object) -> bool:
 def _apply_group(group: tuple[Patch, ...], first_module: ModuleType) -> None:
     row = group[0]
     try:
-        modules = [first_module if each.module == row.module else _module(each.module) for each in group]
+        if getattr(getattr(first_module, "__spec__", None), "_initializing", False):
+            import_module(row.module)  # If another thread is importing it, this waits for that.
+        modules = [
+            first_module if each.module == row.module else import_module(each.module) for each in group
+        ]
         for row, module in zip(group, modules, strict=True):
             require(module, row.target, row.needs)
         for row, module in zip(group, modules, strict=True):
@@ -96,10 +100,6 @@ def _apply_group(group: tuple[Patch, ...], first_module: ModuleType) -> None:
             log.tell_once(f"{row.option} is off, because it {problem}")
         else:
             log.warning(problem)
-
-
-def _module(name: str) -> ModuleType:
-    return sys.modules.get(name) or importlib.import_module(name)
 
 
 def require(module: ModuleType, target: str, needs: str) -> None:
@@ -144,7 +144,7 @@ def _apply_row(row: Patch, module: ModuleType) -> None:
 
 def _load(row: Patch, stock: Any) -> Any:
     file, _, name = row.change.rpartition(".")
-    return getattr(importlib.import_module(f"winsafe_mp.{file}"), name)(*row.given, stock)
+    return getattr(import_module(f"winsafe_mp.{file}"), name)(*row.given, stock)
 
 
 def _late(row: Patch, stock: Any) -> Change:

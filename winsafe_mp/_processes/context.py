@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import multiprocessing
 from collections.abc import Callable
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .._base.backend import BACKENDS, Backend, get_backend
@@ -28,6 +29,7 @@ def _made_once(make: Callable[[str, str], Any]) -> Callable[[str, str], Any]:
     cached = functools.cache(make)
 
     def made(name: str, kind: str) -> Any:
+        import_module(name)  # Outside the lock, which another thread's import of it may need.
         with engine.lock:
             return cached(name, kind)
 

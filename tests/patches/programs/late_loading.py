@@ -1,5 +1,7 @@
 """Uses of multiprocessing at moments when little can be imported. The argument names one."""
 
+import importlib.machinery
+import importlib.util
 import multiprocessing
 import os
 import sys
@@ -63,6 +65,32 @@ def first_starts_in_several_threads():
         for thread in threads:
             getattr(thread, method)()
     return results
+
+
+def an_install_while_a_thread_imports():
+    class SlowLoader(importlib.machinery.SourceFileLoader):
+        def exec_module(self, module):
+            importing.set()
+            installed.wait(2)  # `install()` is right to wait for this import, and then never sets that.
+            super().exec_module(module)
+
+    class Finder:
+        def find_spec(self, name, path, target):
+            if name == "multiprocessing.pool":
+                file = os.path.join(path[0], "pool.py")
+                return importlib.util.spec_from_file_location(name, file, loader=SlowLoader(name, file))
+
+    importing, installed = threading.Event(), threading.Event()
+    sys.meta_path.insert(0, Finder())
+    threading.Thread(target=importlib.import_module, args=("multiprocessing.pool",)).start()
+    importing.wait()
+    winsafe_mp.install()
+    installed.set()
+    with context.Pool(1) as pool:
+        try:
+            return pool.apply_async(os._exit, (3,)).get(60)
+        except winsafe_mp.WorkerDied as error:
+            return error.exitcode
 
 
 def a_first_start_after_the_package_has_gone():
