@@ -44,7 +44,7 @@ def replace(root: Any, target: str, change: Change, *, aliased: bool = False) ->
         if isinstance(stock, BuiltinFunctionType):
             ours = Builtin(stock, ours, getattr(owner, "__name__", ""), name)
         elif isinstance(ours, FunctionType):
-            functools.update_wrapper(ours, stock)
+            ours = functools.update_wrapper(_as_generator(ours) if _is_generator(stock) else ours, stock)
         setattr(owner, name, kind(ours) if kind else ours)
         if aliased:
             _replace_aliases(stock, ours)
@@ -57,11 +57,24 @@ def replace(root: Any, target: str, change: Change, *, aliased: bool = False) ->
     return undo
 
 
+def _is_generator(function: object) -> bool:
+    return isinstance(function, FunctionType) and bool(function.__code__.co_flags & _GENERATOR)
+
+
+def _as_generator(function: Callable[..., Any]) -> Callable[..., Any]:
+    """What replaces a generator function must be one too, and do nothing until it is first advanced."""
+
+    def generator(*args: Any, **kwargs: Any) -> Any:
+        return (yield from function(*args, **kwargs))
+
+    return generator
+
+
 def _can_redirect(function: object) -> bool:
     """Can `function` take other code? A closure's or a generator's must be code of the same kind."""
     if not isinstance(function, FunctionType):
         return False
-    return not (function.__closure__ or function.__code__.co_flags & _GENERATOR)
+    return not (function.__closure__ or _is_generator(function))
 
 
 def _redirect(function: Any, change: Change) -> None:

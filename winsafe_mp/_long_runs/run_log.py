@@ -53,9 +53,8 @@ class _RunLog:
 
     def _at_exit(self, stop_listening: Callable[[], None]) -> None:
         util = sys.modules.get("multiprocessing.util")
-        if (
-            util and not util.is_exiting()
-        ):  # It was imported before the log began, and has yet to join workers.
+        # If multiprocessing was imported before the log began, it has yet to join the workers.
+        if util and not util.is_exiting():
             util.Finalize(None, self._at_exit, (stop_listening,), exitpriority=-300)
             return
         if self._ending is None and (error := uncaught_error()):

@@ -251,7 +251,7 @@ class Start(handover.Handover):
 
     def _make_info(self, checksums: dict[str, Any]) -> child.StartInfo:
         # A spare process is created by the background thread, so never by the main thread.
-        has_spare = bool(self.warm_start and self.warm_start.spare)
+        has_spare = bool(self.warm_start and self.warm_start.has_spare)
         self._info = child.StartInfo(
             plan=self.plan,
             backend=self.backend,

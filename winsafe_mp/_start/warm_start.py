@@ -110,15 +110,16 @@ class WarmStart:
             kind.learn_imports()
             self._pause, kind.last_start = self._began - kind.last_start, self._began
             kind.spares.sort(key=lambda each: not each.is_ready)
-            self.spare = kind.spares.pop(0) if kind.spares else None
-            for each in (self.spare, *kind.spares) if self.spare else ():
+            self._spare = kind.spares.pop(0) if kind.spares else None  # Until it has become the worker.
+            self.has_spare = self._spare is not None
+            for each in (self._spare, *kind.spares) if self._spare else ():
                 each.restore_priority()  # The others are likely to be taken next.
 
     def create_process(self, create: Create, program: str, descriptors: Sequence[int]) -> Any:
         """Stand in for `create(program, descriptors)`."""
         self._create = create
-        if (spare := self.spare) and self._becomes_ready(spare) and spare.run(program, descriptors):
-            self.spare, self._kind.deaths = None, 0
+        if (spare := self._spare) and self._becomes_ready(spare) and spare.run(program, descriptors):
+            self._spare, self._kind.deaths = None, 0
             return spare.created
         return create(program, descriptors)
 
@@ -130,8 +131,8 @@ class WarmStart:
         return spare.is_ready
 
     def finish(self, worker: Worker, info: StartInfo | None) -> None:
-        if self.spare:
-            self.spare.end()
+        if self._spare:
+            self._spare.end()
         with _spares.lock:
             kind = self._kind
             if info and self._create and kind.inherited == self._inherited:
