@@ -22,11 +22,11 @@ from .._pickling import main_globals
 from .._state.differences import comparison
 from .._watch.answers import answer_parent
 from .asking import asker
-from .plan import Plan
 
 if TYPE_CHECKING:
     from .._crash.record import Worker
     from .._state.restore import State
+    from .plan import Plan
 
 # Before 3.13 a child closes its queues under the threads and exit hooks that still use them.
 _CLOSES_QUEUES_FIRST = sys.version_info < (3, 13)

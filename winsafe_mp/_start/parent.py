@@ -11,7 +11,8 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from .._base import log
 from .._base.backend import Backend
@@ -253,7 +254,7 @@ class Start(handover.Handover):
         # A spare process is created by the background thread, so never by the main thread.
         has_spare = bool(self.warm_start and self.warm_start.has_spare)
         self._info = child.StartInfo(
-            plan=self.plan,
+            plan=cast(Plan, SimpleNamespace(**self.plan._asdict())),  # So the child need not load `plan`.
             backend=self.backend,
             name=self.worker.name,
             settings=settings.for_worker(),

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from .._base import forks
 from .._base.this_process import this_process
-from .._crash.children import living, remembered
 from .._crash.report import Notice
 
 if TYPE_CHECKING:
@@ -89,6 +88,8 @@ class End:
 
     def possible_holders(self) -> list[Worker]:
         """Return the workers that were given this end, and those forked since, which have a copy."""
+        from .._crash.children import living, remembered
+
         forks = [each for each in (*living(), *remembered()) if each.forked_at > self.token]
         return list(dict.fromkeys([*self.holders, *forks]))
 
