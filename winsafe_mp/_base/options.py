@@ -1,7 +1,5 @@
 """The table of options. It gives `install()` its arguments and `run` its flags, and workers inherit them."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple

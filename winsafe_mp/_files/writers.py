@@ -3,8 +3,6 @@
 `install()` protects them, `atomic()` finds their path, a worker's import diverts them, and `patch` knows them.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 

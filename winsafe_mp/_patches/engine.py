@@ -1,7 +1,5 @@
 """Apply the rows of `table`: check what each needs, and change its target once that has been imported."""
 
-from __future__ import annotations
-
 import functools
 import sys
 import threading
