@@ -54,6 +54,8 @@ _ONLY_KEEPS = re.compile(
 _ACCESSORS: dict[type, str] = {ast.Load: "fget", ast.Store: "fset", ast.Del: "fdel"}
 _END = ("end_lineno", "end_col_offset")
 _FIELDS = "__dataclass_fields__"
+# From Python 3.14, a class with annotations has a function for them, which making an instance does not call.
+_SPECIAL = re.compile("__(?!call__|annotate)")
 _HARMLESS_BASES = ("builtins", "abc", "enum", "typing", "collections", "gymnasium.core", "gym.core")
 
 
@@ -141,7 +143,7 @@ class _Search:
         self.made.add(value)
         for kind in (each for each in value.__mro__ if self._is_new(each, in_loop)):
             if _is_own(kind):
-                special = [each for name, each in vars(kind).items() if re.match("__(?!call__)", name)]
+                special = [each for name, each in vars(kind).items() if _SPECIAL.match(name)]
                 factories = (each.default_factory for each in vars(kind).get(_FIELDS, {}).values())
                 for each in (*filter(_has_source, special), *filter(callable, factories)):
                     yield from self._in_object(each, in_loop=in_loop)
