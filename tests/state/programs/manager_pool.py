@@ -8,6 +8,6 @@ from tests.state.programs.workers import in_worker
 
 mp.set_start_method(sys.argv[1], force=True)
 settings.rate, records = 5, np.zeros(2, [("x", int)]).view(np.recarray)
-with mp.Manager() as manager:
-    print(manager.Pool(1).apply(eval, ("__import__('settings').rate",)))
+with mp.Manager() as manager, manager.Pool(1) as pool:
+    print(pool.apply(eval, ("__import__('settings').rate",)))
 in_worker(lambda: print(records[1].x, isinstance(records, np.recarray)))
