@@ -48,7 +48,7 @@ class Statements:
 
     def run(self, scope: dict[str, Any]) -> None:
         """Run what is outside the guards."""
-        needed = self._needed([each for each in self._tree.body if each not in self._guards])
+        needed = self._needed()
         is_imported = self.is_guarded or self._is_module
         for node in self._outside_guards():
             is_assignment, text = isinstance(node, (ast.Assign, ast.AnnAssign)), ast.unparse(node)
@@ -81,8 +81,7 @@ class Statements:
 
     def run_under_guard(self, scope: dict[str, Any]) -> None:
         """Run the guarded lines that set what the factory lacks, or register an env. No worker runs them."""
-        outside = [each for each in self._tree.body if each not in self._guards]
-        missing = self._needed(outside, then=self._under_guard) - scope.keys()
+        missing = self._needed(then=self._under_guard) - scope.keys()
         missing &= {name for each in self._under_guard for name in self.binds(each)}
         for node in self._under_guard:
             # A statement may change a needed object without binding it, as `parser.add_argument(...)` does.
@@ -103,8 +102,9 @@ class Statements:
                     raise
         self.skipped[node] = unknown
 
-    def _needed(self, statements: list[ast.stmt], then: list[ast.stmt] | None = None) -> set[str]:
+    def _needed(self, then: list[ast.stmt] | None = None) -> set[str]:
         """Name the globals that the factory leads to. Those that only `then` binds are followed too."""
+        statements = [each for each in self._tree.body if each not in self._guards]
         bound = {name for each in statements for name in self.binds(each)}
         steps = [(self.binds(each), self._reads(each)) for each in statements]
         steps += [(self.binds(each) - bound, self._reads(each)) for each in then or ()]
@@ -141,7 +141,7 @@ class Statements:
 
     def skipped_changes(self) -> Iterator[tuple[ast.stmt, str]]:
         """Yield each omitted statement that sets a part of a global which the factory uses, with its name."""
-        needed = self._needed([each for each in self._tree.body if each not in self._guards])
+        needed = self._needed()
         for node in self.skipped:
             targets = (each for each in ast.walk(node) if isinstance(getattr(each, "ctx", None), ast.Store))
             names = {re.split(r"\W", ast.unparse(each))[0] for each in targets} - self.binds(node)

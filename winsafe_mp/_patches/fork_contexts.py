@@ -25,15 +25,11 @@ def substitute(backend: Backend, method: str | None) -> Any:
 
 
 @functools.cache
-def _say_once(method: str) -> None:
-    log.info(f"Windows has no start method {method!r}, so {_SUBSTITUTES[method]}")
-
-
-@functools.cache
 def _context(name: str, method: str) -> Any:
     backend = get_backend(name)
-    if not any(each.process.parent_process() or each.is_importing_script() for each in loaded_backends()):
-        _say_once(method)
+    in_worker = any(each.process.parent_process() or each.is_importing_script() for each in loaded_backends())
+    if not in_worker and log.is_first_time(("start method", method)):
+        log.info(f"Windows has no start method {method!r}, so {_SUBSTITUTES[method]}")
     spawn = backend.context._default_context.get_context("spawn")
     if method == "forkserver":
         return spawn

@@ -44,9 +44,9 @@ def dotted(node: ast.AST) -> tuple[str, ...]:
     return (node.id,) if isinstance(node, ast.Name) else ()
 
 
-def look_up(path: tuple[str, ...], scope: dict[str, Any] | None = None) -> Any:
+def look_up(path: tuple[str, ...]) -> Any:
     """Return what a dotted name of the script means now, or None. It runs no property and no import."""
-    found: Any = (vars(sys.modules["__main__"]) if scope is None else scope).get(path[0]) if path else None
+    found: Any = vars(sys.modules["__main__"]).get(path[0]) if path else None
     for name in path[1:]:
         is_namespace = issubclass(type(found), (type, type(sys)))
         found = vars(found).get(name) if is_namespace else None

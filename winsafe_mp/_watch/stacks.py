@@ -11,12 +11,12 @@ import traceback
 from collections.abc import Iterator
 from types import FrameType
 
+from .._base.backend import BACKENDS
 from .._base.own_code import PACKAGE_FOLDER, is_own_module
-from .._base.stack import callers, module_of
+from .._base.stack import callers, module_of, package_of
 from .._base.threads import active_threads, top_frames
 from . import blocking
 
-_PLUMBING = ("multiprocessing", "multiprocess")
 _CALLERS = ("run", "worker", "mapstar", "starmapstar")
 
 
@@ -45,7 +45,7 @@ def position() -> dict[str, object]:
 
 def _format(top: FrameType) -> str:
     frames = [each for each in _frames(top) if not each.f_code.co_filename.startswith(PACKAGE_FOLDER)]
-    while frames[1:] and os.path.basename(os.path.dirname(frames[-1].f_code.co_filename)) in _PLUMBING:
+    while frames[1:] and os.path.basename(os.path.dirname(frames[-1].f_code.co_filename)) in BACKENDS:
         frames.pop()
     # Of a library's import, only the line that began it is shown.
     frames = [each for each in frames if not each.f_code.co_filename.startswith("<frozen ")]
@@ -53,7 +53,7 @@ def _format(top: FrameType) -> str:
     shown = frames[frames.index(importing[-1]) + 1 :] if importing else frames
     lines = traceback.StackSummary.extract((each, each.f_lineno) for each in reversed(shown)).format()
     if importing:
-        names = dict.fromkeys(str(each.f_globals.get("__name__")) for each in (importing[-1], importing[0]))
+        names = dict.fromkeys(module_of(each) for each in (importing[-1], importing[0]))
         lines.append(f"  It is importing {', and in that '.join(names)}.")
     return "".join(lines).rstrip()
 
@@ -82,6 +82,6 @@ def _pausing(top: FrameType) -> bool:
     """Is this thread in a wait that ends by itself: a sleep, one with a timeout, or one for a program?"""
     if not {"sleep", "timeout"}.isdisjoint(_used_in_line(top)):
         return True
-    if top.f_code.co_name in _CALLERS and top.f_globals.get("__name__", "").partition(".")[0] in _PLUMBING:
+    if top.f_code.co_name in _CALLERS and package_of(top) in BACKENDS:
         return True  # The task itself is a built-in function, and there is no telling what it does.
-    return any(each.f_globals.get("__name__") == "subprocess" for each in _frames(top))
+    return any(module_of(each) == "subprocess" for each in _frames(top))
