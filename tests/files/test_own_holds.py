@@ -2,6 +2,7 @@
 
 import io
 import mmap
+import multiprocessing
 import os
 import sqlite3
 import tempfile
@@ -124,12 +125,18 @@ def test_a_timer_that_will_close_the_file_is_waited_for(path, caplog, opener):
 
 
 @needs("tqdm", "tensorboardX")
-def test_the_threads_of_progress_bars_and_writers_are_not_waited_for(tmp_path):
+def test_the_threads_of_progress_bars_writers_and_queues_are_not_waited_for(tmp_path):
     from tensorboardX import SummaryWriter
     from tqdm import tqdm
 
-    with tqdm(file=io.StringIO()), SummaryWriter(str(tmp_path)) as writer:
-        writer.add_scalar("reward", 1)
+    # Nothing is logged: the writer's thread could store it during the wait, which gives the stock error.
+    with (
+        tqdm(file=io.StringIO()),
+        SummaryWriter(str(tmp_path)),
+        closing(multiprocessing.Queue()) as queue,
+    ):
+        queue.put("starts the feeder thread")
+        queue.get()
         with pytest.raises(FileBusyError, match="this process"):
             winsafe_mp.rmtree(tmp_path, timeout=LONG)
 
