@@ -2,6 +2,7 @@
 
 import json
 import os
+import shelve
 import sys
 import textwrap
 import types
@@ -115,6 +116,70 @@ SCRIPTS = {
         losses = [tracker.step() for _ in range(3)]  # no
         def make_env(): return args, BEST
     """,
+    "a function that is given as a key, whatever its kind": """
+        import collections, functools
+        def save(*_): open("trained", "w").close()
+        class Sweep:
+            def trial(self, rate): save()
+            def best(self): return max([1], key=self.trial)
+        def best_by(score): return sorted([1], key=score)
+        def kept_by(score): return list(filter(score, [1]))
+        def table_of(make): return collections.defaultdict(make)["new"]
+        SIZES = {"a": 1}
+        LARGEST, TRUE = max(SIZES, key=SIZES.get), list(filter(None, [0, 1]))
+        max([1], key=functools.partial(save, 0))  # no
+        Sweep().best()  # no
+        best_by(save)  # no
+        kept_by(save)  # no
+        table_of(save)  # no
+        def make_env(): return LARGEST, TRUE
+    """,
+    "static and class methods need no instance": """
+        def save(): open("trained", "w").close()
+        class Experiment:
+            @classmethod
+            def prepare(cls): pass
+            @classmethod
+            def set_up(cls): cls.prepare()
+            @classmethod
+            def default(cls): return cls()
+        class Fresh(Experiment):
+            def __init__(self): save()
+            @classmethod
+            def prepare(cls): save()
+        class Files:
+            @staticmethod
+            def clear(): save()
+            @staticmethod
+            def env_id(): return "a"
+        KINDS = {"files": Files}
+        NAME = KINDS["files"].env_id()
+        KINDS["files"].clear()  # no
+        Fresh.set_up()  # no
+        Fresh.default()  # no
+        def make_env(): return NAME
+    """,
+    "a method that only has the name of a container's": """
+        import collections, logging
+        class Checkpoints:
+            def clear(self): open("trained", "w").close()
+        class Run:
+            @property
+            def checkpoints(self): return Checkpoints()
+        run = Run()
+        run.checkpoints.clear()  # no
+        def by_name():
+            from not_loaded import store
+            store.clear()
+        def by_module():
+            import not_loaded
+            not_loaded.store.clear()
+        by_name()  # no
+        by_module()  # no
+        ORDER = collections.OrderedDict()
+        ORDER.clear()
+        logging.root.debug("set up")
+    """,
     "a class with no instance is not meant": """
         import os
         import numpy as np
@@ -151,7 +216,14 @@ SCRIPTS = {
             from multiprocessing import cpu_count
             return cpu_count()
         CORES = cores()
-        def make_env(): return NAME, Pole, NOISE, GRID, CORES
+        import argparse, ast, dataclasses
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--env-kwargs", type=ast.literal_eval, default="{}")
+        @dataclasses.dataclass
+        class Config: build: object = None
+        def build(): open("trained", "w")
+        CONFIG = dataclasses.replace(Config(), build=build)
+        def make_env(): return NAME, Pole, NOISE, GRID, CORES, CONFIG
     """,
     "training that the factory names": """
         model = PPO().learn(10)  # no
@@ -205,6 +277,18 @@ def run_file(tmp_path, monkeypatch):
 def test_only_what_the_allow_list_has_runs(run_file, name):
     lines = enumerate(SCRIPTS[name].splitlines(), 1)
     assert run_file(SCRIPTS[name])[1] == [number for number, line in lines if line.endswith("# no")]
+
+
+def test_a_librarys_object_is_not_taken_for_a_container(run_file, monkeypatch):
+    monkeypatch.setattr(shelve, "cache", shelve.Shelf({}), raising=False)
+    shelve.cache["level"] = 1
+    source = """
+        from shelve import cache
+        LEVEL = cache.get("level")
+        cache.clear()
+    """
+    module, skipped = run_file(source)
+    assert (module.LEVEL, skipped, len(shelve.cache)) == (1, [4], 1)
 
 
 def test_an_import_that_fails_by_itself_fails(run_file):

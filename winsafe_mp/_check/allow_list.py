@@ -26,7 +26,7 @@ _CALLS = re.compile(
     r"builtins\.(print|open|enumerate|zip|reversed|any|all|isinstance|issubclass|[gsh]\w\wattr|vars|repr|super"
     r"|map|filter|iter|next|ord|chr|pow|divmod|type|bytes|format|slice|object|callable|\w+Error)|_?io\.open"
     r"|os\.(chdir|add_dll_directory|listdir|getpid|path\.\w+|environ\.\w+)|sys\.(exit|setrecursionlimit)"
-    r"|(itertools|platform|copy|collections|dataclasses|datetime|warnings|random|re|string)\.[\w.]+"
+    r"|(itertools|platform|copy|collections(?!\.abc)|dataclasses|datetime|warnings|random|re|string)\.[\w.]+"
     r"|(json|yaml|tomllib|pickle|numpy|torch)\.(serialization\.)?(safe_)?loads?|glob\.glob|csv\.(Dict)?[rR]eader"
     r"|time\.(time|strftime)|uuid\.uuid4|tempfile\.gettempdir|types\.SimpleNamespace|configparser\.ConfigParser"
     r"|pathlib\.(\w+\.)?Path\.(cwd|home)|_?thread(ing)?\.(R?[lL]ock|allocate_lock)|logging\.basicConfig"
@@ -36,9 +36,14 @@ _CALLS = re.compile(
     r"|torch\.((\w+\.)?(manual_seed|is_available)|backends\.\w+\.is_available|set_\w+|tensor|zeros|ones)"
     r"|(gym|gymnasium)\.(envs\.(registration\.)?)?(make|spec|register|register_envs)|gym\.spaces\.[\w.]+"
     r"|stable_baselines3\.common\.utils\.set_random_seed|matplotlib\.use|cv2\.setNumThreads|tyro\.(_cli\.)?cli"
-    r"|dotenv\.(main\.)?load_dotenv|([\w.]+\.)?strtobool"
+    r"|dotenv\.(main\.)?load_dotenv|([\w.]+\.)?strtobool|ast\.literal_eval"
 )
-# The methods of a text, a container, a path, a date, an array, a generator, a parser or a logger.
+# The methods of a text, a container, a path, a date, an array, a generator, a parser or a logger, and the
+# modules that define those. Another library's `clear` or `add` may change a file.
+_METHOD_HOMES = re.compile(
+    r"builtins|collections|datetime|argparse|configparser|logging|random|re|_io|(pathlib|numpy|pandas|torch)\b.*"
+)
+_METHODS_OF_ANY_OBJECT = ("get", "keys", "values", "items", "debug", "info", "warning")
 _METHODS = re.compile(
     "|".join(name for kind in (str, list, dict, set) for name in dir(kind) if name[0] != "_")
     + r"|resolve|absolute|expanduser|exists|is_(dir|file)|joinpath|with_\w+|r?glob|iterdir|open|read\w*"
@@ -49,8 +54,9 @@ _METHODS = re.compile(
 # Of a function or class that they are given, these call none.
 _ONLY_KEEPS = re.compile(
     r"partial|wraps|register\w*|field|fields|dict|SimpleNamespace|append|insert|add|update|get|setdefault|cast"
-    r"|is(instance|subclass)|[gsh]\w\wattr|super|vars|print|set_defaults|TypeVar|\w*(property|method)"
+    r"|is(instance|subclass)|[gsh]\w\wattr|super|vars|print|set_defaults|TypeVar|replace|\w*(property|method)"
 )
+_CALLS_FIRST_ARGUMENT = re.compile(r"(star)?map|filter(false)?|(take|drop)while|defaultdict|cli")
 _ACCESSORS: dict[type, str] = {ast.Load: "fget", ast.Store: "fset", ast.Del: "fdel"}
 _END = ("end_lineno", "end_col_offset")
 _FIELDS = "__dataclass_fields__"
@@ -116,18 +122,18 @@ class _Search:
             yield from self._in_object(value, in_loop=in_loop)
         elif not _is_listed(value, full_name(dotted(called), scope)):
             own = self._own_attributes(owner, method) if method != "__init__" else []
-            is_method = not isinstance(owner, (type, ModuleType)) or owner in (str, dict) or _is_own(owner)
-            if not (is_method and (own or _METHODS.fullmatch(method))) or (own and in_loop):
+            if (own and in_loop) or not (own or _is_listed_method(owner, method)):
                 yield ast.unparse(called)
             for each in own:
                 is_wrapped = type(each) in (staticmethod, classmethod)
                 yield from self._in_object(each.__func__ if is_wrapped else each, in_loop=in_loop)
 
     def _own_attributes(self, owner: Any, name: str) -> list[Any]:
-        """Return what own classes have under `name`. An unknown `owner` may be any instance that exists."""
+        """Return what own classes have under `name`. An unknown `owner` may be any class or live instance."""
         kinds = {owner if isinstance(owner, type) else type(owner)}
-        if owner is None and any(name in vars(each) for each in self._classes):
+        if owner is None and (having := [each for each in self._classes if name in vars(each)]):
             kinds = self.made | self._with_instances
+            kinds |= {each for each in having if type(vars(each)[name]) in (staticmethod, classmethod)}
         bases = {each for kind in kinds for each in kind.__mro__ if _is_own(each)}
         return [vars(each)[name] for each in bases if name in vars(each)]
 
@@ -158,8 +164,12 @@ class _Search:
         for body in bodies:
             code, scope = function.__code__, function.__globals__
             names = dict.fromkeys((*code.co_varnames, *code.co_cellvars, *code.co_freevars))  # All unknown.
-            names["cls"] = scope.get(function.__qualname__.rpartition(".")[0])  # A class method may call it.
-            yield from self.in_nodes(body, scope | names, in_loop=in_loop)
+            # In a class method, `cls` is the class that defines it, or any subclass.
+            home = scope.get(function.__qualname__.rpartition(".")[0]) if "cls" in names else None
+            for kind in [each for each in self._classes if any(home is base for base in each.__mro__)] or [
+                None
+            ]:
+                yield from self.in_nodes(body, scope | names | {"cls": kind}, in_loop=in_loop)
 
     def _is_new(self, value: object, in_loop: bool) -> bool:
         is_new = (id(value), in_loop) not in self._followed
@@ -186,6 +196,15 @@ def _is_listed(value: Any, written_as: str = "") -> bool:
     return (is_listed and "argparse.FileType" not in names) or type(value).__name__ == "ufunc"
 
 
+def _is_listed_method(owner: Any, name: str) -> bool:
+    if isinstance(owner, (type, ModuleType)):
+        is_known = owner in (str, dict) or _is_own(owner)
+    else:
+        homes = (each.__module__ for each in type(owner).__mro__[:-1])
+        is_known = owner is None or name in _METHODS_OF_ANY_OBJECT or any(map(_METHOD_HOMES.fullmatch, homes))
+    return is_known and bool(_METHODS.fullmatch(name))
+
+
 def _last_name(call: ast.Call) -> str:
     return getattr(call.func, "attr", getattr(call.func, "id", ""))
 
@@ -206,11 +225,14 @@ def _may_write(call: ast.Call, scope: dict[str, Any]) -> bool:
 def _called_by(call: ast.Call, scope: dict[str, Any]) -> Iterator[ast.expr]:
     """Yield the functions among the arguments of a library's call, unless it is known only to keep them."""
     if not (_ONLY_KEEPS.fullmatch(_last_name(call)) or _is_own(_resolve(call.func, scope))):
-        for index, argument in enumerate([*call.args, *(each.value for each in call.keywords)]):
+        # These are called, so they count even if it is not known what they are.
+        called = [each.value for each in call.keywords if each.arg == "key"]
+        called += call.args[:1] if _CALLS_FIRST_ARGUMENT.fullmatch(_last_name(call)) else []
+        for argument in [*call.args, *(each.value for each in call.keywords)]:
             value = _resolve(argument, scope)
             is_function = callable(value) and (_is_own(value) or not isinstance(value, type))
-            is_mapped = index == 0 and _last_name(call) in ("map", "starmap")
-            yield from [argument] if is_function or is_mapped or isinstance(argument, ast.Lambda) else ()
+            is_called = argument in called and not isinstance(argument, ast.Constant)
+            yield from [argument] if is_function or is_called or isinstance(argument, ast.Lambda) else ()
 
 
 def _repeated_parts(node: ast.AST) -> list[ast.AST]:
@@ -220,26 +242,38 @@ def _repeated_parts(node: ast.AST) -> list[ast.AST]:
 
 
 def _resolve(expression: ast.expr, scope: dict[str, Any]) -> Any:
-    """Return what a dotted name means, or None. No property runs."""
+    """Return what a dotted name means, or None."""
     first, *rest = dotted(expression) or ("",)
-    found = scope.get(first)
-    for name in rest if found is not None else ():
-        is_module = isinstance(found, ModuleType)
-        found = getattr(found, name, None) if is_module else inspect.getattr_static(found, name, None)
-    return found
+    return functools.reduce(_attribute, rest, scope.get(first))
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    """Return an attribute, or None if only running code, such as a property, would tell."""
+    if isinstance(
+        owner, ModuleType
+    ):  # What it still lacks gets an empty module, of which nothing is trusted.
+        return getattr(owner, name, ModuleType(f"{owner.__name__}.{name}"))
+    found = None if owner is None else inspect.getattr_static(owner, name, None)
+    return None if inspect.isdatadescriptor(found) or isinstance(found, functools.cached_property) else found
 
 
 def _imported_by(nodes: Iterable[ast.AST]) -> dict[str, object]:
-    """Return the names that imports among `nodes` are going to bind, as far as their modules are loaded."""
+    """Return the names that imports among `nodes` are going to bind. A module not yet loaded is empty."""
     names: dict[str, object] = {}
     for node in nodes:
         for each in node.names if isinstance(node, (ast.Import, ast.ImportFrom)) else ():
             if isinstance(node, ast.ImportFrom):
-                names[each.asname or each.name] = getattr(sys.modules.get(node.module or ""), each.name, None)
+                names[each.asname or each.name] = _attribute(
+                    _module("." * node.level + (node.module or "")), each.name
+                )
             else:
                 name = each.name if each.asname else each.name.partition(".")[0]
-                names[each.asname or name] = sys.modules.get(name) or ModuleType(name)
+                names[each.asname or name] = _module(name)
     return names
+
+
+def _module(name: str) -> ModuleType:
+    return sys.modules.get(name) or ModuleType(name)
 
 
 def _bodies_of(function: FunctionType) -> Iterator[Iterable[ast.AST]]:
