@@ -1,5 +1,6 @@
 """The log of a run, the rescue of its model, and staying awake."""
 
+import multiprocessing
 import re
 import zipfile
 from pathlib import Path
@@ -48,6 +49,19 @@ def test_ctrl_c_still_stops_c_code_that_keeps_the_gil(run):
     """
     result = interrupted(run, *RUN, "--log", "run.log", run.write("script.py", source))
     assert result.stderr.endswith("KeyboardInterrupt\n") and "by Ctrl-C" in log_of(run)
+
+
+@pytest.mark.parametrize("how", ["run", "install", "install after multiprocessing"])
+def test_ctrl_c_while_the_exit_joins_a_worker_is_the_ending(run, how):
+    command = (*RUN, "--log", "run.log") if how == "run" else ()
+    run(*command, run.copy(PROGRAMS / "leaves_a_worker.py").name, how)
+    assert re.findall(r"run ended after \S+ (by Ctrl-C|.*)", log_of(run)) == ["by Ctrl-C"]
+
+
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+def test_a_log_that_a_worker_begins_has_an_ending(run, method):
+    succeeded(run(run.copy(PROGRAMS / "logs_in_a_worker.py").name, method))
+    assert re.findall(r"run ended after \S+ (.*)", log_of(run)) == ["as this worker exited"]
 
 
 def test_the_log_has_a_threads_error_and_a_native_crash(run):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import faulthandler
+import multiprocessing
 import os
 import platform
 import shlex
@@ -38,9 +39,15 @@ class _RunLog:
         if self._pid != os.getpid():  # On a later call, the program has only chosen another file.
             self._pid = os.getpid()
             _log_thread_errors()
+            self._log_ctrl_c_during_exit()
             if not faulthandler.is_enabled():
                 faulthandler.enable(log.open_log(settings.log))
-            atexit.register(self._at_exit, before_being_ended(lambda reason: self._write(f"by {reason}")))
+            stop_listening = before_being_ended(lambda reason: self._write(f"by {reason}"))
+            # The ending comes after multiprocessing has joined the workers, which its own exit hook does.
+            if util := sys.modules.get("multiprocessing.util"):
+                util.Finalize(None, self._at_exit, (stop_listening,), exitpriority=-300)
+            else:  # Exit hooks run from the newest to the oldest.
+                atexit.register(self._at_exit, stop_listening)
 
     def script_ended(self, error: BaseException | None) -> None:
         """Log a failure at once. Leave a good end for the exit: threads and workers may go on for hours."""
@@ -51,18 +58,26 @@ class _RunLog:
             self._ending = ""
             self._write(f"by {_kind(error)}:\n{_format(error)}")
 
+    def _log_ctrl_c_during_exit(self) -> None:
+        """Python raises no error from its wait for threads and workers, and only hands it to this hook."""
+        theirs = sys.unraisablehook
+
+        def hook(failure: sys.UnraisableHookArgs) -> None:
+            is_ctrl_c = isinstance(failure.exc_value, KeyboardInterrupt)
+            if self._ending != "" and is_ctrl_c and not threading.main_thread().is_alive():
+                self.script_ended(uncaught_error() or failure.exc_value)
+            theirs(failure)
+
+        sys.unraisablehook = hook
+
     def _at_exit(self, stop_listening: Callable[[], None]) -> None:
-        util = sys.modules.get("multiprocessing.util")
-        # If multiprocessing was imported before the log began, it has yet to join the workers.
-        if util and not util.is_exiting():
-            util.Finalize(None, self._at_exit, (stop_listening,), exitpriority=-300)
-            return
         if self._ending is None and (error := uncaught_error()):
             self.script_ended(error)
         elif self._ending != "":
             # Only `run` learns the code of a `sys.exit()`, and multiprocessing catches a worker's error.
-            is_worker = util and util.process.parent_process()
+            is_worker = multiprocessing.parent_process()
             self._write(self._ending or ("as this worker exited" if is_worker else "with no uncaught error"))
+        self._ending = ""
         stop_listening()
 
     def _write(self, how: str) -> None:
