@@ -132,7 +132,8 @@ SCRIPTS = {
         best_by(save)  # no
         kept_by(save)  # no
         table_of(save)  # no
-        def make_env(): return LARGEST, TRUE
+        NAME, TABLE = "{key}".format(key=LARGEST), collections.defaultdict(functools.partial(list, "ab"))
+        def make_env(): return LARGEST, TRUE, NAME, TABLE
     """,
     "static and class methods need no instance": """
         def save(): open("trained", "w").close()
@@ -155,9 +156,19 @@ SCRIPTS = {
         KINDS = {"files": Files}
         NAME = KINDS["files"].env_id()
         KINDS["files"].clear()  # no
+        PLAIN = Experiment.default()
         Fresh.set_up()  # no
         Fresh.default()  # no
-        def make_env(): return NAME
+        class Unused:
+            @staticmethod
+            def touch(): pass
+            @staticmethod
+            def update(): save()
+        def settings(defaults): defaults.update(size=1)
+        settings({})
+        import pathlib
+        pathlib.Path("trained").touch()  # no
+        def make_env(): return NAME, PLAIN
     """,
     "a method that only has the name of a container's": """
         import collections, logging
@@ -179,6 +190,16 @@ SCRIPTS = {
         ORDER = collections.OrderedDict()
         ORDER.clear()
         logging.root.debug("set up")
+        from os import environ
+        environ.setdefault("LEVEL", "1")
+        class Options(collections.abc.MutableMapping):
+            __getitem__ = __setitem__ = __delitem__ = __iter__ = __len__ = None
+        OPTIONS = Options()
+        OPTIONS.update({})
+        try:
+            from not_loaded import SETTINGS
+            LEVEL = SETTINGS.get("level")
+        except ImportError: pass
     """,
     "a class with no instance is not meant": """
         import os

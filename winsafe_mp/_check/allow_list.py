@@ -41,7 +41,7 @@ _CALLS = re.compile(
 # The methods of a text, a container, a path, a date, an array, a generator, a parser or a logger, and the
 # modules that define those. Another library's `clear` or `add` may change a file.
 _METHOD_HOMES = re.compile(
-    r"builtins|collections|datetime|argparse|configparser|logging|random|re|_io|(pathlib|numpy|pandas|torch)\b.*"
+    r"builtins|collections|datetime|argparse|configparser|logging|random|re|os|_io|(pathlib|numpy|pandas|torch)\b.*"
 )
 _METHODS_OF_ANY_OBJECT = ("get", "keys", "values", "items", "debug", "info", "warning")
 _METHODS = re.compile(
@@ -49,7 +49,7 @@ _METHODS = re.compile(
     + r"|resolve|absolute|expanduser|exists|is_(dir|file)|joinpath|with_\w+|r?glob|iterdir|open|read\w*"
     r"|astype|reshape|flatten|tolist|sum|mean|m(in|ax)|normal|uniform|rand\w*|integers|choice|shuffle"
     r"|add_(argument|mutually)\w*|set_defaults|parse_(known_)?args|setLevel|debug|info|warning|strftime"
-    r"|__init__"
+    r"|(full)?match|search|findall|__init__"
 )
 # Of a function or class that they are given, these call none.
 _ONLY_KEEPS = re.compile(
@@ -57,19 +57,21 @@ _ONLY_KEEPS = re.compile(
     r"|is(instance|subclass)|[gsh]\w\wattr|super|vars|print|set_defaults|TypeVar|replace|\w*(property|method)"
 )
 _CALLS_FIRST_ARGUMENT = re.compile(r"(star)?map|filter(false)?|(take|drop)while|defaultdict|cli")
+_CALLS_KEY = re.compile("sort(ed)?|min|max|groupby")
+_NOT_LOADED = object()  # Stands for what is in a module that the statement has yet to import.
 _ACCESSORS: dict[type, str] = {ast.Load: "fget", ast.Store: "fset", ast.Del: "fdel"}
 _END = ("end_lineno", "end_col_offset")
 _FIELDS = "__dataclass_fields__"
 # From Python 3.14, a class with annotations has a function for them, which making an instance does not call.
 _SPECIAL = re.compile("__(?!call__|annotate)")
-_HARMLESS_BASES = ("builtins", "abc", "enum", "typing", "collections", "gymnasium.core", "gym.core")
+_HARMLESS_BASES = re.compile(r"builtins|abc|enum|typing|collections(\.abc)?|(gym|gymnasium)\.core")
 
 
 def first_unknown(statement: ast.AST, scope: dict[str, Any]) -> str:
     """Name the first thing that keeps `statement` from being run with the globals `scope`. Empty if none."""
-    # The first search only learns of which own classes the statement makes instances.
+    # The first search only learns which own classes the statement uses.
     list((first := _Search(scope, set())).in_nodes([statement], scope, in_loop=False))
-    return next(_Search(scope, first.made).in_nodes([statement], scope, in_loop=False), "")
+    return next(_Search(scope, first.used).in_nodes([statement], scope, in_loop=False), "")
 
 
 class _Search:
@@ -78,13 +80,13 @@ class _Search:
     A training is a loop over methods such as `agent.update()`, so no own method may be called in a loop.
 
     Attributes:
-        made: The own classes that the statement calls.
+        used: The own classes that the statement calls or names, or that are in a container which it names.
     """
 
-    def __init__(self, scope: dict[str, Any], made: set[type]) -> None:
-        self.made, self._followed = made, set[tuple[int, bool]]()
+    def __init__(self, scope: dict[str, Any], used: set[type]) -> None:
+        self.used, self._followed = used, set[tuple[int, int, bool]]()
         values = (each for names in (scope, *own_modules().values()) for each in list(names.values()))
-        self._classes = {each for each in values if issubclass(type(each), type) and _is_own(each)}
+        self._classes = {each for each in values if _is_own_class(each)}
 
     def in_nodes(self, roots: Iterable[ast.AST], scope: dict[str, Any], *, in_loop: bool) -> Iterator[str]:
         nodes = [each for root in roots for each in run_by_import(root)]
@@ -94,6 +96,8 @@ class _Search:
         # In the order in which they run, so that the first cause is named.
         for node in sorted(nodes, key=lambda each: [getattr(each, name, 0) for name in _END]):
             is_looped = in_loop or node in looped
+            if isinstance(node, (ast.Name, ast.Attribute)):
+                self.used.update(_own_classes_in(_resolve(node, scope)))
             if isinstance(node, ast.While):
                 yield "while"
             elif node in decorators:  # A library's is trusted, as its import is, unless it acts at the exit.
@@ -118,6 +122,8 @@ class _Search:
         if isinstance(called, ast.Lambda):
             parameters = (each.arg for each in ast.walk(called.args) if isinstance(each, ast.arg))
             yield from self.in_nodes([called.body], scope | dict.fromkeys(parameters), in_loop=in_loop)
+        elif isinstance(called, ast.Call) and _last_name(called) == "partial" and called.args:
+            yield from self._in_callee(called.args[0], scope, in_loop=in_loop)
         elif _is_own(value) and (isinstance(value, type) or (type(value) is FunctionType and is_global)):
             yield from self._in_object(value, in_loop=in_loop)
         elif not _is_listed(value, full_name(dotted(called), scope)):
@@ -125,15 +131,17 @@ class _Search:
             if (own and in_loop) or not (own or _is_listed_method(owner, method)):
                 yield ast.unparse(called)
             for each in own:
-                is_wrapped = type(each) in (staticmethod, classmethod)
-                yield from self._in_object(each.__func__ if is_wrapped else each, in_loop=in_loop)
+                if type(each) in (staticmethod, classmethod):
+                    kind = owner if isinstance(owner, type) else None
+                    yield from self._in_function(each.__func__, in_loop=in_loop, cls=kind)
+                else:
+                    yield from self._in_object(each, in_loop=in_loop)
 
     def _own_attributes(self, owner: Any, name: str) -> list[Any]:
-        """Return what own classes have under `name`. An unknown `owner` may be any class or live instance."""
+        """Return what own classes have under `name`. An unknown `owner` may be any that is in use."""
         kinds = {owner if isinstance(owner, type) else type(owner)}
-        if owner is None and (having := [each for each in self._classes if name in vars(each)]):
-            kinds = self.made | self._with_instances
-            kinds |= {each for each in having if type(vars(each)[name]) in (staticmethod, classmethod)}
+        if owner is None and any(name in vars(each) for each in self._classes):
+            kinds = self.used | self._with_instances
         bases = {each for kind in kinds for each in kind.__mro__ if _is_own(each)}
         return [vars(each)[name] for each in bases if name in vars(each)]
 
@@ -146,39 +154,44 @@ class _Search:
         if not isinstance(value, type):
             yield from self._in_function(value, in_loop=in_loop)
             return
-        self.made.add(value)
+        self.used.add(value)
         for kind in (each for each in value.__mro__ if self._is_new(each, in_loop)):
             if _is_own(kind):
                 special = [each for name, each in vars(kind).items() if _SPECIAL.match(name)]
                 factories = (each.default_factory for each in vars(kind).get(_FIELDS, {}).values())
                 for each in (*filter(_has_source, special), *filter(callable, factories)):
                     yield from self._in_object(each, in_loop=in_loop)
-            elif kind.__module__ not in _HARMLESS_BASES and not _is_listed(kind):
+            elif not (_HARMLESS_BASES.fullmatch(kind.__module__) or _is_listed(kind)):
                 yield kind.__name__
 
-    def _in_function(self, function: Any, *, in_loop: bool) -> Iterator[str]:
-        if _is_listed(function) or not self._is_new(getattr(function, "__code__", function), in_loop):
+    def _in_function(self, function: Any, *, in_loop: bool, cls: type | None = None) -> Iterator[str]:
+        """`cls` is the class on which a class method is called, if that is known."""
+        if _is_listed(function) or not self._is_new(getattr(function, "__code__", function), in_loop, cls):
             return
         if not (bodies := list(_bodies_of(function)) if _has_source(function) else []):
             yield getattr(function, "__name__", repr(function))
         for body in bodies:
             code, scope = function.__code__, function.__globals__
             names = dict.fromkeys((*code.co_varnames, *code.co_cellvars, *code.co_freevars))  # All unknown.
-            # In a class method, `cls` is the class that defines it, or any subclass.
-            home = scope.get(function.__qualname__.rpartition(".")[0]) if "cls" in names else None
-            for kind in [each for each in self._classes if any(home is base for base in each.__mro__)] or [
-                None
-            ]:
-                yield from self.in_nodes(body, scope | names | {"cls": kind}, in_loop=in_loop)
+            yield from self.in_nodes(body, scope | names | {"cls": cls}, in_loop=in_loop)
 
-    def _is_new(self, value: object, in_loop: bool) -> bool:
-        is_new = (id(value), in_loop) not in self._followed
-        self._followed.add((id(value), in_loop))
+    def _is_new(self, value: object, in_loop: bool, cls: type | None = None) -> bool:
+        is_new = (key := (id(value), id(cls), in_loop)) not in self._followed
+        self._followed.add(key)
         return is_new
 
 
 def _is_own(value: object) -> bool:
     return is_own_module((value if isinstance(value, (type, FunctionType)) else type(value)).__module__)
+
+
+def _is_own_class(value: object) -> bool:
+    return issubclass(type(value), type) and _is_own(value)
+
+
+def _own_classes_in(value: Any) -> Iterable[type]:
+    items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else [value]
+    return filter(_is_own_class, items)
 
 
 def _has_source(value: Any) -> bool:
@@ -197,11 +210,13 @@ def _is_listed(value: Any, written_as: str = "") -> bool:
 
 
 def _is_listed_method(owner: Any, name: str) -> bool:
-    if isinstance(owner, (type, ModuleType)):
-        is_known = owner in (str, dict) or _is_own(owner)
+    if owner is None or _is_own(owner):
+        is_known = True
+    elif isinstance(owner, (type, ModuleType)):
+        is_known = owner in (str, dict)
     else:
         homes = (each.__module__ for each in type(owner).__mro__[:-1])
-        is_known = owner is None or name in _METHODS_OF_ANY_OBJECT or any(map(_METHOD_HOMES.fullmatch, homes))
+        is_known = name in _METHODS_OF_ANY_OBJECT or any(map(_METHOD_HOMES.fullmatch, homes))
     return is_known and bool(_METHODS.fullmatch(name))
 
 
@@ -224,10 +239,10 @@ def _may_write(call: ast.Call, scope: dict[str, Any]) -> bool:
 
 def _called_by(call: ast.Call, scope: dict[str, Any]) -> Iterator[ast.expr]:
     """Yield the functions among the arguments of a library's call, unless it is known only to keep them."""
-    if not (_ONLY_KEEPS.fullmatch(_last_name(call)) or _is_own(_resolve(call.func, scope))):
+    if not (_ONLY_KEEPS.fullmatch(name := _last_name(call)) or _is_own(_resolve(call.func, scope))):
         # These are called, so they count even if it is not known what they are.
-        called = [each.value for each in call.keywords if each.arg == "key"]
-        called += call.args[:1] if _CALLS_FIRST_ARGUMENT.fullmatch(_last_name(call)) else []
+        called = [each.value for each in call.keywords if each.arg == "key" and _CALLS_KEY.fullmatch(name)]
+        called += call.args[:1] if _CALLS_FIRST_ARGUMENT.fullmatch(name) else []
         for argument in [*call.args, *(each.value for each in call.keywords)]:
             value = _resolve(argument, scope)
             is_function = callable(value) and (_is_own(value) or not isinstance(value, type))
@@ -249,31 +264,26 @@ def _resolve(expression: ast.expr, scope: dict[str, Any]) -> Any:
 
 def _attribute(owner: Any, name: str) -> Any:
     """Return an attribute, or None if only running code, such as a property, would tell."""
-    if isinstance(
-        owner, ModuleType
-    ):  # What it still lacks gets an empty module, of which nothing is trusted.
-        return getattr(owner, name, ModuleType(f"{owner.__name__}.{name}"))
-    found = None if owner is None else inspect.getattr_static(owner, name, None)
+    if owner is None or owner is _NOT_LOADED:
+        return owner
+    if isinstance(owner, ModuleType):
+        return getattr(owner, name, _NOT_LOADED)
+    found = inspect.getattr_static(owner, name, None)
     return None if inspect.isdatadescriptor(found) or isinstance(found, functools.cached_property) else found
 
 
 def _imported_by(nodes: Iterable[ast.AST]) -> dict[str, object]:
-    """Return the names that imports among `nodes` are going to bind. A module not yet loaded is empty."""
+    """Return the names that imports among `nodes` are going to bind."""
     names: dict[str, object] = {}
     for node in nodes:
         for each in node.names if isinstance(node, (ast.Import, ast.ImportFrom)) else ():
             if isinstance(node, ast.ImportFrom):
-                names[each.asname or each.name] = _attribute(
-                    _module("." * node.level + (node.module or "")), each.name
-                )
+                home = sys.modules.get("." * node.level + (node.module or ""), _NOT_LOADED)
+                names[each.asname or each.name] = _attribute(home, each.name)
             else:
                 name = each.name if each.asname else each.name.partition(".")[0]
-                names[each.asname or name] = _module(name)
+                names[each.asname or name] = sys.modules.get(name) or ModuleType(name)
     return names
-
-
-def _module(name: str) -> ModuleType:
-    return sys.modules.get(name) or ModuleType(name)
 
 
 def _bodies_of(function: FunctionType) -> Iterator[Iterable[ast.AST]]:
