@@ -2,6 +2,7 @@
 
 import multiprocessing
 import re
+import sys
 import zipfile
 from pathlib import Path
 
@@ -62,6 +63,33 @@ def test_ctrl_c_while_the_exit_joins_a_worker_is_the_ending(run, how):
 def test_a_log_that_a_worker_begins_has_an_ending(run, method):
     succeeded(run(run.copy(PROGRAMS / "logs_in_a_worker.py").name, method))
     assert re.findall(r"run ended after \S+ (.*)", log_of(run)) == ["as this worker exited"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [
+        ("threading._register_atexit(ctrl_c)", "by Ctrl-C"),
+        ("weakref.finalize(set(), ctrl_c)", "with success"),
+    ],
+    ids=["as the exit waits for an executor", "in a callback, after which the run goes on"],
+)
+def test_a_ctrl_c_that_python_only_prints_is_the_ending_only_during_the_exit(run, ending, words):
+    result = run.protected("--log", "run.log", run.copy(ENDS).name, ending)
+    assert "KeyboardInterrupt" in result.stderr
+    assert re.findall(r"run ended after \S+ ([^:\n]*)", log_of(run)) == [words]
+
+
+@posix_only
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="an older fork server may not import the script")
+def test_a_fork_server_that_imports_the_script_is_not_a_run(run):
+    source = """
+        import multiprocessing, winsafe_mp
+        winsafe_mp.install(log="run.log")
+        if __name__ == "__main__":
+            multiprocessing.get_context("forkserver").Process().start()
+    """
+    succeeded(run(run.write("script.py", source)))
+    assert re.findall("run (started|ended)", log_of(run)) == ["started", "ended"]
 
 
 def test_the_log_has_a_threads_error_and_a_native_crash(run):

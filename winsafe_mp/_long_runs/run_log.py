@@ -20,6 +20,7 @@ from importlib import metadata
 
 from .. import __version__
 from .._base import log
+from .._base.backend import get_backend
 from .._base.settings import settings
 from .._base.stack import uncaught_error, without_our_frames
 from .signals import before_being_ended
@@ -30,14 +31,17 @@ _PACKAGES = ("numpy", "torch", "gymnasium", "gym", "stable_baselines3")
 class _RunLog:
     def __init__(self) -> None:
         self._pid, self._started = 0, time.time()
-        self._ending: str | None = None  # How the script ended, if `run` has said. Empty once it is written.
+        self._good_ending = ""  # How the script ended, if `run` has said so and it was not by an error.
+        self._has_ended = False
 
     def begin(self, command: Sequence[str]) -> None:
         assert settings.log
+        if get_backend("multiprocessing").is_importing_script():
+            return  # A fork server only repeats the parent's line.
         line = subprocess.list2cmdline(command) if sys.platform == "win32" else shlex.join(command)
         log.info(f"run started: {line}\n  in {os.getcwd()}\n  with {', '.join(_versions())}")
         if self._pid != os.getpid():  # On a later call, the program has only chosen another file.
-            self._pid = os.getpid()
+            self._pid, self._has_ended = os.getpid(), False
             _log_thread_errors()
             self._log_ctrl_c_during_exit()
             if not faulthandler.is_enabled():
@@ -53,9 +57,8 @@ class _RunLog:
         """Log a failure at once. Leave a good end for the exit: threads and workers may go on for hours."""
         if error is None or isinstance(error, SystemExit):
             code = error and error.code
-            self._ending = "with success" if code in (None, 0) else f"by sys.exit({code!r})"
+            self._good_ending = "with success" if code in (None, 0) else f"by sys.exit({code!r})"
         else:
-            self._ending = ""
             self._write(f"by {_kind(error)}:\n{_format(error)}")
 
     def _log_ctrl_c_during_exit(self) -> None:
@@ -63,25 +66,27 @@ class _RunLog:
         theirs = sys.unraisablehook
 
         def hook(failure: sys.UnraisableHookArgs) -> None:
-            is_ctrl_c = isinstance(failure.exc_value, KeyboardInterrupt)
-            if self._ending != "" and is_ctrl_c and not threading.main_thread().is_alive():
-                self.script_ended(uncaught_error() or failure.exc_value)
+            # A `__del__` in the middle of the run comes here too, but it has a caller.
+            if isinstance(failure.exc_value, KeyboardInterrupt) and not self._has_ended:
+                frames = failure.exc_traceback
+                if frames and frames.tb_frame.f_back is None:
+                    self.script_ended(uncaught_error() or failure.exc_value)
             theirs(failure)
 
         sys.unraisablehook = hook
 
     def _at_exit(self, stop_listening: Callable[[], None]) -> None:
-        if self._ending is None and (error := uncaught_error()):
+        if not self._good_ending and (error := uncaught_error()):
             self.script_ended(error)
-        elif self._ending != "":
-            # Only `run` learns the code of a `sys.exit()`, and multiprocessing catches a worker's error.
-            is_worker = multiprocessing.parent_process()
-            self._write(self._ending or ("as this worker exited" if is_worker else "with no uncaught error"))
-        self._ending = ""
+        # Only `run` learns the code of a `sys.exit()`, and multiprocessing catches a worker's error.
+        is_worker = multiprocessing.parent_process()
+        self._write(self._good_ending or ("as this worker exited" if is_worker else "with no uncaught error"))
         stop_listening()
 
     def _write(self, how: str) -> None:
-        if os.getpid() == self._pid:  # A child of `os.fork()` gets here too.
+        """Write the ending, unless there is one. A child of `os.fork()` gets here too, and writes none."""
+        if os.getpid() == self._pid and not self._has_ended:
+            self._has_ended = True
             log.info(f"run ended after {timedelta(seconds=round(time.time() - self._started))} {how}")
 
 

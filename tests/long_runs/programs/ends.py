@@ -6,8 +6,13 @@ import signal
 import sys
 import threading
 import time
+import weakref
 
 from tests.long_runs.programs.endings import close_console, send_signal
+
+
+def ctrl_c():
+    signal.default_int_handler(signal.SIGINT, None)
 
 
 def wait():
