@@ -115,7 +115,9 @@ def _retrying(meaning: Callable[..., _Meaning], stock: Function) -> Function:
         try:
             result = stock(*args, **kwargs)
         except OSError as error:
-            if finalizing():
+            # To print an uncaught error, Python 3.10 tries to open names such as "<string>". If that made us
+            # import anything, Python would forget the exit code of a Ctrl-C.
+            if finalizing() or (hasattr(sys, "last_value") and str(error.filename).endswith(">")):
                 raise
             failed = meaning(*args, **kwargs)
             # Cloud, network and mapped files give EINVAL. A rename may miss a file that a scanner has.
