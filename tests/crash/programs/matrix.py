@@ -81,6 +81,8 @@ def open_handles():
         return len(os.listdir("/dev/fd"))
     import ctypes
 
+    if sys.version_info < (3, 13):  # A thread lock is a handle there, so count only files and pipes.
+        return sum(bool(ctypes.windll.kernel32.GetFileType(each)) for each in range(4, 1024, 4))
     flags = ctypes.c_ulong()
     return sum(
         ctypes.windll.kernel32.GetHandleInformation(each, ctypes.byref(flags)) for each in range(4, 1024, 4)
