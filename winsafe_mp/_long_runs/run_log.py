@@ -22,7 +22,7 @@ from .. import __version__
 from .._base import log
 from .._base.backend import get_backend
 from .._base.settings import settings
-from .._base.stack import uncaught_error, without_our_frames
+from .._base.stack import callers, uncaught_error, without_our_frames
 from .signals import before_being_ended
 
 _PACKAGES = ("numpy", "torch", "gymnasium", "gym", "stable_baselines3")
@@ -69,7 +69,7 @@ class _RunLog:
             # A `__del__` in the middle of the run comes here too, but it has a caller.
             if isinstance(failure.exc_value, KeyboardInterrupt) and not self._has_ended:
                 frames = failure.exc_traceback
-                if frames and frames.tb_frame.f_back is None:
+                if frames and list(callers(frames.tb_frame)) == [frames.tb_frame]:
                     self.script_ended(uncaught_error() or failure.exc_value)
             theirs(failure)
 
