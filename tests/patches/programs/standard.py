@@ -99,9 +99,11 @@ def a_deletion_spares_what_is_written_meanwhile():
 
         def finish_two(record):
             if writer.returncode is None:
+                began = time.time()
                 writer.communicate(b"\n")
-                Path("old/next").touch()
-                Path("old/other").touch()
+                for path in Path("old/next"), Path("old/other"):
+                    while not path.exists() or path.stat().st_mtime <= began:  # File times lag by a tick.
+                        path.touch()
 
         Path("old/before").touch()
         os.utime("old/before", (0, 0))
