@@ -58,7 +58,7 @@ def tell_parent(message: str, key: str = "") -> None:
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn from the caller's own line: the first outside this package, however deep the call came."""
-    is_ours = [package_of(each) in ("winsafe_mp", "contextlib") for each in callers(sys._getframe())]
+    is_ours = [package_of(each) in ("winsafe_mp", "contextlib") for each in callers()]
     level = [*is_ours[:-1], False].index(False) + 1
     warnings.warn(message, category, stacklevel=level)
 

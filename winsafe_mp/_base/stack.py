@@ -10,7 +10,11 @@ from typing import NoReturn
 
 def callers(frame: FrameType | None = None, *, skipping: Container[str] = ()) -> Iterator[FrameType]:
     """Yield `frame`, or else the caller's, and those further out, but for the packages in `skipping`."""
-    frame = frame or sys._getframe(1)
+    # Not a generator itself, whose caller would be whatever first advances it, such as a comprehension.
+    return _outwards(frame or sys._getframe(1), skipping)
+
+
+def _outwards(frame: FrameType | None, skipping: Container[str]) -> Iterator[FrameType]:
     while frame:
         if package_of(frame) not in skipping:
             yield frame
