@@ -76,7 +76,7 @@ class _RunLog:
         sys.unraisablehook = hook
 
     def _at_exit(self, stop_listening: Callable[[], None]) -> None:
-        if not self._good_ending and (error := uncaught_error()):
+        if not (self._has_ended or self._good_ending) and (error := uncaught_error()):
             self.script_ended(error)
         # Only `run` learns the code of a `sys.exit()`, and multiprocessing catches a worker's error.
         is_worker = multiprocessing.parent_process()
