@@ -164,3 +164,7 @@ class FactoryError(Exception):
         if self.traceback:
             parts.append(f"In the worker:\n{self.traceback.rstrip()}")
         return "\n\n".join([*parts, *(f"  {fault}" for fault in self.faults)])
+
+
+class SettingsLost(RuntimeError):
+    """A worker that starts like a fork lacks a setting that its parent has made in an installed package."""

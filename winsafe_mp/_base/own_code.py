@@ -5,6 +5,7 @@ It is the script, every module outside the standard library and the installed pa
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import os
@@ -44,7 +45,27 @@ def _is_outside_libraries(package: str, path: str) -> bool:
     is_standard = path.startswith(_STANDARD) or (
         package in sys.stdlib_module_names and not path.endswith(".py")
     )
-    return not (is_installed or is_standard or getattr(sys, "frozen", False))
+    return not (is_installed or is_standard or getattr(sys, "frozen", False) or _has_record(package, path))
+
+
+def _has_record(package: str, path: str) -> bool:
+    """Has an installer listed the package in the folder that it is in, as `pip install --target` does?"""
+    parts = path.split(os.sep)
+    places = (at for at, each in enumerate(parts) if each.partition(".")[0] == os.path.normcase(package))
+    return any(parts[at] in _recorded_in(os.sep.join(parts[:at]) + os.sep) for at in places)
+
+
+@functools.cache
+def _recorded_in(folder: str) -> set[str]:
+    names = set[str]()
+    with contextlib.suppress(OSError):  # It is inside a zip file.
+        for each in (name for name in os.listdir(folder) if name.endswith(".dist-info")):
+            with (
+                contextlib.suppress(OSError),
+                open(f"{folder}{each}/RECORD", encoding="utf-8", errors="replace") as file,
+            ):
+                names.update(os.path.normcase(line.partition(",")[0].partition("/")[0]) for line in file)
+    return names
 
 
 def namespace_of(module: object) -> dict[str, Any]:

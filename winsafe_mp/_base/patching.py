@@ -57,6 +57,17 @@ def replace(root: Any, target: str, change: Change, *, aliased: bool = False) ->
     return undo
 
 
+def stock_of(value: Any) -> object:
+    """Return what `replace` has put `value` in the place of, or else `value` itself."""
+    while type(value) is Builtin or (
+        type(value) is FunctionType
+        and "__wrapped__" in vars(value)
+        and value.__globals__.get("__name__", "").startswith("winsafe_mp.")
+    ):
+        value = vars(value)["__wrapped__"]
+    return value
+
+
 def _is_generator(function: object) -> bool:
     return isinstance(function, FunctionType) and bool(function.__code__.co_flags & _GENERATOR)
 

@@ -26,6 +26,7 @@ class _ThisProcess:
         self.ask_parent: Callable[[str], None] | None = None  # Fetches a global from the parent.
         self.is_starting = False  # This worker is importing own code, or unpickling its target.
         self.started_like_fork = False  # If so, its own workers need its state too.
+        self.takes_part_in_fork = False  # It, or a worker of its own, has started like a fork.
         self.lacks_script = False  # It was sent parts of the script, and has not imported it.
         self.ties_children = False  # This process runs an env, so its children must end with it.
         self.env_index: int | None = None  # Set while a worker with several envs runs one of them.

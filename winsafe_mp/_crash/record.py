@@ -61,9 +61,11 @@ class Worker:
     def __init__(self, name: str, *, daemon: bool, explicit: bool) -> None:
         self.name, self.daemon = name, daemon
         self.explicit = explicit  # Started through our own classes, not merely under `install()`.
+        self.is_manager = False  # A `Manager`'s server, which the exit must not wait for.
         self.role = ""  # What it does, such as "env 3".
         self.pid: int | None = None
         self.exitcode: int | None = None
+        self.ready_by = 0.0  # If it starts like a fork: until when that does not count in time limits.
         self.forked_at = 0  # If it is a fork: it has a copy of every pipe end and lock with a lower `token`.
         self.ends: list[Any] = []  # Its pipe ends and locks, kept: it may wait on one that we dropped.
         self.kept: list[object] = []  # While it lives: shared data, and locks, which would lose their names.
@@ -116,6 +118,10 @@ class Worker:
     def stopping(self, *, at_exit: bool) -> None:
         if not self.stopped:
             self.stopped, self.stopped_at_exit, self._stopped_first = True, at_exit, self.ending is None
+
+    @property
+    def sentinel(self) -> int:
+        return getattr(self._handle, "sentinel", -1)
 
     def refresh(self) -> None:
         if handle := self._handle:

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from .. import _win32
 from .._base import log
+from .._base.this_process import this_process
 from .._files import holds
 
 Function = Callable[..., Any]
@@ -102,7 +103,7 @@ def _attach_to_block(*arguments: Any) -> _Meaning:
 
 def _retrying(meaning: Callable[..., _Meaning], stock: Function) -> Function:
     # A `__del__` may call this after the globals of this module have been wiped.
-    finalizing, still_held = sys.is_finalizing, holds.still_held
+    finalizing, still_held, me = sys.is_finalizing, holds.still_held, this_process
     creates, clean_ups = meaning in (_open, _open_descriptor), holds.clean_ups if meaning is _remove else {}
     if stock.__module__ == "io":
         stock.__module__ = "_io"  # Before 3.12. An earlier alias of `io.open` must still pickle.
@@ -131,6 +132,15 @@ def _retrying(meaning: Callable[..., _Meaning], stock: Function) -> Function:
                 holds.mark_free(_name(meaning(*args, **kwargs).written))
             if creates and args and ":" in f"{args[0]}"[2:] and not finalizing():
                 _warn_of_stream(_name(meaning(*args, **kwargs).written))
+            if (
+                me.takes_part_in_fork
+                and creates
+                and "a" in str(getattr(result, "mode", ""))
+                and not finalizing()
+            ):
+                from .._files.appends import take_turns
+
+                take_turns(result)
             return result
         return _wait(functools.partial(stock, *args, **kwargs), first, meaning, failed)
 

@@ -7,6 +7,7 @@ then every task fails. Every task also fails if no worker can start.
 
 from __future__ import annotations
 
+import re
 import threading
 import time
 import weakref
@@ -20,12 +21,13 @@ from .._base.settings import long_wait_seconds, settings
 from .._base.timer import Timer
 from .._crash import ctrl_c, printing
 from .._crash.record import Worker
-from .._crash.report import Ending
+from .._crash.report import Ending, Notice
 from .._watch.ends import TICK
 from .._watch.popen import records_of, worker_of
 from .pool_worker import Note, Stage, task_of, work
 
 _IDLE_LOOK = 2.0  # Seconds between looks at the workers of a pool that has no task.
+_SHORT_WAIT = 3.0  # Seconds for which workers that start like a fork may go on failing in their initializer.
 
 
 class _Watch:
@@ -103,10 +105,13 @@ class _Watch:
                 )
                 self._causes.add(worker.traceback)
             # What the initializer needs, such as a simulator, may still be starting.
-            limit = long_wait_seconds()
+            limit = _SHORT_WAIT if worker.ready_by and not _may_pass(worker) else long_wait_seconds()
             long_enough = time.monotonic() - self._failing_since > limit or worker.ending is Ending.NO_GUARD
             often_enough = self._failed_starts > max(2 * self._size, 4)
-            if none_started and (self._is_ours or (long_enough and often_enough)):
+            is_final = self._is_ours or (
+                worker.ready_by and not worker.said(Notice.RUNNING) and worker.ending
+            )
+            if none_started and (is_final or (long_enough and often_enough)):
                 self._break(worker, "while it started, as did every other worker of its pool,")
         elif stage in (Stage.LOADING, Stage.RUNNING, Stage.ANSWERING) and (task := note.task()):
             if stage is Stage.ANSWERING and self._write_lock:
@@ -202,6 +207,13 @@ class _Watch:
         if not self._is_ours:
             vars(error)["_winsafe_unanswered"] = self.unanswered
         return job, index, (False, error)
+
+
+def _may_pass(worker: Worker) -> bool:
+    """Has its initializer failed for lack of something outside, such as a server or a file?"""
+    return bool(
+        re.search(r"^[\w.]*(Connection|Timeout|FileNotFound|Permission|OS)\w*Error", worker.traceback, re.M)
+    )
 
 
 def _is_ours(pool: Any) -> bool:

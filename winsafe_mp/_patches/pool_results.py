@@ -11,6 +11,7 @@ from .._base.backend import Backend
 from .._base.errors import PIPE_ERRORS, WorkerDied
 from .._base.stack import raise_in_place
 from .._crash import ctrl_c, printing, shown
+from .._crash.starting import wait_from_ready
 from .._watch import activity, blocking
 from .._watch.ends import TICK
 from .._watch.popen import records_of
@@ -29,8 +30,12 @@ def _ticks(result: Any, timeout: float | None) -> Iterator[float]:
 
 
 def _await(result: Any, timeout: float | None, arrived: Callable[[float], object]) -> None:
+    def wait(seconds: float | None) -> bool:
+        return any(map(arrived, _ticks(result, seconds)))
+
     with ctrl_c.noting_interrupt():
-        any(map(arrived, _ticks(result, timeout)))
+        workers = records_of(list(getattr(result._pool, "_pool", ()))).values() if timeout else ()
+        wait(None) if timeout is None else wait_from_ready(workers, wait, timeout)
 
 
 def _is_lost(value: object) -> TypeGuard[WorkerDied]:

@@ -10,6 +10,8 @@ from typing import Any
 
 from .._base import log
 from .._base.backend import Backend
+from .._base.this_process import this_process
+from .._crash.starting import is_starting_like_fork, wait_from_ready
 from .._pickling.objects import walk
 from .._watch.popen import records_of
 
@@ -24,6 +26,8 @@ def submit(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
     def submit(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = stock(self, *args, **kwargs)  # An executor starts its workers here.
         processes = list((self._processes or {}).values() if is_executor else self._pool)
+        if is_executor and this_process.takes_part_in_fork:
+            _allow_for_starts(result, processes)
         first = next(_suppliers(processes[:1]), None)
         if first and (lacking := first.snapshots.lacking):
             parts = [*args, *kwargs.values()]
@@ -47,6 +51,15 @@ def submit(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
         return result
 
     return submit if not backend.uses_dill else stock  # dill sends such a function itself.
+
+
+def _allow_for_starts(future: Any, processes: list[Any]) -> None:
+    """Have the time limit of `future.result` begin when the workers are ready."""
+    if workers := list(filter(is_starting_like_fork, records_of(processes).values())):
+        wait = future._condition.wait
+        future._condition.wait = lambda timeout=None: (
+            wait_from_ready(workers, wait, timeout) if timeout else wait(timeout)
+        )
 
 
 def _suppliers(processes: Iterable[Any]) -> Iterator[Any]:

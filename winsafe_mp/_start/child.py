@@ -170,10 +170,10 @@ def _run(backend: Backend, process: Any, run: Callable[[], object], own: object)
         from .._advice.table import GUARD_ADVICE
 
         log.tell_parent(f"your script hides the error of a worker's import. {GUARD_ADVICE}")
-    this_process.recorder.say(Notice.RUNNING, time.monotonic() - start_state.began_at)
     try:
         with main_globals.noting_given_globals():
-            comparison.look_at(process)
+            _recorded(functools.partial(comparison.look_at, process))
+            this_process.recorder.say(Notice.RUNNING, time.monotonic() - start_state.began_at)
             _recorded(run)
     finally:
         comparison.look_again()

@@ -20,7 +20,9 @@ from typing import NamedTuple
 from .._base import log
 from .._base.capacity import own_memory
 from .._base.import_hook import add_hook, remove_hook, run_inside
-from .._base.own_code import is_own, is_own_module, namespace_of
+from .._base.own_code import is_own, is_own_frame, is_own_module, namespace_of
+from .._base.patching import stock_of
+from .._base.stack import callers
 from .._base.this_process import this_process
 from .._crash.report import Notice
 
@@ -75,7 +77,10 @@ class ImportList:
 
     @contextlib.contextmanager
     def _importing(self, name: str) -> Iterator[None]:
-        if not self.obstacle:
+        # What this package sets for a start like a fork, it sets as well in a library that is there already.
+        by_own_code = any(is_own_frame(each) and each.f_code.co_filename != "<string>" for each in callers())
+        is_ours = name.startswith("winsafe_mp._") or (this_process.started_like_fork and not by_own_code)
+        if not (self.obstacle or is_ours):
             now = self._settings_now()
             changed = next((what for what, value in self._settings.items() if now.get(what) != value), None)
             self.obstacle = f"{changed} before it imports {name}" if changed else ""
@@ -84,11 +89,12 @@ class ImportList:
             yield
             if self.obstacle:
                 self.seconds_left_out += time.monotonic() - began
-            elif not name.startswith("winsafe_mp"):
+            elif not name.startswith("winsafe_mp") or name.startswith("winsafe_mp._state"):
                 self.names.append(name)
                 self.seconds += time.monotonic() - began
         finally:
-            self._is_importing, self._settings = False, self._settings_now()
+            self._is_importing = False
+            self._settings = self._settings if name.startswith("winsafe_mp._") else self._settings_now()
 
     def _settings_now(self) -> dict[str, object]:
         """Return, by how a message names it, each piece of state that a library is likely to read."""
@@ -104,7 +110,7 @@ class ImportList:
             if name.partition(".")[0] not in sys.stdlib_module_names and name in sys.modules:
                 scope = list(namespace_of(sys.modules[name]).items())
                 found[f"a setting of {name}"] = {
-                    key: id(value)
+                    key: id(stock_of(value))
                     for key, value in scope
                     if not (key.startswith("__") or issubclass(type(value), ModuleType))
                 }

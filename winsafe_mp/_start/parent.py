@@ -10,6 +10,7 @@ import operator
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -20,7 +21,7 @@ from .._base.own_code import is_own_module, own_modules
 from .._base.settings import settings
 from .._base.stack import raise_in_place
 from .._base.this_process import this_process
-from .._crash import printing
+from .._crash import printing, starting
 from .._crash.record import Worker
 from .._pickling.definitions import is_scripts_definition
 from .._pickling.main_globals import script_globals
@@ -72,14 +73,17 @@ def _facts_about(backend: Backend, process: Any) -> Facts:
     default, follows_default = backend.context._default_context, not getattr(process, "_start_method", None)
     chosen = default._actual_context or default._default_context
     kind = chosen.Process if follows_default else None
-    target = getattr(vars(process).get("_target"), "__qualname__", "")
     return gather_facts(
         method=chosen.get_start_method() if follows_default else process._start_method,
-        role="manager" if target == "BaseManager._run_server" and not backend.uses_dill else "process",
+        role="manager" if _is_manager(process) and not backend.uses_dill else "process",
         fork_is_asked=hasattr(kind, "_winsafe_like_fork") or hasattr(process, "_winsafe_like_fork"),
         is_own_class=hasattr(process, "_winsafe_own"),
         is_daemon=process.daemon,
     )
+
+
+def _is_manager(process: Any) -> bool:
+    return getattr(vars(process).get("_target"), "__qualname__", "") == "BaseManager._run_server"
 
 
 def gather_facts(**about_worker: Any) -> Facts:
@@ -121,6 +125,7 @@ class Start(handover.Handover):
     def __init__(self, backend: Backend, process: Any, facts: Facts) -> None:
         super().__init__(backend, Worker(process.name, daemon=process.daemon, explicit=facts.is_own_class))
         self.process, self.facts, self.plan = process, facts, make_plan(facts)
+        self.worker.is_manager = _is_manager(process)
         # Only the parent needs these two attributes, so they are removed before the process is pickled.
         self._is_awaited = vars(process).pop("_winsafe_awaited", facts.role == "envs")
         self._recipes = vars(process).pop("_winsafe_recipes", {})
@@ -201,6 +206,10 @@ class Start(handover.Handover):
         if state == "when needed":
             set_up = Call(ask_at_first_own_object, self.backend, set(own_modules()), sys.getrecursionlimit())
             value = Call(operator.getitem, (set_up, value), 1)
+        elif state == "by name" and self.facts.role == "process" and "__file__" not in script_globals():
+            from .._state import notebook
+
+            value = Call(operator.getitem, (notebook.set_up(self.backend.reduction.ForkingPickler), value), 1)
         try:
             pickled = StockPickle(self.backend, value, self._recipes)
         except Exception as error:
@@ -229,6 +238,7 @@ class Start(handover.Handover):
         from .._state.restore import restore
 
         plan, process = self.plan, self.process
+        self.worker.ready_by = time.monotonic() + starting.MOST_SECONDS
         state, shared, _ = take_snapshot(
             plan, self.backend, lambda each: each.add_process(process, shares_tensors=plan.shares_tensors)
         )
@@ -313,6 +323,7 @@ def take_snapshot(
 
     if plan.like_fork:
         log.debug(f"a worker starts like a fork, because {plan.like_fork}")
+        this_process.takes_part_in_fork = True
     how = {"like_fork": bool(plan.like_fork), "script": plan.script, "for_envs": plan.state == "by message"}
     with as_if_starting():
         snapshot, state, added = take(sharing_of(backend), add, **how)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copyreg
 import io
-import operator
 import os
 import pickle
 import sys
@@ -13,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._base.backend import BACKENDS, Backend, loaded_backends
+from .._base.descriptors import path_of
 from .._pickling.objects import attributes_of, is_shared, walk
 from .._pickling.segments import Segment
 from .._pickling.substitutes import StandIn
@@ -104,6 +104,12 @@ class _OpenFile:
         if sys.platform == "win32":
             import msvcrt
 
+            if "a" in file.mode:
+                from .._files import appends
+
+                appends.take_turns(file)
+                if not file.readable() and (path := path_of(file)):
+                    return appends.OpenedLate, (path, file.name)
             number = msvcrt.get_osfhandle(number)
         return _open_inherited, (Inherited(number), file.mode, file.name)
 
@@ -115,10 +121,11 @@ def _open_inherited(number: int, mode: str, name: Any) -> io.FileIO:
         number = msvcrt.open_osfhandle(number, os.O_NOINHERIT | (os.O_APPEND if "a" in mode else 0))
     file = io.FileIO(number, mode)
     file.name = name
+    if sys.platform == "win32" and "a" in mode:
+        from .._files import appends
+
+        appends.take_turns(file)
     return file
-
-
-_ALL_ACCESS = 0x10000000
 
 
 class Inherited:
@@ -133,9 +140,9 @@ class Inherited:
         if sys.platform == "win32":
             if start.backend.starts_directly():
                 return int, (start.backend.context.get_spawning_popen().duplicate_for_child(self._number),)
-            return operator.methodcaller("detach"), (
-                start.backend.reduction.DupHandle(self._number, _ALL_ACCESS),
-            )
+            from .._win32.win_processes import take_handle
+
+            return take_handle, (os.getpid(), start.backend.reduction.duplicate(self._number))
         else:
             return _claim, (start.backend.reduction.DupFd(self._number),)
 

@@ -45,6 +45,7 @@ class _Kind:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.inherited: object = None
+        self.folder = ""  # That of the spares.
         self.create: Create | None = None
         self.info: StartInfo | None = None
         self.imports: Imports | None = None
@@ -55,6 +56,12 @@ class _Kind:
     def end_spares(self) -> None:
         while self.spares:
             self.spares.pop().end()
+
+    def leave_folder(self, new: str) -> None:
+        """End the spares unless they are in the folder `new`. Windows cannot remove a process's folder."""
+        with contextlib.suppress(FileNotFoundError):  # The program's own folder has been removed.
+            if self.spares and os.path.abspath(new) != self.folder:
+                self.end_spares()
 
     def learn_imports(self) -> None:
         for worker in self.last_batch:
@@ -68,6 +75,7 @@ class _Kind:
         if idle > self.keep_for or this_process.is_exiting:
             self.end_spares()
             return False
+        self.leave_folder(os.curdir)
         for spare in [each for each in self.spares if not each.advance()]:
             self.spares.remove(spare)
             self.deaths += 1
@@ -85,6 +93,7 @@ class _Kind:
         if free_memory() > growing * self.imports.memory + _MEMORY_LEFT_FREE:
             path = [each or self.backend.process.ORIGINAL_DIR for each in sys.path]
             try:
+                self.folder = os.getcwd()
                 self.spares.append(
                     Spare(self.create, Preparation(self.info, self.imports, path, sys.argv[:]))
                 )
@@ -187,6 +196,12 @@ class _Spares:
             if not [each for each in self.kinds.values() if each.tend()]:
                 background.stop_calling(self.tend)
 
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "os.chdir" and not isinstance(arguments[0], int):
+            with self.lock:
+                for kind in self.kinds.values():
+                    kind.leave_folder(os.fsdecode(arguments[0]))
+
     def end_all(self) -> None:
         with self.lock:
             while self.kinds:
@@ -201,4 +216,5 @@ class _Spares:
 
 _spares = _Spares()
 atexit.register(_spares.end_all)
+sys.addaudithook(_spares.audit)
 forks.at_fork(forks.ForkStage.TABLES, in_child=_spares.forget_after_fork)

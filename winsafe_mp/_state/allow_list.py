@@ -9,6 +9,7 @@ from __future__ import annotations
 import abc
 import argparse
 import ast
+import dis
 import enum
 import importlib.util
 import re
@@ -18,7 +19,8 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from .._base.own_code import MAIN, is_own_module, own_modules
-from .._pickling.definitions import mentioned_names
+from .._pickling.definitions import is_definition, mentioned_names
+from .guard import main_stack
 from .source import FUNCTIONS, Script, dotted, is_usual_guard, look_up
 
 # Importing one of these changes nothing that an env sees. Nor does a top module of the standard library.
@@ -68,6 +70,21 @@ def _imported_by(nodes: Iterable[ast.AST]) -> list[str]:
             home = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             names += (home, *(f"{home}.{each.name}" for each in node.names))
     return with_effects(names)
+
+
+def notebook_imports() -> list[str]:
+    """Name the modules with effects that a `__main__` with no source has imported, as far as can be seen."""
+    scope = vars(sys.modules["__main__"])
+    named = {getattr(each, "__module__", None) for each in list(scope.values()) if is_definition(each)}
+    named |= {each.__name__ for each in list(scope.values()) if type(each) is ModuleType}
+    lines = (line for cell in scope.get("_ih", ()) for line in cell.splitlines() if "import " in line)
+    named.update(word for line in lines for word in re.findall(r"[\w.]+", line))  # IPython's history.
+    for frame in main_stack():
+        if frame.f_globals is scope:
+            named.update(
+                each.argval for each in dis.get_instructions(frame.f_code) if each.opname == "IMPORT_NAME"
+            )
+    return with_effects([name for name in list(sys.modules) if name in named])
 
 
 def with_effects(names: list[str]) -> list[str]:
@@ -144,11 +161,14 @@ def _is_plain_class(kind: object) -> bool:
     has_own_base = any(
         each.__module__ not in MAIN and is_own_module(each.__module__) for each in kind.__mro__
     )
-    return not (has_own_base and any("__subclasses__" in mentioned_names(each) for each in _own_codes()))
+    return not (
+        has_own_base
+        and any("__subclasses__" in mentioned_names(each) for each in own_codes(own_modules().values()))
+    )
 
 
-def _own_codes() -> Iterator[CodeType]:
-    for scope in own_modules().values():
+def own_codes(scopes: Iterable[dict[str, Any]]) -> Iterator[CodeType]:
+    for scope in scopes:
         for value in list(scope.values()):
             for each in vars(value).values() if issubclass(type(value), type) else [value]:
                 each = each.__func__ if type(each) in (staticmethod, classmethod) else each

@@ -54,15 +54,15 @@ def of_module(module: str, scope: Mapping[str, Any], prefix: str = "") -> Iterat
                 budget = [_MOST_PARTS]
                 yield (
                     prefix + name,
-                    {key: _checksum(each, budget) for key, each in named_parts(value).items()},
+                    {key: checksum(each, budget) for key, each in named_parts(value).items()},
                 )
         except Exception:  # Another thread is changing it, or it is of an odd kind.
             yield f"{prefix}{name}", {"": UNREADABLE}
 
 
-def _checksum(value: object, budget: list[int]) -> int:
+def checksum(value: object, budget: list[int] | None = None) -> int:
     try:
-        return zlib.crc32(ascii(_describe(value, budget)).encode())
+        return zlib.crc32(ascii(_describe(value, budget or [_MOST_PARTS])).encode())
     except BufferError:
         return UNREADABLE
 

@@ -121,7 +121,7 @@ def attempt(make: Callable[..., object], kind: str, *arguments: object) -> objec
     try:
         return make(*arguments)
     except Exception as error:
-        return StandIn(Unsent(f"is a {kind}, which the worker could not unpickle ({error!r}).", "", kind))
+        return StandIn(Unsent(f"is a {kind}, which the worker could not unpickle ({error!r}).", ""))
 
 
 def attempt_state(value: Any, parts: tuple[Any, ...]) -> None:
@@ -138,8 +138,11 @@ def attempt_state(value: Any, parts: tuple[Any, ...]) -> None:
             (set_state or getattr(type(value), "__setstate__", None) or instances.set_plain_state)(
                 value, state
             )
-        objects.attributes_of(value).update(omitted)
+        if omitted:
+            objects.attributes_of(value).update(omitted)
     except Exception as error:
+        if isinstance(value, type):  # Its uses would fail in ways that tell nothing.
+            raise
         objects.attributes_of(value).clear()  # Better that any use fails than runs on half a state.
         log.tell_parent(
             f"a {type(value).__qualname__} is empty in the workers: unpickling it raised {error!r}"

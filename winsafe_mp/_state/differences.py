@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from types import ModuleType
 
 from .._base import log
@@ -28,6 +29,7 @@ class _Comparison:
 
     def __init__(self) -> None:
         self.expect({})
+        self.check_libraries: Callable[[object], object] = id  # A start like a fork sets it.
 
     def expect(self, parents: dict[str, Checksums]) -> None:
         self._uncompared = dict(parents)  # By module.
@@ -39,6 +41,8 @@ class _Comparison:
 
     def look_at(self, work: object) -> None:
         """Tell the parent what differs among the globals that `work`, a process or a task, may use."""
+        if work is not None:
+            self.check_libraries(work)
         for module in list(self._uncompared):
             when_imported(module, functools.partial(self._compare, module, self._uncompared.pop(module)))
         if work is not None and len(self._told) < min(len(self._differing), _MOST_NAMED):

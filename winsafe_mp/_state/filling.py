@@ -14,6 +14,7 @@ from .._pickling import main_globals, rebuild
 from .._pickling.substitutes import StandIn
 from . import restore
 from .restore import ABSENT, MODULE_ATTRIBUTES, namespace
+from .unsent import signs_of
 
 
 def set_globals(module: str, values: dict[str, object], keep: str = "") -> None:
@@ -59,12 +60,13 @@ def begin_module(module: str, names: set[str], functions: bytes) -> None:
 
 def _is_to_be_replaced(old: object, new: object, keep: str = "") -> bool:
     """Should the parent's `new` replace the import's `old`? Not if `new` is unusable and `old` will do."""
-    if type(new) is StandIn:
+    read_only = restore.current.read_only
+    if read_only and any(old is each for each in read_only.on_scratch_files):
+        return True
+    if type(new) is StandIn:  # Nothing may show that the parent's is other than the import's.
         keep = getattr(object.__getattribute__(new, "reason"), "keep", "")
-    on_scratch = restore.current.read_only and any(
-        old is each for each in restore.current.read_only.on_scratch_files
-    )
-    return not keep or keep != type(old).__qualname__ or bool(on_scratch)
+        return not (keep.startswith(type(old).__qualname__) and keep == signs_of(old))
+    return keep != type(old).__qualname__
 
 
 def imported(path: tuple[str, ...] | None) -> Any:

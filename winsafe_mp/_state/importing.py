@@ -6,69 +6,153 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import NamedTuple
 
 from .._base import log
-from .._base.own_code import is_own_module
+from .._base.import_hook import add_hook, remove_hook, run_inside
+from .._base.own_code import is_own_frame, is_own_module
 from .._base.this_process import this_process
 from . import restore
+from .effects import Stop
 from .read_only import ReadOnly
 from .restore import namespace
 
+_ALL_THE_SAME = "The worker has the parent's functions and globals all the same, but not what"
 
-def import_own_code(
-    script: tuple[str, str, str] | None, imports: list[str], filled: dict[str, str | None], like_fork: bool
-) -> None:
-    """Import the script, given as its text, path and module name, and then `imports`.
 
-    `filled` names the modules whose state follows, each with its file.
-    With `like_fork` nothing outside this process changes meanwhile. An import that fails is then no error,
-    since all that it would have defined is made from the parent's.
+class Imports(NamedTuple):
+    """What a worker imports.
+
+    Attributes:
+        script: Its text, its path and its module's name, if it is to be run.
+        names: The modules to import after it.
+        filled: The modules whose state follows, each with its file.
+        loaded: The names of all the parent's modules.
+        aliases: By a name that the program has put into `sys.modules`: the module's real name, or None.
+    """
+
+    script: tuple[str, str, str] | None
+    names: list[str]
+    filled: dict[str, str | None]
+    loaded: list[str]
+    aliases: dict[str, str | None]
+
+
+def import_own_code(imports: Imports, like_fork: bool) -> None:
+    """With `like_fork` nothing outside this process changes meanwhile.
+
+    An import that fails is then no error, since all that it would have defined is made from the parent's.
     """
     this_process.started_like_fork = like_fork
-    restore.current.filling |= {
-        name for name in filled if restore.current.is_starting or name not in sys.modules
-    }
+    this_process.takes_part_in_fork |= like_fork
+    is_starting = restore.current.is_starting
+    restore.current.filling |= {name for name in imports.filled if is_starting or name not in sys.modules}
     if not like_fork:
-        for name in imports:
+        for name in imports.names:
             importlib.import_module(name)
         return
     put_back, threads = _save_inherited_settings(), set(threading.enumerate())
     restore.current.read_only = ReadOnly()
-
-    def failing(names: Iterable[str]) -> dict[str, str]:
-        return {name: error for name in names if (error := _attempt(_import, name, filled.get(name) or ""))}
-
     with restore.current.read_only:
-        # The parent ran these lines in the folder that it started in, unless it had moved on by then.
-        folder, first_folder = os.getcwd(), vars(sys.modules["multiprocessing.process"])["ORIGINAL_DIR"]
-        _attempt(os.chdir, first_folder if restore.current.is_starting and first_folder else folder)
-        failures = {"the script": _attempt(_run_script, *script)} if script else {}
-        failed = failing(name for name in imports if restore.current.is_starting or name not in sys.modules)
-        os.chdir(folder)
-        # Try again: modules that import each other may load in only one order.
-        while failed:
-            count, failed = len(failed), failing(failed)
-            if len(failed) == count:
-                break
+        problems = _Importer(imports).run(is_starting)
     put_back()
-    for name, error in {**failures, **failed}.items():
-        if error:
-            log.tell_parent(
-                f"a worker could not import {name} ({error}). It has the parent's functions and globals all "
-                "the same, but not what that import changes inside installed libraries."
-            )
+    for problem in problems:
+        log.tell_parent(problem)
     for thread in set(threading.enumerate()) - threads:
         if is_own_module(getattr(vars(thread).get("_target") or type(thread), "__module__", None)):
             log.tell_parent(
                 f"each worker imports your code, and so starts the thread {thread.name!r} again. To start it "
                 'once, move that under `if __name__ == "__main__":`.'
             )
-    for name in filled:
-        sys.modules.setdefault(name, ModuleType(name))
+    for name in imports.filled:
+        if name not in sys.modules:
+            sys.modules[name] = ModuleType(name)
+        parent, _, last = name.rpartition(".")
+        if parent in imports.filled:
+            vars(sys.modules.setdefault(parent, ModuleType(parent))).setdefault(last, sys.modules[name])
+    _set_aliases(imports.aliases)
     if random := sys.modules.get("random"):
         random.seed()  # As after a fork.
+
+
+class _Importer:
+    """Runs the imports. One that stops or fails ends only its own module."""
+
+    def __init__(self, imports: Imports) -> None:
+        self._imports = imports
+        self._stops: list[str] = []
+        self._named_by_unfinished: set[str] = set()
+
+    def run(self, is_starting: bool) -> list[str]:
+        """Return the warnings."""
+        script, names, filled, loaded, aliases = self._imports
+        # The parent ran these lines in the folder that it started in, unless it had moved on by then.
+        folder, first_folder = os.getcwd(), vars(sys.modules["multiprocessing.process"])["ORIGINAL_DIR"]
+        self._attempt(os.chdir, first_folder if is_starting and first_folder else folder)
+        add_hook(self._watch, filled.__contains__)
+        self._failing(real for real in aliases.values() if real and real not in filled)
+        _set_aliases(aliases)
+        failures = {"the script": self._attempt(_run_script, *script)} if script else {}
+        failed = self._failing(name for name in names if is_starting or name not in sys.modules)
+        os.chdir(folder)
+        while failed:  # Try again: modules that import each other may load in only one order.
+            count, failed = len(failed), self._failing(failed)
+            if len(failed) == count:
+                break
+        # What the lines that have not run would have imported.
+        self._failing(name for name in loaded if name in self._named_by_unfinished and name not in filled)
+        remove_hook(self._watch)
+        return self._stops or [  # After a stop, others fail for lack of that module's globals.
+            f"a worker could not import {name} ({error}). {_ALL_THE_SAME} that import changes inside "
+            "installed libraries."
+            for name, error in (failures | failed).items()
+            if error
+        ]
+
+    def _failing(self, names: Iterable[str]) -> dict[str, str]:
+        paths = self._imports.filled
+        return {
+            name: error for name in names if (error := self._attempt(_import, name, paths.get(name) or ""))
+        }
+
+    def _attempt(self, function: Callable[..., object], *arguments: str) -> str:
+        try:
+            with self._until_stopped():
+                function(*arguments)
+        except (Exception, SystemExit) as error:
+            return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+        return ""
+
+    def _watch(self, name: str, spec: ModuleSpec | None) -> None:
+        if spec:
+            run_inside(spec, lambda module: self._until_stopped())
+
+    @contextmanager
+    def _until_stopped(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            steps = traceback.walk_tb(error.__traceback__)
+            lines = [(frame.f_code, line) for frame, line in steps if is_own_frame(frame)]
+            self._named_by_unfinished.update(name for code, _ in lines for name in code.co_names)
+            if not isinstance(error, Stop):
+                raise
+            for code, line in lines[:1]:
+                self._stops.append(
+                    f"a worker's import of {code.co_filename} stopped at line {line}, which would {error} "
+                    f"again. {_ALL_THE_SAME} the later lines change inside installed libraries."
+                )
+
+
+def _set_aliases(aliases: dict[str, str | None]) -> None:
+    for alias, real in aliases.items():
+        if real is None or real in sys.modules:
+            sys.modules[alias] = real and sys.modules[real]  # type: ignore[assignment]
 
 
 def _save_inherited_settings() -> Callable[[], None]:
@@ -85,14 +169,6 @@ def _save_inherited_settings() -> Callable[[], None]:
         restore.current.replaced += sys.stdout, sys.stderr
 
     return put_back
-
-
-def _attempt(function: Callable[..., object], *arguments: str) -> str:
-    try:
-        function(*arguments)
-    except (Exception, SystemExit) as error:
-        return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
-    return ""
 
 
 def _import(name: str, path: str) -> None:

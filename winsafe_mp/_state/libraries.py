@@ -52,7 +52,7 @@ class Libraries:
         self._own, self._own_scopes = own, own_scopes
         self._patches: list[Call] = []
         for module, value in loaded_modules().items():
-            if not is_own_module(module):
+            if not (is_own_module(module) or module in own):
                 self._look_through(module, namespace_of(value), with_classes)
         for name in ("stdin", "stdout", "stderr", "__stdin__", "__stdout__", "__stderr__"):
             stream = getattr(sys, name)

@@ -6,8 +6,10 @@ Each row is a function. It is given its module in the parent, and yields the cal
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import io
+import pickle
 import signal
 import sys
 import warnings
@@ -42,7 +44,10 @@ def is_plain(value: Any, depth: int) -> bool:
 
 
 def _sys(module: Any) -> Iterator[Call]:
-    yield Call(sys.setrecursionlimit, sys.getrecursionlimit())
+    yield Call(sys.setswitchinterval, sys.getswitchinterval() + 5e-7)  # It rounds down to microseconds.
+    for name in ("recursionlimit", "_int_max_str_digits"):
+        if hasattr(sys, f"get{name}"):
+            yield Call(getattr(sys, f"set{name}"), getattr(sys, f"get{name}")())
     for name in ("stdout", "stderr"):
         if type(stream := getattr(sys, name)) is io.TextIOWrapper:
             options = {key: getattr(stream, key) for key in ("encoding", "errors", "line_buffering")}
@@ -54,6 +59,41 @@ def _set_stream(name: str, is_original: bool, options: dict[str, Any]) -> None:
         setattr(sys, name, getattr(sys, f"__{name}__"))
     if type(stream := getattr(sys, name)) is io.TextIOWrapper:
         stream.reconfigure(**options)
+
+
+def _calls(module: str, *calls: tuple[Any, ...]) -> Iterator[Call]:
+    return (on_import(module, _call, each[0], each[1:], {}) for each in calls)
+
+
+def _decimal(decimal: Any) -> Iterator[Call]:
+    contexts = pickle.dumps((decimal.getcontext(), decimal.DefaultContext))  # Loading it imports the module.
+    yield on_import("decimal", _set_contexts, contexts)
+
+
+def _set_contexts(contexts: bytes, decimal: Any) -> None:
+    current, for_threads = pickle.loads(contexts)
+    decimal.setcontext(current)
+    for name in ("prec", "rounding", "Emin", "Emax", "capitals", "clamp", "traps"):
+        setattr(decimal.DefaultContext, name, getattr(for_threads, name))
+
+
+def _csv(csv: Any) -> Iterator[Call]:
+    yield from _calls("csv", ("field_size_limit", csv.field_size_limit()))
+    for name in csv.list_dialects():
+        yield on_import("csv", _call, "register_dialect", (name,), dialect_options(csv.get_dialect(name)))
+
+
+def dialect_options(dialect: object) -> dict[str, Any]:
+    return {name: getattr(dialect, name) for name in dir(dialect) if name[0] != "_"}
+
+
+def _threading(threading: Any) -> Iterator[Call]:
+    threading.stack_size(size := threading.stack_size())  # Reading it resets it.
+    return _calls("threading", ("stack_size", size))
+
+
+def _locale(locale: Any) -> Iterator[Call]:
+    return _calls("locale", ("setlocale", locale.LC_ALL, locale.setlocale(locale.LC_ALL)))
 
 
 def _copyreg(copyreg: Any) -> Iterator[Call]:
@@ -93,46 +133,99 @@ def keeping_seeds() -> Iterator[None]:
 
 
 def _numpy_random(random: Any) -> Iterator[Call]:
-    if _is_seeded(random):  # An unseeded one stays fresh, so that workers differ.
-        yield on_import("numpy.random", _call, "set_state", (random.get_state(legacy=False),), {})
+    generator = random.mtrand._rand._bit_generator
+    if type(generator) is not random.MT19937:
+        yield from _calls("numpy.random", ("set_bit_generator", generator))
+    elif _is_seeded(random) or not _follows_from_entropy(random, generator):
+        # An unseeded one stays fresh, so that workers differ.
+        yield from _calls("numpy.random", ("set_state", random.get_state(legacy=False)))
+
+
+def _follows_from_entropy(random: Any, generator: Any) -> bool:
+    """Do its next numbers come in the stream that it began with? Nothing else shows a `set_state`."""
+    wanted, stream = copy.copy(generator).random_raw(4).tobytes(), random.MT19937(generator._seed_seq)
+    sizes = (1 << 10, 1 << 14, *[1 << 18] * 64)  # Past these 17 million, it is sent as a fork would have it.
+    return any(wanted in stream.random_raw(each).tobytes() for each in sizes)
+
+
+# For each of torch's switches: the function that reads it and the one that sets it, or only an attribute.
+_TORCH_SWITCHES = (
+    ("get_default_dtype", "set_default_dtype"),
+    ("get_default_device", "set_default_device"),
+    ("get_float32_matmul_precision", "set_float32_matmul_precision"),
+    ("is_grad_enabled", "set_grad_enabled"),
+    ("is_anomaly_enabled", "set_anomaly_enabled"),
+    ("is_warn_always_enabled", "set_warn_always"),
+    ("get_deterministic_debug_mode", "set_deterministic_debug_mode"),
+    ("multiprocessing.get_sharing_strategy", "multiprocessing.set_sharing_strategy"),
+    *(
+        (f"backends.cuda.{each}_sdp_enabled", f"backends.cuda.enable_{each}_sdp")
+        for each in ("flash", "math", "mem_efficient", "cudnn")
+    ),
+    *((f"backends.cudnn.{each}", "") for each in ("enabled", "benchmark", "deterministic", "allow_tf32")),
+    *((f"backends.cuda.matmul.allow_{each}_reduced_precision_reduction", "") for each in ("fp16", "bf16")),
+    *(
+        (f"backends.{each}fp32_precision", "")
+        for each in ("", "cuda.matmul.", "cudnn.", "cudnn.conv.", "cudnn.rnn.")
+    ),
+    *((f"backends.{each}", "") for each in ("mkldnn.enabled", "mkldnn.deterministic", "quantized.engine")),
+    *(
+        (f"_tensor_str.PRINT_OPTS.{each}", "")
+        for each in ("precision", "threshold", "edgeitems", "linewidth", "sci_mode")
+    ),
+    ("distributions.Distribution._validate_args", ""),
+    ("utils.deterministic.fill_uninitialized_memory", ""),
+)
+
+
+def _switch(torch: Any, read: str, write: str) -> object:
+    try:
+        return find(torch, read)() if write else find(torch, read)
+    except (AttributeError, RuntimeError):  # This version lacks it, or a newer switch has taken over.
+        return NotImplemented
 
 
 def _torch(torch: Any) -> Iterator[Call]:
     state = (torch.initial_seed(), bytes(torch.get_rng_state().tolist())) if _is_seeded(torch) else None
-    dtype = str(torch.get_default_dtype()).removeprefix("torch.")
-    yield on_import("torch", _set_torch, state, dtype, torch.get_num_threads(), torch.is_grad_enabled())
-    cudnn = {name: getattr(torch.backends.cudnn, name) for name in ("enabled", "benchmark", "deterministic")}
-    only_warns = torch.is_deterministic_algorithms_warn_only_enabled()
-    yield on_import("torch", _set_algorithms, cudnn, torch.are_deterministic_algorithms_enabled(), only_warns)
+    switches = pickle.dumps([_switch(torch, *each) for each in _TORCH_SWITCHES])  # Loading it imports torch.
+    yield on_import("torch", _set_torch, state, switches, torch.get_num_threads(), _flushes_denormals())
 
 
-def _set_algorithms(cudnn: dict[str, bool], deterministic: bool, only_warns: bool, torch: Any) -> None:
-    for name, value in cudnn.items():
-        setattr(torch.backends.cudnn, name, value)
-    if deterministic != torch.are_deterministic_algorithms_enabled():  # Setting it imports much of torch.
-        torch.use_deterministic_algorithms(deterministic, warn_only=only_warns)
+def _flushes_denormals() -> bool:
+    return sys.float_info.min / 2 == 0
 
 
 def _set_torch(
-    state: tuple[int, bytes] | None, dtype: str, threads: int, with_grad: bool, torch: Any
+    state: tuple[int, bytes] | None, switches: bytes, threads: int, flushes: bool, torch: Any
 ) -> None:
     from .._base.settings import settings
 
     if state:
         torch.manual_seed(state[0])
         torch.set_rng_state(torch.tensor(list(state[1]), dtype=torch.uint8))
-    torch.set_default_dtype(getattr(torch, dtype))
-    torch.set_grad_enabled(with_grad)
+    for (read, write), value in zip(_TORCH_SWITCHES, pickle.loads(switches), strict=True):
+        if value is not NotImplemented and value != _switch(torch, read, write):  # Setting some is slow.
+            owner, _, name = read.rpartition(".")
+            find(torch, write)(value) if write else setattr(find(torch, owner), name, value)
+    if flushes != _flushes_denormals():
+        torch.set_flush_denormal(flushes)
     if not settings.threads_are_capped and torch.get_num_threads() != threads:
         torch.set_num_threads(threads)
 
 
 def _matplotlib(matplotlib: Any) -> Iterator[Call]:
-    now, first = dict(dict.items(matplotlib.rcParams)), dict(dict.items(matplotlib.rcParamsOrig))
-    changed = {
-        name: each for name, each in now.items() if is_plain(each, 1) and repr(each) != repr(first.get(name))
-    }
-    yield on_import("matplotlib", _call, "rcParams.update", (changed,), {})
+    values = {}
+    for name, value in dict.items(matplotlib.rcParams):
+        try:
+            if name != "backend" or type(value) is str:  # Or it is yet to be chosen.
+                values[name] = pickle.dumps(value)  # Loading some imports Matplotlib.
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            log.tell_once(f"warning: workers lack rcParams[{name!r}]: {error}")
+    yield on_import("matplotlib", _set_parameters, values)
+
+
+def _set_parameters(values: dict[str, bytes], matplotlib: Any) -> None:
+    dict.update(matplotlib.rcParams, {name: pickle.loads(each) for name, each in values.items()})
 
 
 def _pandas(pandas: Any) -> Iterator[Call]:
@@ -233,6 +326,13 @@ def _set_logger(logger: Any, state: dict[str, Any], library: object = None) -> N
 TABLE: dict[str, Callable[[Any], Iterable[Call]]] = {
     "sys": _sys,
     "copyreg": _copyreg,
+    "csv": _csv,
+    "decimal": _decimal,
+    "gc": lambda gc: [Call(gc.enable if gc.isenabled() else gc.disable)],
+    "locale": _locale,
+    "socket": lambda socket: _calls("socket", ("setdefaulttimeout", socket.getdefaulttimeout())),
+    "tempfile": lambda tempfile: _calls("tempfile", ("__setattr__", "tempdir", tempfile.tempdir)),
+    "threading": _threading,
     "numpy": _numpy,
     "numpy.random": _numpy_random,
     "torch": _torch,

@@ -9,17 +9,18 @@ import functools
 import gc
 import io
 import marshal
-import os
 import pickle
 import socket
 import sys
 import threading
 import types
+import typing
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 from .._base import log
+from .._base.descriptors import path_of
 from .._base.own_code import MAIN, is_own_module, namespace_of
 from .._pickling import instances, objects, rebuild, views
 from .._pickling.by_value import ValuePickler, details_of
@@ -30,6 +31,7 @@ from .._pickling.recipes import RECIPES, Recipe
 from .._pickling.segments import LARGE
 from .._pickling.substitutes import Call, StandIn, reason_of
 from . import copies, filling, restore, unsent
+from .library_table import dialect_options
 
 # Shared objects that are pickled as usual: they pass on no handle, and can hold the program's functions.
 _HOLDERS = {"BaseProxy", "Token", "Barrier", "SynchronizedBase", "_CData"}
@@ -99,9 +101,9 @@ class StatePickler(ValuePickler):
             return recipe
         if kind is Call or kind is unsent.Unsent or kind is types.CellType:
             return NotImplemented
-        if kind is types.FunctionType or issubclass(kind, type):
-            return super().reducer_override(value)
         try:
+            if kind is types.FunctionType or issubclass(kind, type):
+                return super().reducer_override(value)
             return self._recipe(value, kind)
         except (Exception, SystemExit) as error:
             if isinstance(error, (MemoryError, RecursionError, StartAgain)):
@@ -113,7 +115,7 @@ class StatePickler(ValuePickler):
         kind, (what, fix) = type(value), describe_unpicklable(value)
         is_new = is_shared(value) or kind.__module__.startswith(_NEVER_ANEW) or hasattr(kind, "__next__")
         problem = f"is {what}, which pickle refuses ({type(error).__name__}: {error})."
-        return StandIn, (unsent.Unsent(problem, fix, "" if is_new else kind.__qualname__),)
+        return StandIn, (unsent.Unsent(problem, fix, "" if is_new else unsent.signs_of(value)),)
 
     def _recipe(self, value: Any, kind: type) -> Any:
         """Return what `__reduce__` would, for all but functions and classes. Raise if it cannot travel."""
@@ -139,7 +141,14 @@ class StatePickler(ValuePickler):
         if recipe := self._array(value) if is_array else _copy_that_loses_nothing(value, kind):
             return _attempted(value, recipe)
         if kind not in self._reducers and self._is_copied_as_memory(value, kind):
-            return instances.copy_of_memory(value)
+            return _attempted(value, instances.copy_of_memory(value))
+        if kind is typing.TypeVar and value.__module__ in (*self.destination.modules, *MAIN):
+            options = {
+                name: getattr(value, f"__{name}__") for name in ("bound", "covariant", "contravariant")
+            }
+            return _attempted(
+                value, (functools.partial(kind, **options), (value.__name__, *value.__constraints__))
+            )
         recipe = self._reducers[kind](value) if kind in self._reducers else kind.__reduce_ex__(value, 5)
         if isinstance(recipe, str):  # It goes by name, which the program may have given to another object.
             module = getattr(value, "__module__", None) or vars(pickle)["whichmodule"](value, recipe)
@@ -268,13 +277,17 @@ class StatePickler(ValuePickler):
 
     def _class(self, kind: Any) -> Any:
         recipe, module = super()._class(kind), "__main__" if kind.__module__ in MAIN else kind.__module__
+        if recipe is NotImplemented:
+            raise TypeError("it is a native class with no name to find it by")
         if module not in self.destination.modules or not objects.is_written_in_python(kind):
-            return recipe
+            return _attempted(kind, recipe)
         members = list(kind.__members__) if isinstance(kind, enum.EnumMeta) else []
         path, (attributes, virtual_subclasses) = self._path_of(kind, module), recipe[2]
         methods = self.take_plain_functions(module, attributes, f"{kind.__qualname__}.") if path else b""
         state = module, methods, attributes, virtual_subclasses
-        return filling.own_class, (path, members, *recipe[1]), state, None, None, filling.fill_class
+        return _attempted(
+            kind, (filling.own_class, (path, members, *recipe[1]), state, None, None, filling.fill_class)
+        )
 
     def take_plain_functions(self, module: str, values: dict[str, Any], prefix: str = "") -> bytes:
         """Remove from `values`, and pack, the functions whose only state is code and simple defaults.
@@ -350,8 +363,7 @@ def _copy_that_loses_nothing(value: Any, kind: type) -> Recipe | None:
         raise OSError("it is closed")
     if name == "_csv.writer":
         write = next(each for each in gc.get_referents(value) if getattr(each, "__name__", "") == "write")
-        options = {key: getattr(value.dialect, key) for key in dir(value.dialect) if key[0] != "_"}
-        return copies.csv_writer, (write, options)
+        return copies.csv_writer, (write, dialect_options(value.dialect))
     if name == "sqlite3.Connection" and (path := value.execute("pragma database_list").fetchone()[2]):
         return copies.database, (path, value.isolation_level, value.row_factory)
     if any(each.__name__ == "CDLL" for each in kind.__mro__):
@@ -369,12 +381,9 @@ def _file(file: Any) -> Recipe:
     if type(file) is io.FileIO:
         if file.fileno() <= 2:
             return io.FileIO, (file.fileno(), file.mode, False)
-        if not (
-            isinstance(file.name, (str, bytes))
-            and os.path.samestat(os.stat(file.name), os.fstat(file.fileno()))
-        ):
+        if not (path := path_of(file)):
             raise OSError("it cannot be opened again by its name")
-        return copies.reader, (os.path.abspath(file.name), file.name, file.tell())
+        return copies.reader, (path, file.name, file.tell())
     file.flush() if file.writable() else None
     position = None if file.writable() or not file.seekable() else file.tell()
     if type(file) is not io.TextIOWrapper:

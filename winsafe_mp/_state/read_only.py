@@ -1,4 +1,4 @@
-"""Keep a worker's import of the program's own code from changing the outside world.
+"""Keep a worker's import of the program's own code from changing files or printing.
 
 The parent has run those lines already. Run again, they would empty its log, its results and its memmap.
 What a library does in its own import, such as writing a cache, is left alone.
@@ -10,30 +10,23 @@ import atexit
 import builtins
 import functools
 import io
-import itertools
 import os
-import subprocess
 import sys
-import threading
 import weakref
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from types import FrameType, ModuleType
+from contextlib import suppress
 from typing import Any
 
-from .._base import log
-from .._base.import_hook import when_imported
 from .._base.machine import temp_folder
-from .._base.own_code import is_own, is_own_frame
-from .._base.patching import OtherShape, replace
-from .._base.stack import callers
 from .._files.writers import WRITERS, Writer
+from .effects import WRITE, WRITING_FLAGS, Stop, answering
+from .interception import Interception
 
-_MOST_COPIED = 1 << 26  # A larger file that is opened for an update reads as zeros.
-_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_MOST_COPIED = 1 << 26  # A larger file that is opened for an update stops the import.
+_nothing = answering(None)
 
 
-class ReadOnly:
+class ReadOnly(Interception):
     """In its `with` blocks, a file that is opened for writing is a scratch file, and output is dropped.
 
     Attributes:
@@ -41,20 +34,19 @@ class ReadOnly:
     """
 
     def __init__(self) -> None:
+        super().__init__()
         self.on_scratch_files: list[object] = []
         self._scratch: dict[str, str] = {}  # By a real file's path: that of its scratch file.
         self._files: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()  # With the real paths.
         self._new_folders: list[str] = []
         self._folder = ""
         self._temp = temp_folder()
-        self._undo: ExitStack | None = None
-        self._bypassing: set[int] = set()  # Threads not intercepted: older ones, and those in our own code.
-        for writer in (each for each in WRITERS if each.native):
-            when_imported(writer.module, functools.partial(self._intercept_writer, writer))
 
     def __enter__(self) -> None:
-        self._undo, self._bypassing = ExitStack(), set(sys._current_frames()) - {threading.get_ident()}
-        self._outermost: FrameType | None = sys._getframe(1)
+        super().__enter__()
+        for writer in (each for each in WRITERS if each.native):
+            write = functools.partial(self._write_natively, writer)
+            self.intercept_in(writer.module, writer.name, write, aliased=writer.module.startswith("torch."))
         table: dict[str, Callable[..., Any]] = {
             **dict.fromkeys(("remove", "unlink", "rmdir"), self._remove),
             **dict.fromkeys(("rename", "replace"), self._rename),
@@ -62,29 +54,20 @@ class ReadOnly:
             **dict.fromkeys(("stat", "lstat"), self._read),
             "open": self._os_open,
             "mkdir": self._mkdir,
-            "system": self._start_program,
         }
         # The `pathlib` of Python 3.10, `bz2` and `tarfile` keep references of their own.
         accessor = getattr(sys.modules.get("pathlib"), "_NormalAccessor", None)
         for name, ours in table.items():
-            self._intercept(os, name, ours)
-            self._intercept(accessor, name, self._open if name == "open" else ours)
+            self.intercept(os, name, ours)
+            self.intercept(accessor, name, self._open if name == "open" else ours)
         for module, name in (("bz2", "_builtin_open"), ("tarfile", "bltn_open")):
-            self._intercept(sys.modules.get(module), name, self._open)
-        self._intercept(os, "dup2", _duplicate)
-        self._intercept(builtins, "open", self._open)
-        self._intercept(io, "open", self._open)
-        self._intercept(sys.modules.get("_winapi"), "CopyFile2", self._copy)
-        self._intercept(subprocess.Popen, "_execute_child", self._start_program)
-        # A fork never runs the exit hooks that it inherits.
-        self._intercept(atexit, "register", lambda stock, function, *args, **kwargs: function)
+            self.intercept(sys.modules.get(module), name, self._open)
+        self.intercept(os, "dup2", _duplicate)
+        self.intercept(builtins, "open", self._open)
+        self.intercept(io, "open", self._open)
+        self.intercept(sys.modules.get("_winapi"), "CopyFile2", self._copy)
         for stream in (sys.__stdout__, sys.__stderr__, sys.stdout, sys.stderr):
             self._drop_output(stream)
-
-    def __exit__(self, *exception: object) -> None:
-        undo, self._undo, self._outermost = self._undo, None, None
-        assert undo is not None
-        undo.close()
 
     def finish(self) -> None:
         """Redirect scratch files still in use, as by a logger, to the real ones. Delete the others."""
@@ -93,6 +76,10 @@ class ReadOnly:
                 with suppress(OSError), open(path, "ab") as real:  # The parent could write to it, so we can.
                     file.flush()
                     os.dup2(real.fileno(), file.fileno(), inheritable=False)
+                    if sys.platform == "win32":
+                        from .._files.appends import take_turns
+
+                        take_turns(file)
         for folder in reversed(self._new_folders):
             with suppress(OSError):  # Something has been put in it.
                 os.rmdir(folder)
@@ -102,50 +89,13 @@ class ReadOnly:
             temps.discard(self._folder)
             atexit.register(temps.discard, self._folder)  # Windows removes no file that is open.
 
-    def _intercept(self, owner: Any, name: str, ours: Callable[..., Any], *, aliased: bool = False) -> None:
-        """Until the end of the `with` block, send the program's calls of `owner.name` to `ours`.
-
-        `ours` is given the stock function, and then its arguments.
-        """
-
-        def change(stock: Callable[..., Any]) -> Callable[..., Any]:
-            return lambda *args, **kwargs: self._call(ours, stock, *args, **kwargs)
-
-        if self._undo is not None and hasattr(owner, "__dict__"):
-            with suppress(AttributeError, OtherShape):  # This version lacks it, or it is native.
-                self._undo.callback(replace(owner, name, change, aliased=aliased))
-
     def _drop_output(self, stream: Any) -> None:
         """Drop what is written to `stream`, and keep it open: a program may wrap its buffer anew."""
         buffer = getattr(stream, "buffer", None)
         for each in (stream, buffer):
-            self._intercept(each, "write", lambda stock, text: len(text))
-            self._intercept(each, "close", _nothing)
-        self._intercept(stream, "detach", lambda stock: buffer)
-
-    def _intercept_writer(self, writer: Writer, module: ModuleType) -> None:
-        ours = functools.partial(self._write_natively, writer)
-        self._intercept(module, writer.name, ours, aliased=writer.module.startswith("torch."))
-
-    def _call(self, ours: Callable[..., Any], stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        me = threading.get_ident()
-        if self._undo is None or me in self._bypassing or not self._is_for_own_code():
-            return stock(*args, **kwargs)
-        self._bypassing.add(me)
-        try:
-            return ours(stock, *args, **kwargs)
-        finally:
-            self._bypassing.discard(me)
-
-    def _is_for_own_code(self) -> bool:
-        """Is the caller the program's own import, rather than a library's import or our log?"""
-        for frame in itertools.takewhile(lambda each: each is not self._outermost, callers()):
-            scope = frame.f_globals
-            if scope is vars(log):
-                return False
-            if frame.f_code.co_name == "<module>" and "__file__" in scope:
-                return is_own(str(scope.get("__name__")), os.path.abspath(str(scope["__file__"])))
-        return True
+            self.intercept(each, "write", lambda stock, text: len(text))
+            self.intercept(each, "close", _nothing)
+        self.intercept(stream, "detach", lambda stock: buffer)
 
     def _scratch_for(self, path: Any, *, keep_content: bool) -> Any:
         real = _real_path(path)
@@ -160,24 +110,21 @@ class ReadOnly:
                 temps.sweep(self._temp)
                 self._folder = os.path.join(self._temp, temps.new_name(".tmp"))
                 temps.make_folder(self._folder)
-            scratch = self._scratch[real] = os.path.join(
-                self._folder, temps.new_name(os.path.splitext(real)[1])
-            )
+            scratch = os.path.join(self._folder, temps.new_name(os.path.splitext(real)[1]))
             if keep_content and os.path.exists(real):
-                if (size := os.path.getsize(real)) <= _MOST_COPIED:
-                    shutil.copyfile(real, scratch)
-                else:
-                    with open(scratch, "wb") as file:
-                        file.truncate(size)
+                if os.path.getsize(real) > _MOST_COPIED:
+                    raise Stop(WRITE)
+                shutil.copyfile(real, scratch)
+            self._scratch[real] = scratch
         return self._scratch[real]
 
     def _read(self, stock: Callable[..., Any], path: Any, *args: Any, **kwargs: Any) -> Any:
         return stock(self._scratch.get(_real_path(path) or "", path), *args, **kwargs)
 
     def _open(self, stock: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("opener") or len(args) > 5:
-            self._bypassing.discard(threading.get_ident())  # So that the opener's `os.open` is intercepted.
-            return stock(file, mode, *args, **kwargs)
+        if opener := kwargs.get("opener") or (args[5:] and args[5]):
+            kwargs["opener"] = self.intercepting_again()(opener)  # It calls `os.open`.
+            return stock(file, mode, *args[:5], **kwargs)
         if type(file) is int and file in (1, 2):
             opened = stock(file, mode, *args[:4], **{**kwargs, "closefd": False})
             self._drop_output(opened)
@@ -192,7 +139,7 @@ class ReadOnly:
         return opened
 
     def _os_open(self, stock: Callable[..., int], path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
-        if not flags & _WRITES:
+        if not flags & WRITING_FLAGS:
             return self._read(stock, path, flags, *args, **kwargs)
         keep_content = not flags & (os.O_TRUNC | os.O_EXCL)
         return stock(self._scratch_for(path, keep_content=keep_content), flags, *args, **kwargs)
@@ -225,23 +172,10 @@ class ReadOnly:
             stock(path, *args, **kwargs)
             self._new_folders.append(os.path.abspath(path))
 
-    def _start_program(self, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        frame = next(callers(skipping=("winsafe_mp", "subprocess", "os", "functools")))
-        if is_own_frame(frame):
-            log.tell_parent(
-                f"each worker imports your code, and so starts again the program of line {frame.f_lineno} in "
-                f'{frame.f_code.co_filename}. To start it once, move that under `if __name__ == "__main__":`.'
-            )
-        return stock(*args, **kwargs)
-
 
 def _duplicate(stock: Callable[..., Any], fd: int, fd2: int, *args: Any, **kwargs: Any) -> Any:
     """Be `os.dup2`, but skip stdout and stderr: the worker inherits them redirected already."""
     return fd2 if fd2 in (1, 2) else stock(fd, fd2, *args, **kwargs)
-
-
-def _nothing(*args: object, **kwargs: object) -> None:
-    pass
 
 
 def _real_path(path: object) -> str | None:

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 from .._base.own_code import is_own_module, namespace_of
 from .._base.this_process import this_process
 from .._pickling import main_globals, rebuild
+from .._pickling.substitutes import StandIn
 from .library_table import keeping_seeds
 from .read_only import ReadOnly
 
@@ -61,6 +62,22 @@ class State(NamedTuple):
     first_buffer: int
 
 
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        """Return a `StandIn` for what a library has only in the parent, such as a class made at run time."""
+        try:
+            return super().find_class(module, name)
+        except (AttributeError, ModuleNotFoundError) as error:
+            from .unsent import Unsent
+
+            return StandIn(
+                Unsent(
+                    f"is {module}.{name}, which the worker lacks ({error!r}).",
+                    f"Use --own-package {module.partition('.')[0]}.",
+                )
+            )
+
+
 class _Restoration:
     """What this process has been sent.
 
@@ -85,7 +102,7 @@ class _Restoration:
         self._later, self._lock = 0, threading.RLock()
         self._file, self._buffers = io.BytesIO(), deque[Iterator[object]]()
         buffers = itertools.chain.from_iterable(iter(self._buffers.popleft, None))
-        self._unpickler: Any = pickle.Unpickler(self._file, buffers=buffers)
+        self._unpickler: Any = _Unpickler(self._file, buffers=buffers)
 
     def copies_of(self, buffers: list[Stored | bytes]) -> Iterator[object]:
         """Yield a private copy of each buffer. Arrays that share memory in the parent do so here too."""
@@ -183,7 +200,7 @@ def rare_collections() -> Iterator[None]:
 
 def load_apart(data: bytes, first: int, end: int) -> object:
     """Load a pickle that has large arrays. Each load gets its own copy of them, as each env must."""
-    return pickle.loads(data, buffers=current.copies_of(current.buffers_apart[first:end]))
+    return _Unpickler(io.BytesIO(data), buffers=current.copies_of(current.buffers_apart[first:end])).load()
 
 
 def set_result(process: object) -> None:

@@ -13,12 +13,12 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from .._base import log
-from .._base.own_code import is_own_module, own_modules
+from .._base.own_code import MAIN, is_own_module, loaded_modules, namespace_of, own_modules
 from .._pickling import main_globals, objects, segments, views
 from .._pickling.definitions import global_names, has_name, is_definition, mentioned_names
 from .._pickling.objects import ATOMS, is_flat, walk
 from .._pickling.substitutes import Call, StandIn
-from . import allow_list, copies, filling, importing, restore
+from . import allow_list, copies, filling, importing, packages, restore
 from .env_ids import env_ids
 from .guard import main_stack, running_script
 from .libraries import Libraries
@@ -60,9 +60,10 @@ def take(sharing: Sharing, add: Callable[[Snapshot], T], **options: Any) -> tupl
     """Build a `Snapshot(**options)`, again after each `StartAgain`. `add` puts in what is to be run."""
     too_deep, whole_arrays = set[tuple[str, str]](), set[int]()
     while True:
+        threshold = gc.get_threshold()
         with suppress(StartAgain), restore.rare_collections():
             snapshot = Snapshot(sharing, **options)
-            snapshot.too_deep, snapshot.whole_arrays = too_deep, whole_arrays
+            snapshot.too_deep, snapshot.whole_arrays, snapshot.threshold = too_deep, whole_arrays, threshold
             return snapshot, *snapshot.build(add)
 
 
@@ -81,10 +82,12 @@ class Snapshot:
         imports_script: Whether the worker imports the script.
         too_deep: The globals that are nested more deeply than pickle can follow, each with its module.
         whole_arrays: The ids of the arrays that are sent whole, because parts of them overlap.
+        threshold: The garbage collector's, as the program has it.
     """
 
     too_deep: set[tuple[str, str]]
     whole_arrays: set[int]
+    threshold: tuple[int, ...]
 
     def __init__(
         self,
@@ -101,6 +104,12 @@ class Snapshot:
             restore.current.load_the_rest()
         self._script, self.imports_script = running_script(), script in ("by spawn", "read-only")
         self.modules = own_modules() if self._like_fork else {}
+        self._own_names, self._packages = set[str](), set[str]()  # What all of own code names.
+        if like_fork:
+            own = [*self.modules.values(), main_globals.script_globals()]
+            self._own_names = self._top_level_names().union(*map(mentioned_names, allow_list.own_codes(own)))
+            self._packages = packages.named_packages(own, self._own_names)
+            self.modules = packages.copied_modules(self._packages) | self.modules
         self.modules["__main__"] = main_globals.script_globals()
         self.scopes = {id(scope): name for name, scope in reversed(self.modules.items())}
         self.reducers, self.shared = sharing.reducers, list[object]()
@@ -174,6 +183,11 @@ class Snapshot:
         if self._like_fork:
             used = [each for scope in self.modules.values() for each in list(scope.values())]
             calls += self._libraries.state(used, self._mentioned | self._top_level_names())
+            calls.append(Call(gc.set_threshold, *self.threshold))
+            if checksums := packages.compared_checksums(self._packages):
+                from .lost_settings import expect
+
+                calls.append(Call(expect, checksums, self._own_names))
         for call in calls:
             self._dump(call)
 
@@ -249,12 +263,12 @@ class Snapshot:
                 self._note_script_code(called.__code__)
 
     def _top_level_codes(self) -> list[types.CodeType]:
-        codes = (each.f_code for each in main_stack() if each.f_globals is self.modules["__main__"])
+        codes = (each.f_code for each in main_stack() if each.f_globals is main_globals.script_globals())
         return [each for each in codes if each.co_name == "<module>"]
 
     def _top_level_names(self) -> set[str]:
         names = {name for code in self._top_level_codes() for name in mentioned_names(code)}
-        cells = self.modules["__main__"].get("_ih", ())  # IPython's history.
+        cells = main_globals.script_globals().get("_ih", ())  # IPython's history.
         return names.union(*(each.replace(".", " ").replace("=", " ").split() for each in cells))
 
     def _note_later_lambdas(self) -> None:
@@ -273,18 +287,15 @@ class Snapshot:
         if script and (self._like_fork or self._script_import == "needless"):
             imports = allow_list.imports_with_effects(script, all_that_ran=self._like_fork)
         elif self._like_fork:
-            imports = [each.__name__ for each in scope.values() if type(each) is types.ModuleType]
-            imports = allow_list.with_effects(imports)
+            imports = allow_list.notebook_imports()
         to_run = None
         if script and self._script_import == "read-only":
             to_run = script.text, scope["__file__"], getattr(scope.get("__spec__"), "name", "")
         filled = {name: self.modules[name].get("__file__") for name in self._unsent}
         own = [name for name in filled if name != "__main__"]
-        self._dump(
-            Call(
-                importing.import_own_code, to_run, list(dict.fromkeys(imports + own)), filled, self._like_fork
-            )
-        )
+        loaded, aliases = (list(sys.modules), _aliases(self._own_names)) if self._like_fork else ([], {})
+        told = importing.Imports(to_run, list(dict.fromkeys(imports + own)), filled, loaded, aliases)
+        self._dump(Call(importing.import_own_code, told, self._like_fork))
         self._refer_to_dictionaries()
 
     def _refer_to_dictionaries(self) -> None:
@@ -392,6 +403,18 @@ def _globals_of(scope: dict[str, Any]) -> dict[str, Any]:
     if "__path__" in values:  # A namespace package's `__path__` searches for its folders at each use.
         values["__path__"] = list(values["__path__"])
     return values
+
+
+def _aliases(own_names: set[str]) -> dict[str, str | None]:
+    """Return the other names that the program has given to modules, and those that it has blocked."""
+    real = {name: namespace_of(each).get("__name__") for name, each in loaded_modules().items()}
+    return {
+        alias: name
+        for alias, module in list(sys.modules.items())
+        if (name := real.get(alias)) != alias and alias not in MAIN and name not in MAIN
+        if (alias in own_names or is_own_module(name))
+        and (module is None or (name and sys.modules.get(name) is module))
+    }
 
 
 def _is_large(value: object) -> bool:

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import functools
 import gc
+import re
 import sys
+import zlib
 from collections import deque
 from collections.abc import Iterator
-from types import FunctionType, MethodType, ModuleType
+from contextlib import suppress
+from operator import methodcaller
+from types import FunctionType, GetSetDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from .._base.own_code import is_own_module, namespace_of
@@ -15,6 +19,7 @@ from .._pickling import objects
 from .._pickling.objects import walk
 from .._pickling.substitutes import StandIn
 from . import restore
+from .checksums import checksum
 
 _MOST_SEARCHED = 200_000
 
@@ -23,7 +28,7 @@ class Unsent:
     """Words the error for a `StandIn`. The path to it is searched for only when the error is raised.
 
     Args:
-        keep: The name of the object's type, if a global that the import makes anew will do in its place.
+        keep: The object's `signs_of`, if a global that the import makes anew will do in its place.
     """
 
     def __init__(self, problem: str, fix: str, keep: str = "") -> None:
@@ -34,6 +39,22 @@ class Unsent:
         problem = f"is a {holder}, and a part of it {self.problem}" if holder else self.problem
         lines = "\n    ".join(filter(None, [path, problem, self.fix and f"Fix: {self.fix}"]))
         return f"A worker used {root}, which cannot be sent to another process:\n  {lines}"
+
+
+def signs_of(value: Any) -> str:
+    """Describe what can be seen of an object that cannot be pickled, leaving out addresses and handles."""
+    kind, attributes = type(value), objects.attributes_of(value)
+    natives = (each for base in kind.__mro__[:-1] for each in vars(base).items())
+    fields = [name for name, each in natives if type(each) is GetSetDescriptorType]
+    signs: list[object] = []
+    for name in sorted(each for each in {*attributes, *fields} if each[:1] != "_"):
+        with suppress(Exception):
+            if not (type(each := getattr(value, name)) is int and each > 1 << 16):
+                signs.append((name, checksum(each)))
+    for show in (repr, methodcaller("hexdigest"), lambda each: checksum(dict(each.state_dict()))):
+        with suppress(Exception):
+            signs.append(re.sub(r"\b(0x|handle )[0-9A-Fa-f]+", "", str(show(value))))
+    return f"{kind.__qualname__} {zlib.crc32(ascii(signs).encode())}"
 
 
 def _way_to(wanted: StandIn) -> tuple[str, str, str]:

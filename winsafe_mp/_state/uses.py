@@ -1,11 +1,11 @@
-"""Follow the program's code that a process or a task leads to, and find the globals that it reads."""
+"""Follow the code that a process or a task leads to, and find the globals that it reads."""
 
 from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Collection, Iterable, Mapping
-from types import FunctionType, ModuleType
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from .._base.own_code import MAIN, is_own_module, namespace_of
@@ -14,7 +14,79 @@ from .._pickling.definitions import assigned_globals, global_names, mentioned_na
 from .._pickling.objects import ATOMS, walk
 from .checksums import Key, scope_of
 
-_MOST_FOLLOWED = 2000
+
+class Reach:
+    """The functions that some work may call, judged by the names in their code.
+
+    Args:
+        attributes: The names that the code has been seen to mention. This adds more.
+        is_followed: Tells the modules whose code is looked into.
+        names_of: Gives the globals that a function's code may use.
+        most: How many objects one `add` looks at.
+
+    Attributes:
+        seen: Each object that has been reached, by its id.
+        holders: The modules and classes among them: the module, the prefix of their names, their attributes,
+            and whether a library may call any of those, as it may if an own class is built on one of its.
+    """
+
+    def __init__(
+        self,
+        attributes: set[str],
+        is_followed: Callable[[Any], bool] = is_own_module,
+        names_of: Callable[[CodeType], Iterable[str]] = global_names,
+        most: int = 2000,
+    ) -> None:
+        self.attributes, self._is_followed, self._names_of, self._most = (
+            attributes,
+            is_followed,
+            names_of,
+            most,
+        )
+        self.functions: list[FunctionType] = []
+        self.seen: dict[int, object] = {}
+        self.holders: list[tuple[str, str, Mapping[str, Any], bool]] = []
+
+    def add(self, work: object) -> Reach:
+        pending, most = [work], len(self.seen) + self._most
+        while pending and (left := most - len(self.seen)) > 0:
+            for each in walk(pending, lambda each: filter(self._is_new, self._parts_of(each)), left):
+                self.seen[id(each)] = each
+            pending = []
+            for _, prefix, scope, is_open in self.holders:
+                pending += (
+                    each
+                    for name, each in list(scope.items())
+                    if is_open
+                    or name in self.attributes
+                    or (prefix and name[:2] == "__")
+                    or name == "__getattr__"
+                    if self._is_new(each)
+                )
+        return self
+
+    def _is_new(self, value: object) -> bool:
+        return type(value) not in ATOMS and id(value) not in self.seen
+
+    def _parts_of(self, value: Any) -> Iterator[object]:
+        if (kind := type(value)) is FunctionType:
+            yield from (value.__closure__, value.__defaults__)
+            if self._is_followed(value.__globals__.get("__name__")):
+                self.functions.append(value)
+                self.attributes.update(mentioned_names(value.__code__))
+                yield from map(value.__globals__.get, self._names_of(value.__code__))
+                yield from map(sys.modules.get, value.__code__.co_names)  # Modules that it imports.
+        elif issubclass(kind, ModuleType):
+            if self._is_followed(name := namespace_of(value).get("__name__", "")):
+                self.holders.append((name, "", namespace_of(value), False))
+        elif issubclass(kind, type):
+            bases = [each for each in value.__mro__[:-1] if self._is_followed(each.__module__)]
+            is_open = is_own_module(value.__module__) and len(bases) < len(value.__mro__) - 1
+            for each in bases:
+                module = "__main__" if each.__module__ in MAIN else each.__module__
+                self.holders.append((module, f"{each.__name__}.", vars(each), is_open))
+        else:
+            yield from (kind, *gc.get_referents(value)[:20])
 
 
 def named_by_callers(module: str) -> set[Key]:
@@ -26,47 +98,14 @@ def named_by_callers(module: str) -> set[Key]:
 
 
 def used_by(work: object, keys: Collection[Key], attributes: set[str]) -> set[Key]:
-    """Return those of `keys` that `work` may read and does not assign.
-
-    `attributes` are the names that the code which this worker runs has been seen to mention. This adds more.
-    """
-    scopes = {id(scope_of(module)): module for module, _ in keys}
-    found, assigned = set[object](), set[object]()
-    # The own modules and classes that it uses: the module, the prefix of their names, their attributes, and
-    # whether a library may call any of those, as it may if the class is built on one of the library's.
-    holders: list[tuple[str, str, Mapping[str, Any], bool]] = []
-
-    def parts_of(value: Any) -> Iterable[object]:
-        if (kind := type(value)) is FunctionType:
-            yield from (value.__closure__, value.__defaults__)
-            if is_own_module(value.__globals__.get("__name__")):
-                module, names = scopes.get(id(value.__globals__)), global_names(value.__code__)
-                found.update((module, name) for name in names)
-                assigned.update((module, name) for name in assigned_globals(value.__code__))
-                attributes.update(mentioned_names(value.__code__))
-                yield from map(value.__globals__.get, names)
-                yield from map(sys.modules.get, value.__code__.co_names)  # Modules that it imports.
-        elif issubclass(kind, ModuleType):
-            if is_own_module(name := namespace_of(value).get("__name__", "")):
-                holders.append((name, "", namespace_of(value), False))
-        elif issubclass(kind, type):
-            own = [each for each in value.__mro__[:-1] if is_own_module(each.__module__)]
-            for each in own:
-                module = "__main__" if each.__module__ in MAIN else each.__module__
-                holders.append((module, f"{each.__name__}.", vars(each), len(own) < len(value.__mro__) - 1))
-        else:
-            yield from (kind, *gc.get_referents(value)[:20])
-
-    def is_new(value: object) -> bool:
-        return type(value) not in ATOMS and id(value) not in seen
-
-    pending, seen = [work], dict[int, object]()
-    while pending and len(seen) < _MOST_FOLLOWED:
-        for each in walk(pending, lambda each: filter(is_new, parts_of(each)), _MOST_FOLLOWED - len(seen)):
-            seen[id(each)] = each
-        pending = []
-        for module, prefix, scope, is_open in holders:
-            found.update((module, prefix + name) for name in attributes)
-            names = [name for name in scope if is_open or name in attributes or (prefix and name[:2] == "__")]
-            pending += filter(is_new, map(scope.get, names))
+    """Return those of `keys` that `work` may read and does not assign."""
+    scopes, reach = {id(scope_of(module)): module for module, _ in keys}, Reach(attributes).add(work)
+    found: set[object] = {
+        (module, prefix + name) for module, prefix, *_ in reach.holders for name in attributes
+    }
+    assigned = set[object]()
+    for function in reach.functions:
+        module = scopes.get(id(function.__globals__))
+        found.update((module, name) for name in global_names(function.__code__))
+        assigned.update((module, name) for name in assigned_globals(function.__code__))
     return {key for key in keys if key in found and key not in assigned}

@@ -44,11 +44,11 @@ NEW_NAMES: dict[str, dict[str, object]] = {
 
 def provide(os_module: object) -> None:
     add_hook(_offer_module, NEW_MODULES.__contains__)
-    for name, values in NEW_MODULES.items():  # Under these names a worker finds them when it unpickles.
+    for name, values in (NEW_MODULES | NEW_NAMES).items():  # A worker finds them here when it unpickles.
         module = sys.modules[f"{__name__}.{name}"] = ModuleType(f"{__name__}.{name}")
         vars(module).update(values)
-    for name, values in NEW_NAMES.items():
-        _add_names(importlib.import_module(name), values)
+    for name in NEW_NAMES:
+        _add_names(importlib.import_module(name))
     os.environ.setdefault("PYTHONUTF8", "1")  # For the Python programs that this one starts.
     groups.begin()
     scheduling.inherit_niceness()
@@ -57,12 +57,13 @@ def provide(os_module: object) -> None:
             stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
 
-def _add_names(module: ModuleType, values: dict[str, object]) -> None:
+def _add_names(module: ModuleType) -> None:
     stock, home = vars(module).get("__getattr__"), module.__name__
+    ours = sys.modules[f"{__name__}.{home}"]
 
     def __getattr__(name: str) -> object:
-        if name in values and is_called_by_own_code():
-            return values[name]
+        if name in NEW_NAMES[home] and is_called_by_own_code():
+            return getattr(ours, name)
         if stock:
             return stock(name)
         raise AttributeError(f"module {home!r} has no attribute {name!r}")

@@ -9,7 +9,9 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from .._base.backend import Backend, loaded_backends
+from .._base.this_process import this_process
 from .._crash.report import Ending, Notice
+from .._crash.starting import wait_from_ready
 from .ends import Channel, End
 from .wait import Wait
 from .wire import Ticker
@@ -108,8 +110,11 @@ class WatchedConnection(Wire):
         return self._winsafe_read()
 
     def _poll(self, timeout: float | None) -> bool:
+        poll = super()._poll  # type: ignore[misc, unused-ignore]
         try:
-            return bool(super()._poll(timeout))  # type: ignore[misc, unused-ignore]
+            if timeout and this_process.takes_part_in_fork:
+                return bool(wait_from_ready(self._winsafe_end.far.holders, poll, timeout))
+            return bool(poll(timeout))
         except ConnectionError as error:  # Windows raises here, where others say "ready".
             return bool(self._winsafe_raise(error))
 

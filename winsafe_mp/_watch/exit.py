@@ -85,7 +85,7 @@ def _let_interrupted_finish(daemons: list[Worker]) -> None:
 def _outlive_users_of_managers() -> None:
     """Wait for the workers that use a Manager. The exit would shut it down before it joins them."""
     stall, looking = Stall("the exit's join()"), None
-    while users := [each for each in living() if each.proxies and not each.daemon]:
+    while users := [each for each in living() if each.proxies and not (each.daemon or each.is_manager)]:
         looking = looking or stuck_among(users)
         try:
             next(looking)

@@ -12,10 +12,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from .._base import log
 from .._base.backend import Backend
+from .._base.errors import SettingsLost
+from .._base.stack import callers, module_of
 from .._base.this_process import this_process
 from .._crash import ctrl_c, printing
 from .._crash.record import Worker
+from .._crash.starting import is_starting_like_fork, wait_from_ready
 from . import backlog, connection
 from .backlog import send_again
 from .ends import TICK, End
@@ -77,16 +81,26 @@ class _WatchedPopen:
             self._winsafe_reaping.release()
 
     def wait(self, timeout: float | None = None) -> int | None:
+        stock_wait = super().wait  # type: ignore[misc]
         try:
-            code = super().wait(TICK if timeout is None else timeout)  # type: ignore[misc]
-            if code is None and timeout is None:
-                code = self._winsafe_join()
+            if timeout is not None:
+                wait_from_ready([self._winsafe_worker], lambda each: stock_wait(each) is not None, timeout)
+            elif stock_wait(TICK) is None:
+                self._winsafe_join()
         except KeyboardInterrupt:
             ctrl_c.note_interrupt()
             raise
-        return self._winsafe_note(code, joined=timeout != 0)
+        worker, code = self._winsafe_worker, self._winsafe_note(self.returncode, joined=timeout != 0)
+        if (
+            code
+            and timeout != 0
+            and f".{SettingsLost.__name__}: " in worker.traceback
+            and _is_programs_call()
+        ):
+            raise printing.raised(worker, "as it started")  # `start()` could not wait to learn that.
+        return code
 
-    def _winsafe_join(self) -> int | None:
+    def _winsafe_join(self) -> None:
         stock_wait = super().wait  # type: ignore[misc]
         with contextlib.closing(Join(self._winsafe_worker)) as join:
             # Poll as well, since the child's own forks can keep its sentinel from firing.
@@ -97,7 +111,6 @@ class _WatchedPopen:
                 join.tick()
                 backlog.take(join.unread)
             backlog.finish(join.unread)
-        return self.returncode
 
     def _winsafe_stopping(self) -> None:
         """Note that this process ends the worker, so that its exit code is not taken for a failure."""
@@ -110,6 +123,16 @@ class _WatchedPopen:
             and multiprocessing.connection.wait([self.sentinel], 0)
         ):
             worker.wait(0.2)
+        if (
+            is_starting_like_fork(worker)
+            and _is_programs_call()
+            and log.is_first_time("ended while starting")
+        ):
+            log.tell(
+                f"warning: {worker.label()} was ended before it had begun to run. A fork begins at once, but "
+                "this worker first imports your code. To allow for that, wait with join(timeout), "
+                "poll(timeout) or get(timeout=...), whose limit begins when the worker is ready."
+            )
         if worker.exitcode is None:
             worker.stopping(at_exit=this_process.is_exiting)
 
@@ -124,6 +147,12 @@ class _WatchedPopen:
     def interrupt(self) -> None:
         self._winsafe_stopping()
         super().interrupt()  # type: ignore[misc]
+
+
+def _is_programs_call() -> bool:
+    """Is the caller neither the exit nor a pool, which stop and join workers as a matter of course?"""
+    is_pools = any(module_of(each).endswith((".pool", ".futures.process")) for each in callers())
+    return not (is_pools or this_process.is_exiting)
 
 
 def records_of(processes: Iterable[Any]) -> dict[int, Worker]:

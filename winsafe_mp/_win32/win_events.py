@@ -1,4 +1,4 @@
-"""Events, and waits for them."""
+"""Events and mutexes, and waits for them."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from ctypes.wintypes import BOOL, DWORD, HANDLE, LPCWSTR
 from . import FAILED, WAIT_TIMEOUT, declare, kernel32, succeeded
 
 _CreateEventW = declare(kernel32, "CreateEventW", HANDLE, c_void_p, BOOL, BOOL, LPCWSTR)
+_CreateMutexW = declare(kernel32, "CreateMutexW", HANDLE, c_void_p, BOOL, LPCWSTR)
+release_mutex = declare(kernel32, "ReleaseMutex", BOOL, HANDLE)  # False if this thread does not hold it.
 _SetEvent = declare(kernel32, "SetEvent", BOOL, HANDLE)
 _SignalObjectAndWait = declare(kernel32, "SignalObjectAndWait", DWORD, HANDLE, HANDLE, DWORD, BOOL)
 
@@ -21,6 +23,10 @@ _SignalObjectAndWait = declare(kernel32, "SignalObjectAndWait", DWORD, HANDLE, H
 def create_event(*, manual_reset: bool, name: str | None = None) -> int:
     """Make an event, or open the one that has this `name`."""
     return int(succeeded(_CreateEventW(None, manual_reset, False, name)))
+
+
+def create_mutex(name: str) -> int:
+    return int(succeeded(_CreateMutexW(None, False, name)))
 
 
 def set_event(event: int) -> None:

@@ -71,3 +71,13 @@ def opened_process(pid: int, access: int = 0) -> Iterator[int]:
         yield process
     finally:
         _winapi.CloseHandle(process)
+
+
+def take_handle(pid: int, handle: int) -> int:
+    """Move another process's handle here, with the access that it has. For a file, Windows refuses more."""
+    process = _winapi.OpenProcess(_winapi.PROCESS_DUP_HANDLE, False, pid)
+    try:
+        how = _winapi.DUPLICATE_SAME_ACCESS | _winapi.DUPLICATE_CLOSE_SOURCE
+        return _winapi.DuplicateHandle(process, handle, _winapi.GetCurrentProcess(), 0, False, how)
+    finally:
+        _winapi.CloseHandle(process)

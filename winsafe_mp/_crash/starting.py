@@ -1,0 +1,36 @@
+"""A fork takes no time. So for a worker that starts like one, a time limit begins when it is ready."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, TypeVar
+
+from .report import Notice
+
+if TYPE_CHECKING:
+    from .record import Worker
+
+T = TypeVar("T")
+
+MOST_SECONDS = 300.0  # A start that takes longer is taken to hang, and uses up the time limits.
+_LOOK = 0.02
+
+
+def is_starting_like_fork(worker: Worker) -> bool:
+    def is_starting() -> bool:
+        return worker.exitcode is None and not worker.said(Notice.RUNNING)
+
+    if not (time.monotonic() < worker.ready_by and is_starting()):
+        return False
+    worker.refresh()
+    return is_starting()
+
+
+def wait_from_ready(workers: Iterable[Worker], wait: Callable[[float], T], seconds: float) -> T:
+    """Return `wait(seconds)`, but first wait for `workers` to be ready, unless `wait` succeeds before."""
+    for worker in list(workers) if seconds > 0 else ():
+        while is_starting_like_fork(worker):
+            if result := wait(_LOOK):
+                return result
+    return wait(seconds)

@@ -1,0 +1,122 @@
+"""The tables of what a worker's import of own code must not do again, apart from writing files.
+
+A call is skipped where a harmless answer exists. Any other raises `Stop`.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from .._base import log
+from .._base.backend import BACKENDS
+
+PROGRAM, SIGNAL, CONNECTION = "start a program", "send a signal", "use a connection"
+INPUT, MEMORY, WRITE = "read input", "open named shared memory", "write a file"
+WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+
+# What these modules do for own code is only to ask the machine something, or to fill a cache.
+HARMLESS_MODULES = (
+    *("importlib._bootstrap.", "importlib._bootstrap_external.", "platform.", "uuid.", "ctypes.util."),
+    *("cffi.", "cpuinfo.", "imageio_ffmpeg._utils.", "matplotlib.font_manager.", "numba.", "pyximport."),
+    *(
+        "torch.utils.cpp_extension.",
+        "torch._inductor.",
+        "multiprocessing.resource_tracker.",
+        f"{log.__name__}.",
+    ),
+)
+
+
+class Stop(SystemExit):
+    """Ends the import of one own module. The argument says what it was about to do.
+
+    As a `SystemExit` it passes `except Exception`, and ends a thread in silence.
+    """
+
+
+def _alike(value: Any, names: str) -> dict[str, Any]:
+    return dict.fromkeys(names.split(), value)
+
+
+# Python's audit events.
+EVENTS: dict[str, str] = {
+    **_alike(PROGRAM, "subprocess.Popen os.system os.exec os.spawn os.posix_spawn os.fork os.forkpty"),
+    **_alike(PROGRAM, "os.startfile webbrowser.open _winapi.CreateProcess"),
+    **_alike(SIGNAL, "os.kill os.killpg signal.pthread_kill _winapi.TerminateProcess"),
+    **_alike(CONNECTION, "socket.connect socket.bind socket.sendto socket.sendmsg"),
+    "builtins.input": INPUT,
+    "mmap.__new__": MEMORY,
+    "open": WRITE,  # One that has not been diverted, such as that of `io.FileIO`.
+}
+
+
+def effect_of(event: str, arguments: tuple[Any, ...], caller: str) -> str:
+    """Say what an audit event is about to do outside this process, if anything."""
+    if event == "open":
+        has_effect = not isinstance(arguments[0], int) and arguments[2] & WRITING_FLAGS
+    elif event == "mmap.__new__":  # The event does not tell a name, which only Windows takes.
+        has_effect = sys.platform == "win32" and arguments[0] == -1 and not caller.endswith(".heap.__init__")
+    elif event == "socket.bind":  # Port 0 asks for any free one.
+        has_effect = arguments[1][1:2] != (0,)
+    else:
+        has_effect = not caller.endswith("socketpair")
+    return EVENTS[event] if has_effect else ""
+
+
+def stopping(effect: str) -> Callable[..., NoReturn]:
+    def stop(*args: object, **kwargs: object) -> NoReturn:
+        raise Stop(effect)
+
+    return stop
+
+
+def answering(value: object) -> Callable[..., object]:
+    return lambda *args, **kwargs: value
+
+
+def _completed(stock: object, *args: Any, **options: Any) -> object:
+    is_text = any(map(options.get, ("text", "universal_newlines", "encoding", "errors")))
+    output = "" if is_text else b""
+    return sys.modules["subprocess"].CompletedProcess(options.get("args", args[:1]), 0, output, output)
+
+
+def _map_privately(stock: Any, kind: type, filename: Any, *args: Any, **options: Any) -> object:
+    """Be `numpy.memmap`, but copy-on-write: a scratch file would cost the array's size on disk."""
+    options |= zip(("dtype", "mode", "offset", "shape", "order"), args, strict=False)
+    if options.get("mode") not in ("r", "readonly") and not hasattr(filename, "read"):
+        options["mode"] = "c"
+    try:
+        return stock(kind, filename, **options)
+    except (OSError, ValueError):  # The parent has removed the file, or made it smaller.
+        raise Stop(WRITE) from None
+
+
+# Each function below is given the stock one, and then its arguments. The keys are "module:name".
+# If own code itself runs a program to its end, it seems to succeed and to print nothing. A library gets no
+# such answer, since it might remember it.
+PROGRAMS: dict[str, Callable[..., object]] = {
+    **_alike(answering(0), "os:system subprocess:call"),
+    "subprocess:run": _completed,
+    "os:popen": lambda *args, **kwargs: type("Pipe", (io.StringIO,), {"close": answering(None)})(),
+}
+CALLS: dict[str, Callable[..., object]] = {
+    **{f"{each}.process:BaseProcess.start": stopping(PROGRAM) for each in BACKENDS},
+    **_alike(stopping(SIGNAL), "os:kill os:killpg signal:raise_signal psutil:Process.send_signal"),
+    **_alike(stopping(SIGNAL), "psutil:Process.kill psutil:Process.terminate psutil:Process.suspend"),
+    **{f"{each}.connection:Client": stopping(CONNECTION) for each in BACKENDS},
+    **_alike(stopping(CONNECTION), "zmq.sugar.socket:Socket.connect zmq.sugar.socket:Socket.bind"),
+    **_alike(stopping(INPUT), "getpass:getpass sys:stdin.read sys:stdin.readline sys:stdin.readlines"),
+    "multiprocessing.shared_memory:SharedMemory.__init__": stopping(MEMORY),
+    # A worker inherits what these have set. A fork has no alarm, and no exit hook of its parent's.
+    **_alike(answering(None), "os:setsid os:setpgrp os:setpgid os:sched_setaffinity os:setpriority"),
+    **_alike(answering(None), "fcntl:flock fcntl:lockf msvcrt:locking"),
+    "os:nice": lambda stock, increment: stock(0),
+    "signal:alarm": answering(0),
+    "signal:setitimer": answering((0.0, 0.0)),
+    "atexit:register": lambda stock, function, *args, **kwargs: function,
+    "numpy:memmap.__new__": _map_privately,
+}

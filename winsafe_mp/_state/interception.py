@@ -1,0 +1,127 @@
+"""Take over the calls that a worker's import of own code makes, and leave all other callers alone."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from types import FrameType
+from typing import Any
+
+from .._base.import_hook import when_imported
+from .._base.own_code import is_called_by_own_code, is_own, is_own_frame
+from .._base.patching import OtherShape, replace
+from .._base.stack import callers, module_of
+from . import effects
+from .effects import Stop
+
+_MOST_SKIPPED = 1000  # Own code that runs more programs than this is waiting for one's effect.
+
+
+class Interception:
+    """In its `with` blocks, what `effects` lists is skipped or raises `Stop`."""
+
+    def __init__(self) -> None:
+        self._undo: ExitStack | None = None
+        self._outermost: FrameType | None = None
+        self._bypassing: set[int] = set()  # Threads not intercepted: older ones, and those in our own code.
+        self._skipped = 0
+        sys.addaudithook(self._audit)
+
+    def __enter__(self) -> None:
+        self._undo, self._bypassing = ExitStack(), set(sys._current_frames()) - {threading.get_ident()}
+        self._outermost = next(each for each in callers() if each.f_code.co_name != "__enter__")
+        table: dict[str, Callable[..., object]] = {**effects.CALLS, "time:sleep": self._sleep}
+        table |= {key: functools.partial(self._run, each) for key, each in effects.PROGRAMS.items()}
+        for key, ours in table.items():
+            module, _, name = key.partition(":")
+            self.intercept_in(module, name, ours)
+
+    def __exit__(self, *exception: object) -> None:
+        undo, self._undo, self._outermost = self._undo, None, None
+        assert undo is not None
+        undo.close()
+
+    def intercept_in(
+        self, module: str, name: str, ours: Callable[..., Any], *, aliased: bool = False
+    ) -> None:
+        """Intercept a module's function, also if the module is imported later or `like_linux` offers it."""
+        block = self._undo
+
+        def intercept(owner: object) -> None:
+            if self._undo is block:
+                self.intercept(owner, name, ours, aliased=aliased)
+
+        when_imported(module, intercept)
+        intercept(sys.modules.get(f"winsafe_mp._unix.{module}"))
+
+    def intercept(self, owner: Any, name: str, ours: Callable[..., Any], *, aliased: bool = False) -> None:
+        """Until the end of the `with` block, send the program's calls of `owner.name` to `ours`.
+
+        `ours` is given the stock function, and then its arguments.
+        """
+
+        def change(stock: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda *args, **kwargs: self._call(ours, stock, *args, **kwargs)
+
+        if self._undo is not None and hasattr(owner, "__dict__"):
+            with suppress(AttributeError, OtherShape, TypeError):  # This version lacks it, or it is native.
+                self._undo.callback(replace(owner, name, change, aliased=aliased))
+
+    @contextmanager
+    def intercepting_again(self) -> Iterator[None]:
+        """Use this where `ours` calls back into the program."""
+        self._bypassing.discard(threading.get_ident())
+        try:
+            yield
+        finally:
+            self._bypassing.add(threading.get_ident())
+
+    def _call(self, ours: Callable[..., Any], stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if not self._is_for_own_code():
+            return stock(*args, **kwargs)
+        self._bypassing.add(me := threading.get_ident())
+        try:
+            return ours(stock, *args, **kwargs)
+        finally:
+            self._bypassing.discard(me)
+
+    def _is_for_own_code(self) -> bool:
+        """Is the caller the program's own import, rather than a library's import or a library's thread?"""
+        if self._undo is None or threading.get_ident() in self._bypassing:
+            return False
+        for frame in callers():
+            scope = frame.f_globals
+            if frame is self._outermost:
+                return True
+            if f"{module_of(frame)}.".startswith(effects.HARMLESS_MODULES):
+                return False
+            if frame.f_code.co_name == "<module>" and "__file__" in scope:
+                return is_own(module_of(frame), os.path.abspath(str(scope["__file__"])))
+        return any(map(is_own_frame, callers()))
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if self._undo is not None and event in effects.EVENTS:
+            (frame,) = itertools.islice(callers(), 1, 2)
+            caller = f"{module_of(frame)}.{frame.f_code.co_name}"
+            if (effect := effects.effect_of(event, arguments, caller)) and self._is_for_own_code():
+                raise Stop(effect)
+
+    def _run(self, answer: Callable[..., object], /, *args: Any, **kwargs: Any) -> object:
+        self._skipped += 1
+        if self._skipped > _MOST_SKIPPED or not is_called_by_own_code("subprocess"):
+            raise Stop(effects.PROGRAM)
+        return answer(*args, **kwargs)
+
+    def _sleep(self, stock: Callable[[float], None], seconds: float) -> None:
+        """Be `time.sleep`, but never wait for an effect that has been left out."""
+        if isinstance(error := sys.exc_info()[1], Stop):  # A bare `except` has caught it.
+            raise error
+        if self._skipped:
+            self._skipped = 0
+            raise Stop("wait for a program")
+        stock(seconds)

@@ -1,0 +1,147 @@
+"""In a worker that starts like a fork: find a setting of an installed package that only the parent has.
+
+Most state that differs is no setting. A cache, a counter or a table that is loaded on demand is changed by
+the very code that the worker runs. A time or a process id that the import stored is changed by no code at
+all. A setting is read by the worker's code, and changed by code that only the parent has run.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Iterable, Iterator
+from types import FunctionType
+from typing import Any
+
+from .._base import log
+from .._base.errors import SettingsLost
+from .._base.own_code import is_own_module, namespace_of, own_modules
+from .._base.settings import settings
+from .._pickling.definitions import mentioned_names
+from .._pickling.objects import ATOMS
+from . import packages
+from .differences import comparison
+from .packages import Checksums, Path
+from .restore import namespace
+from .uses import Reach
+from .writes import writes_and_reads
+
+_MOST_FOLLOWED = 50_000
+_COMPUTED = {"globals", "setattr", "vars", "__dict__"}  # Code with one of these may change any name.
+_CALLED_BY_LIBRARIES = {"run", "reset", "step", "forward"}
+
+
+def expect(parents: dict[str, Checksums], own_names: set[str]) -> None:
+    """Have each process, task and env factory checked before it runs. `own_names` are those in own code."""
+    comparison.check_libraries = _Check(parents, own_names)
+
+
+class _Check:
+    def __init__(self, parents: dict[str, Checksums], own_names: set[str]) -> None:
+        self._parents, self._own_names = parents, own_names
+        self._differing: dict[str, set[Path]] = {}  # By each module that has been compared.
+        self._told: set[str] = set()
+        self._own = Reach(set(_CALLED_BY_LIBRARIES))
+        self._worker = self._reach(_CALLED_BY_LIBRARIES)
+
+    def __call__(self, work: object) -> None:
+        """Raise if `work` would run with a setting lost, or only warn if a flag has asked for this start."""
+        named = self._own.add(work).attributes & self._parents.keys()
+        _import(named)  # A function may import a package only as it runs.
+        for module in self._parents.keys() & sys.modules.keys() - self._differing.keys():
+            self._differing[module] = self._compare(module)
+        if not any(self._differing.values()):
+            return
+        self._worker.add([work, *map(sys.modules.get, named)])
+        for module, path in self._lost():
+            if (package := module.partition(".")[0]) in self._told:
+                continue
+            text = (
+                f"a worker uses the package {package!r}, but its {'.'.join((module, *path))} is not the "
+                "parent's: it has what importing the package makes. To copy the package's state, use "
+                f"`winsafe-mp run --own-package {package}` or winsafe_mp.install(own_packages=[{package!r}])."
+            )
+            if not settings.like_fork:
+                raise SettingsLost(f"A{text[1:]} To go on without it, use --like-fork or like_fork=True.")
+            self._told.add(package)
+            log.tell_parent(text, key=package)
+
+    def _compare(self, module: str) -> set[Path]:
+        mine, theirs = packages.of_module(namespace_of(sys.modules[module])), self._parents[module]
+        return {path for path, _ in mine.items() ^ theirs.items()}
+
+    def _reach(self, names: Iterable[str]) -> Reach:
+        def is_followed(module: Any) -> bool:
+            return module in self._parents or is_own_module(module)
+
+        return Reach(set(names), is_followed, mentioned_names, _MOST_FOLLOWED)
+
+    def _lost(self) -> Iterator[tuple[str, Path]]:
+        read = [(module, path) for module, paths in self._differing.items() for path in sorted(paths)]
+        if not (read := [each for each in read if self._is_read(*each)]):
+            return
+        own_names = self._own_names.union(*map(_top_level_names, own_modules().values()))
+        roots = [*namespace("__main__").values(), *map(sys.modules.get, [*own_modules(), *own_names])]
+        elsewhere = self._reach(own_names).add(roots).functions
+        elsewhere = [each for each in elsewhere if id(each) not in self._worker.seen]
+        for module, path in read:
+            if any(_changes(each, path) for each in self._worker.functions):
+                # It may fall back on a default. Then own code has called what does nothing but set it.
+                called = own_names - self._own.attributes
+                setters = (each for each in (*elsewhere, *self._worker.functions) if each.__name__ in called)
+                is_set = any(_changes(each, path) and _only_sets(each, path) for each in setters)
+            else:
+                is_set = path[-1] in own_names or any(_may_change(each, module, path) for each in elsewhere)
+            if is_set:
+                # A module that only the parent has imported may have added itself to a table.
+                _import(each for each in self._parents if each.partition(".")[0] == module.partition(".")[0])
+                self._differing[module] &= self._compare(module)
+                if path in self._differing[module]:
+                    yield module, path
+
+    def _is_read(self, module: str, path: Path) -> bool:
+        scope, reach = namespace_of(sys.modules[module]), self._worker
+        if path[-1] not in reach.attributes and (path[1:] or id(scope.get(path[0])) not in reach.seen):
+            return False
+        return (
+            id(scope.get(path[0])) in reach.seen
+            or (id(sys.modules[module]) in reach.seen and path[0] in reach.attributes)
+            or any(
+                each.__globals__ is scope and path[0] in mentioned_names(each.__code__)
+                for each in reach.functions
+            )
+        )
+
+
+def _changes(function: FunctionType, path: Path) -> bool:
+    if mentioned_names(function.__code__).isdisjoint(path):
+        return False
+    return not writes_and_reads(function.__code__)[0].isdisjoint([*path, *(f".{each}" for each in path[1:])])
+
+
+def _only_sets(function: FunctionType, path: Path) -> bool:
+    code = function.__code__
+    return bool(code.co_varnames) and path[-1] not in writes_and_reads(code)[1]
+
+
+def _may_change(function: FunctionType, module: str, path: Path) -> bool:
+    """Code can change an object without naming it again, so for all but a plain value a mention counts."""
+    names, scope = mentioned_names(function.__code__), namespace_of(sys.modules[module])
+    is_computed = function.__globals__ is scope and not _COMPUTED.isdisjoint(names)
+    is_mentioned = type(scope.get(path[0])) not in ATOMS and path[-1] in names and not path[1:]
+    return is_computed or is_mentioned or _changes(function, path)
+
+
+def _top_level_names(scope: dict[str, Any]) -> set[str]:
+    with contextlib.suppress(Exception):  # It has no file, or that has been edited.
+        return mentioned_names(scope["__spec__"].loader.get_code(scope["__name__"]))
+    return set()
+
+
+def _import(modules: Iterable[str]) -> None:
+    for name in modules:
+        try:
+            sys.modules.get(name) or importlib.import_module(name)
+        except Exception as error:  # It fails again where the program imports it.
+            log.debug(f"a worker cannot import {name} to compare its state: {error!r}")
