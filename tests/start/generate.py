@@ -5,7 +5,9 @@
 runs that many programs under a real fork and under ours, and prints those that differ.
 """
 
+import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -14,7 +16,29 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 HEAD = "import collections, csv, dataclasses, enum, functools, json, logging, os, sys, types"
-HEAD += "\nimport multiprocessing as mp"
+HEAD += "\nimport io, signal, socket, subprocess, typing, multiprocessing as mp, madeup"
+
+# An installed library: settings of several shapes, and state that is only a cache.
+LIBRARY = """
+import time
+_began, _bound, _squares, _table = time.time(), {}, {}, None
+class _Options:
+    def __init__(self): self.rate = 0
+options = _Options()
+def bind(name, value): _bound[name] = value
+def bound(name): return _bound.get(name, 0)
+def set_rate(rate): options.rate = rate
+def rate(): return options.rate
+def square(number):
+    if number not in _squares: _squares[number] = number * number
+    return _squares[number]
+def _load():
+    global _table
+    _table = list(range(20))
+def look_up(index):
+    if _table is None: _load()
+    return _table[index] * (_began > 0)
+"""
 
 # Each makes a thing {n}, perhaps from the earlier thing {o}. Then: how to read and to change its number.
 KINDS = [
@@ -116,7 +140,52 @@ KINDS = [
         "int({n}[1])",
         "{n}[1] += by",
     ),
+    # Other effects of an import.
+    ("os.system('echo {k} >> {n}.txt')", "os.path.getsize('{n}.txt')", "pass"),
+    ("{n} = [int(subprocess.check_output(['echo', '{k}']))]", "{n}[0]", "{n}[0] += by"),
+    ("{n} = subprocess.getoutput('echo {k}')", "int({n})", "global {n}; {n} += str(by)[:1] * (len({n}) < 5)"),
+    ("subprocess.Popen('echo {k} >> {n}.txt', shell=True).wait()", "os.path.getsize('{n}.txt')", "pass"),
+    (
+        "{n} = io.FileIO('{n}.raw', 'w'); {n}.write(b'{k}')",
+        "os.path.getsize('{n}.raw')",
+        "{n}.write(b'x' * by)",
+    ),
+    ("{n} = int(input())", "{n}", "global {n}; {n} += by"),
+    ("os.nice(1); signal.alarm(0)", "os.nice(0)", "pass"),
+    (
+        "{n} = []; signal.signal(signal.SIGUSR1, lambda *_: {n}.append({k}))\n"
+        "os.kill(int(os.environ.setdefault('FIRST', str(os.getpid()))), signal.SIGUSR1)\n"
+        "signal.signal(signal.SIGUSR1, signal.SIG_DFL)",
+        "sum({n})",
+        "{n}.append(by)",
+    ),
+    (
+        "{n} = socket.socket(socket.AF_UNIX); {n}.bind('{n}.socket'); {n}.listen()\n"
+        "{n}_near = socket.socket(socket.AF_UNIX); {n}_near.connect('{n}.socket')\n"
+        "{n}_far = {n}.accept()[0]; {n}_near.send(b'x')",
+        "len({n}_far.recv(10000, socket.MSG_PEEK))",
+        "{n}_near.send(b'x' * by)",
+    ),
+    (
+        "import atexit; from multiprocessing.shared_memory import SharedMemory\n"
+        "{n} = SharedMemory('{n}_' + os.environ.setdefault('FIRST', str(os.getpid())), True, 8)\n"
+        "atexit.register({n}.unlink); {n}.buf[0] = {k}",
+        "{n}.buf[0]",
+        "{n}.buf[0] = by",
+    ),
+    (
+        "{n}_T = typing.TypeVar('{n}_T', bound=int)\nclass {n}_kind(typing.Generic[{n}_T]):\n"
+        "    size: {n}_T = {k}\n{n} = {n}_kind[int]()",
+        "{n}.size",
+        "{n}.size += by",
+    ),
+    # The installed library.
+    ("madeup.bind('{n}', {k})", "madeup.bound('{n}')", "pass"),
+    ("{n} = madeup.square({k})", "{n} + madeup.square(9)", "madeup.square(by)"),
+    ("{n} = {k}", "madeup.look_up({n})", "madeup.look_up(by)"),
 ]
+# Only the parent's last lines call these, so only the state of the library shows them.
+SETTINGS = [("madeup.bind('late', {k})", "madeup.bound('late')"), ("madeup.set_rate({k})", "madeup.rate()")]
 STARTS = [
     "with mp.Pool(1, {o}_add, [{k}]) as pool: print(pool.apply({n}), pool.apply({n}))",
     "near, far = mp.Pipe(); worker = mp.Process(target=lambda: far.send({n}()))\n"
@@ -172,50 +241,65 @@ def generate(seed):
     for start in choose.sample(STARTS, choose.randrange(1, 3)):
         rest += [*define(choose.randrange(3), known), *changes(known, 6)]
         reads, task = ", ".join(f"{each}_get()" for each in known), f"task{len(rest)}"
+        if choose.random() < 0.15:
+            change, read = choose.choice(SETTINGS)
+            rest, reads = [*rest, fill(change, "", known)], f"{reads}, {read}"
         rest += [f"def {task}(): {'; '.join(changes(known, 4))}; return {reads}", fill(start, task, known)]
         rest.append(f"print({reads})")
     text, guarded = "\n".join(rest), choose.random() < 0.5
     if guarded:
         text = "if __name__ == '__main__':\n    " + text.replace("\n", "\n    ")
-    return {**files, "main.py": "\n".join([*top, text, ""])}, guarded
+    return {**files, "site-packages/madeup.py": LIBRARY, "main.py": "\n".join([*top, text, ""])}, guarded
 
 
-def outcome(seed, folder, method):
+def outcome(seed, folder, method, *flags):
     """Run the program in `folder`. Return its exit code, its output and the files that it leaves."""
     files, guarded = generate(seed)
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-    launcher = [] if method == "fork" else ["-m", "winsafe_mp", "run", *["--like-fork"] * guarded]
+    launcher = [] if method == "fork" else ["-m", "winsafe_mp", "run", *["--like-fork"] * guarded, *flags]
+    paths = filter(None, [str(folder / "site-packages"), os.environ.get("PYTHONPATH")])
     result = subprocess.run(
         [sys.executable, "-u", *launcher, "main.py", method],
         cwd=folder,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(paths)},
+        input="7\n" * 100,
         capture_output=True,
         text=True,
-        timeout=200,
+        timeout=100,
     )
     left = [each for each in folder.rglob("*") if each.suffix != ".py" and "__pycache__" not in each.parts]
     contents = {each.relative_to(folder).as_posix(): each.is_file() and each.read_bytes() for each in left}
-    return result.returncode, result.stdout, result.stderr, contents
+    errors = re.sub(r"winsafe_mp: warning: a worker's import of .* stopped at line .*\n", "", result.stderr)
+    errors = re.sub(
+        r"winsafe_mp: warning: a worker could not import .*invalid literal for int.*\n", "", errors
+    )
+    return result.returncode, result.stdout, errors, contents
 
 
 def compare(seed):
+    """Return both outcomes, and whether ours named the library. If so, ours is that of taking the advice."""
     folder = Path(tempfile.mkdtemp())
     try:
-        return outcome(seed, folder / "fork", "fork"), outcome(seed, folder / "ours", "spawn")
+        fork, ours = outcome(seed, folder / "fork", "fork"), outcome(seed, folder / "ours", "spawn")
+        if is_named := "--own-package madeup" in ours[2]:
+            ours = outcome(seed, folder / "advised", "spawn", "--own-package", "madeup")
+        return fork, ours, is_named
     finally:
         shutil.rmtree(folder)
 
 
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
-    seeds, differing = range(first, first + count), 0
+    seeds, differing, named = range(first, first + count), 0, 0
     with ThreadPoolExecutor(2) as threads:
-        for seed, (fork, ours) in zip(seeds, threads.map(compare, seeds), strict=True):
+        for seed, (fork, ours, is_named) in zip(seeds, threads.map(compare, seeds), strict=True):
+            named += is_named
             if fork != ours or fork[0]:
                 differing += 1
                 print(
                     f"seed {seed}:",
                     *(f"\n  {a!r}\n  {b!r}" for a, b in zip(fork, ours, strict=True) if a != b),
                 )
-    print(f"{differing} of {count} programs differ, or fail under a real fork")
+    print(f"{differing} of {count} programs differ, or fail under a real fork; {named} named the library")

@@ -9,6 +9,6 @@ from .generate import compare
 @pytest.mark.skipif("fork" not in METHODS, reason="a real fork is the oracle")
 @pytest.mark.parametrize("seed", range(48))
 def test_a_generated_program_does_what_it_does_under_a_real_fork(seed):
-    fork, ours = compare(seed)
+    fork, ours, _ = compare(seed)
     assert (fork[0], fork[2]) == (0, "")
     assert ours == fork

@@ -28,6 +28,18 @@ def test_a_spare_is_used_once_and_gives_what_a_cold_start_gives(warm, flags):
     assert len(lines) <= 4 and (flags or len(lines) == 4)  # The unused spare has printed nothing.
 
 
+def test_a_spare_imports_the_libraries_of_a_script_with_no_guard(warm, run):
+    # No module is imported for its effects here: as torch is, `tqdm` is first needed by the parent's state.
+    run.write("site-packages/tqdm.py", "import library")
+    source = (PROGRAMS / "warm.py").read_text().replace('if __name__ == "__main__":', "if True:")
+    run.write("main.py", source.replace("import library", "import tqdm; library = tqdm.library"))
+    succeeded(warm("reuse"))
+
+
+def test_a_spare_does_not_hold_a_folder_that_the_program_has_left(warm):
+    succeeded(warm("leave"))
+
+
 @pytest.mark.parametrize("change", ["variable", "folder", "path", "death"])
 def test_a_spare_that_differs_or_is_dead_is_not_used(warm, change):
     succeeded(warm("differ", change))

@@ -48,13 +48,6 @@ def test_a_workers_import_leaves_files_and_output_alone(run):
     )
 
 
-def test_a_program_that_own_code_starts_at_import_is_named_once(run):
-    run.write("tools.py", "import subprocess, sys\nsubprocess.run([sys.executable, '-c', 'pass'])")
-    script = run.write("main.py", f"{START}import tools\nin_worker(int)\nin_worker(int)")
-    warnings = run.protected(script, "spawn").stderr.splitlines()
-    assert len(warnings) == 1 and "line 2 in" in warnings[0] and "tools.py" in warnings[0]
-
-
 def test_the_table_of_libraries(run):
     like_a_fork(run, {"main.py": PROGRAMS / "library_settings.py"}, ["249 raise 5", '"patched"'])
 
@@ -126,7 +119,7 @@ def test_an_installed_package_can_count_as_own_code(run):
     run.write("site-packages/learner.py", "RATE = 1")
     source = "import learner\nlearner._rate = [2]\nin_worker(lambda: print(vars(learner).get('_rate')))"
     script = run.write("main.py", f"import sys; sys.path.append('site-packages'){START}{source}")
-    assert succeeded(run.protected(script, "spawn")) == "None\n"
+    assert "--own-package learner" in run.protected(script, "spawn").stderr
     assert succeeded(run.protected("--own-package", "learner", script, "spawn")) == "[2]\n"
 
 

@@ -57,7 +57,7 @@ def replace(root: Any, target: str, change: Change, *, aliased: bool = False) ->
     return undo
 
 
-def stock_of(value: Any) -> object:
+def stock_of(value: Any) -> Any:
     """Return what `replace` has put `value` in the place of, or else `value` itself."""
     while type(value) is Builtin or (
         type(value) is FunctionType

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
+from .children import living
+from .record import Worker
 from .report import Notice
-
-if TYPE_CHECKING:
-    from .record import Worker
 
 T = TypeVar("T")
 
@@ -25,6 +24,14 @@ def is_starting_like_fork(worker: Worker) -> bool:
         return False
     worker.refresh()
     return is_starting()
+
+
+def senders(objects: list[Any]) -> Iterator[Worker]:
+    """Yield the workers that can make one of these pipe ends or sentinels ready."""
+    for each in objects:
+        if end := getattr(each, "_winsafe_end", None):
+            yield from end.far.holders
+    yield from (each for each in living() if each.ready_by and each.sentinel in objects)
 
 
 def wait_from_ready(workers: Iterable[Worker], wait: Callable[[float], T], seconds: float) -> T:

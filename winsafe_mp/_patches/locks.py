@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from .._base.backend import Backend
-from .._crash.starting import wait_from_ready
 from .._watch import handover
 from .._watch.ends import Channel, End
 from .._watch.wait import watched
@@ -23,6 +22,8 @@ def make_methods(backend: Backend, stock: Callable[[Any], None]) -> Callable[[An
             if timeout is None and block:
                 return stock_acquire(False) or watched(stock_acquire, end)
             if block and timeout and end.holders:
+                from .._crash.starting import wait_from_ready
+
                 return wait_from_ready(end.holders, lambda seconds: stock_acquire(True, seconds), timeout)  # type: ignore[no-any-return]
             return stock_acquire(block, timeout)  # type: ignore[no-any-return]
 

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._base.backend import Backend
 from .._base.this_process import this_process
-from .._crash.children import living
-from .._crash.record import Worker
-from .._crash.starting import wait_from_ready
 from .._watch.ends import Channel, End
 
 
@@ -30,7 +27,9 @@ def wait(backend: Backend, stock: Callable[..., list[Any]]) -> Callable[..., lis
             return stock(object_list, timeout)
         objects = list(object_list)
         if timeout is not None:
-            return wait_from_ready(_senders(objects), lambda seconds: stock(objects, seconds), timeout)
+            from .._crash.starting import senders, wait_from_ready
+
+            return wait_from_ready(senders(objects), lambda seconds: stock(objects, seconds), timeout)
         if not objects or not all(hasattr(type(each), "_winsafe_read") for each in objects):
             return stock(objects, None)
         if ready := stock(objects, objects[0]._winsafe_end.tick):
@@ -46,14 +45,6 @@ def wait(backend: Backend, stock: Callable[..., list[Any]]) -> Callable[..., lis
         return stock(objects, 0) or objects  # Report all as ready, as at EOF. Their `recv()` then raises.
 
     return wait
-
-
-def _senders(objects: list[Any]) -> Iterator[Worker]:
-    """Yield the workers that can make one of these pipe ends or sentinels ready."""
-    for each in objects:
-        if end := getattr(each, "_winsafe_end", None):
-            yield from end.far.holders
-    yield from (each for each in living() if each.ready_by and each.sentinel in objects)
 
 
 def reducers(backend: Backend, stock: dict[type, Any]) -> dict[type, Any]:

@@ -82,6 +82,11 @@ def _facts_about(backend: Backend, process: Any) -> Facts:
     )
 
 
+def _is_notebook(facts: Facts) -> bool:
+    """Is this a process of a `__main__` that is typed in? One that `python -m` runs has a file."""
+    return facts.role == "process" and not (facts.has_file or "__file__" in script_globals())
+
+
 def _is_manager(process: Any) -> bool:
     return getattr(vars(process).get("_target"), "__qualname__", "") == "BaseManager._run_server"
 
@@ -206,7 +211,7 @@ class Start(handover.Handover):
         if state == "when needed":
             set_up = Call(ask_at_first_own_object, self.backend, set(own_modules()), sys.getrecursionlimit())
             value = Call(operator.getitem, (set_up, value), 1)
-        elif state == "by name" and self.facts.role == "process" and "__file__" not in script_globals():
+        elif state == "by name" and _is_notebook(self.facts):
             from .._state import notebook
 
             value = Call(operator.getitem, (notebook.set_up(self.backend.reduction.ForkingPickler), value), 1)

@@ -236,6 +236,18 @@ def _pandas(pandas: Any) -> Iterator[Call]:
             yield on_import("pandas", _call, "set_option", (name, value), {})
 
 
+def _set_jax(values: dict[str, object], jax: Any) -> None:
+    for name in values.keys() & jax.config.values.keys():
+        if values[name] != jax.config.values[name]:
+            jax.config.update(name, values[name])
+
+
+def _jax(jax: Any) -> Iterator[Call]:
+    yield on_import(
+        "jax", _set_jax, {name: each for name, each in jax.config.values.items() if type(each) in ATOMS}
+    )
+
+
 def _absl(flags: Any) -> Iterator[Call]:
     if flags.FLAGS.is_parsed():
         homes = flags.FLAGS.flags_by_module_dict()
@@ -338,6 +350,8 @@ TABLE: dict[str, Callable[[Any], Iterable[Call]]] = {
     "torch": _torch,
     "matplotlib": _matplotlib,
     "pandas": _pandas,
+    "sklearn": lambda sklearn: [on_import("sklearn", _call, "set_config", (), sklearn.get_config())],
+    "jax": _jax,
     "absl.flags": _absl,
     "warnings": _warnings,
     "signal": _signals,

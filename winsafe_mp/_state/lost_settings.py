@@ -18,7 +18,7 @@ from .._base import log
 from .._base.errors import SettingsLost
 from .._base.own_code import is_own_module, namespace_of, own_modules
 from .._base.settings import settings
-from .._pickling.definitions import mentioned_names
+from .._pickling.definitions import is_definition, mentioned_names
 from .._pickling.objects import ATOMS
 from . import packages
 from .differences import comparison
@@ -27,8 +27,8 @@ from .restore import namespace
 from .uses import Reach
 from .writes import writes_and_reads
 
-_MOST_FOLLOWED = 50_000
-_COMPUTED = {"globals", "setattr", "vars", "__dict__"}  # Code with one of these may change any name.
+_MOST_FOLLOWED = 20_000
+_STARRED = 0x4 | 0x8  # The flags of code with `*args` or `**kwargs`.
 _CALLED_BY_LIBRARIES = {"run", "reset", "step", "forward"}
 
 
@@ -42,7 +42,7 @@ class _Check:
         self._parents, self._own_names = parents, own_names
         self._differing: dict[str, set[Path]] = {}  # By each module that has been compared.
         self._told: set[str] = set()
-        self._own = Reach(set(_CALLED_BY_LIBRARIES))
+        self._own = Reach(set(_CALLED_BY_LIBRARIES), names_of=mentioned_names, most=_MOST_FOLLOWED)
         self._worker = self._reach(_CALLED_BY_LIBRARIES)
 
     def __call__(self, work: object) -> None:
@@ -53,7 +53,7 @@ class _Check:
             self._differing[module] = self._compare(module)
         if not any(self._differing.values()):
             return
-        self._worker.add([work, *map(sys.modules.get, named)])
+        self._worker.add(work, *map(sys.modules.get, named))
         for module, path in self._lost():
             if (package := module.partition(".")[0]) in self._told:
                 continue
@@ -69,7 +69,8 @@ class _Check:
 
     def _compare(self, module: str) -> set[Path]:
         mine, theirs = packages.of_module(namespace_of(sys.modules[module])), self._parents[module]
-        return {path for path, _ in mine.items() ^ theirs.items()}
+        paths = {path for path, _ in mine.items() ^ theirs.items()}
+        return {path for path in paths if not any(path[:end] in paths for end in range(1, len(path)))}
 
     def _reach(self, names: Iterable[str]) -> Reach:
         def is_followed(module: Any) -> bool:
@@ -83,7 +84,7 @@ class _Check:
             return
         own_names = self._own_names.union(*map(_top_level_names, own_modules().values()))
         roots = [*namespace("__main__").values(), *map(sys.modules.get, [*own_modules(), *own_names])]
-        elsewhere = self._reach(own_names).add(roots).functions
+        elsewhere = self._reach(own_names).add(*roots).functions
         elsewhere = [each for each in elsewhere if id(each) not in self._worker.seen]
         for module, path in read:
             if any(_changes(each, path) for each in self._worker.functions):
@@ -92,7 +93,10 @@ class _Check:
                 setters = (each for each in (*elsewhere, *self._worker.functions) if each.__name__ in called)
                 is_set = any(_changes(each, path) and _only_sets(each, path) for each in setters)
             else:
-                is_set = path[-1] in own_names or any(_may_change(each, module, path) for each in elsewhere)
+                is_at_hand = len(path) > 1 or not own_names.isdisjoint((module, module.rpartition(".")[2]))
+                is_set = (path[-1] in own_names and is_at_hand) or any(
+                    _may_change(each, module, path) for each in elsewhere
+                )
             if is_set:
                 # A module that only the parent has imported may have added itself to a table.
                 _import(each for each in self._parents if each.partition(".")[0] == module.partition(".")[0])
@@ -122,15 +126,17 @@ def _changes(function: FunctionType, path: Path) -> bool:
 
 def _only_sets(function: FunctionType, path: Path) -> bool:
     code = function.__code__
-    return bool(code.co_varnames) and path[-1] not in writes_and_reads(code)[1]
+    has_parameters = code.co_argcount or code.co_kwonlyargcount or code.co_flags & _STARRED
+    return bool(has_parameters) and path[-1] not in writes_and_reads(code)[1]
 
 
 def _may_change(function: FunctionType, module: str, path: Path) -> bool:
-    """Code can change an object without naming it again, so for all but a plain value a mention counts."""
+    """Code of its module may also change it by a computed name, or a container through a local variable."""
     names, scope = mentioned_names(function.__code__), namespace_of(sys.modules[module])
-    is_computed = function.__globals__ is scope and not _COMPUTED.isdisjoint(names)
-    is_mentioned = type(scope.get(path[0])) not in ATOMS and path[-1] in names and not path[1:]
-    return is_computed or is_mentioned or _changes(function, path)
+    signs = {"setattr", "vars", "__dict__"} if path[1:] else {"globals"}
+    if type(value := scope.get(path[0])) not in ATOMS and not is_definition(value):
+        signs.add(path[-1])
+    return (function.__globals__ is scope and not signs.isdisjoint(names)) or _changes(function, path)
 
 
 def _top_level_names(scope: dict[str, Any]) -> set[str]:

@@ -13,6 +13,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from .._base.own_code import PLUMBING, is_own_module, loaded_modules, namespace_of
+from .._base.patching import stock_of
 from .._pickling import objects
 from .._pickling.definitions import is_definition
 from .checksums import checksum
@@ -33,7 +34,7 @@ _NOT_COMPARED = {
         "stable_baselines3",
         "sb3_contrib",
     ),
-    *("scipy", "sympy", "torchvision", "IPython", "pytest", "_pytest", *PLUMBING),
+    *("scipy", "sympy", "sklearn", "jax", "numba", "torchvision", "IPython", "pytest", "_pytest", *PLUMBING),
 }
 _DEEPEST, _MOST_ITEMS = 3, 10
 
@@ -85,8 +86,8 @@ def of_module(scope: Mapping[str, Any]) -> Checksums:
 
 
 def _add_attributes(found: Checksums, path: Path, attributes: Mapping[str, Any], module: str) -> None:
-    for name, value in list(attributes.items()):
-        kind = type(value)
+    for name, each in list(attributes.items()):
+        kind = type(value := stock_of(each))
         if type(name) is not str or name[:2] == "__" or issubclass(kind, ModuleType):
             continue
         with contextlib.suppress(Exception):  # Another thread is changing it, or it is of an odd kind.

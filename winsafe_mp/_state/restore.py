@@ -24,6 +24,7 @@ from .._pickling import main_globals, rebuild
 from .._pickling.substitutes import StandIn
 from .library_table import keeping_seeds
 from .read_only import ReadOnly
+from .unsent import Unsent
 
 # These belong to the module object of each process.
 MODULE_ATTRIBUTES = frozenset(
@@ -68,8 +69,6 @@ class _Unpickler(pickle.Unpickler):
         try:
             return super().find_class(module, name)
         except (AttributeError, ModuleNotFoundError) as error:
-            from .unsent import Unsent
-
             return StandIn(
                 Unsent(
                     f"is {module}.{name}, which the worker lacks ({error!r}).",

@@ -18,7 +18,6 @@ from .._base.own_code import is_own_module, namespace_of
 from .._pickling import objects
 from .._pickling.objects import walk
 from .._pickling.substitutes import StandIn
-from . import restore
 from .checksums import checksum
 
 _MOST_SEARCHED = 200_000
@@ -60,7 +59,6 @@ def signs_of(value: Any) -> str:
 def _way_to(wanted: StandIn) -> tuple[str, str, str]:
     """Return the global or argument that holds `wanted`, the path, and any library class that ends it."""
     process = vars(sys.modules["multiprocessing.process"]).get("_current_process")
-    process = restore.current.result if hasattr(type(restore.current.result), "_Popen") else process
     given, roots = dict(objects.attributes_of(process)), []
     if type(target := given.pop("_target", None)) is MethodType:
         roots.append((type(target.__self__).__name__, target.__self__))

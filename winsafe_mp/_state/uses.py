@@ -47,8 +47,8 @@ class Reach:
         self.seen: dict[int, object] = {}
         self.holders: list[tuple[str, str, Mapping[str, Any], bool]] = []
 
-    def add(self, work: object) -> Reach:
-        pending, most = [work], len(self.seen) + self._most
+    def add(self, *work: object) -> Reach:
+        pending, most = list(filter(self._is_new, work)), len(self.seen) + self._most
         while pending and (left := most - len(self.seen)) > 0:
             for each in walk(pending, lambda each: filter(self._is_new, self._parts_of(each)), left):
                 self.seen[id(each)] = each
@@ -86,7 +86,7 @@ class Reach:
                 module = "__main__" if each.__module__ in MAIN else each.__module__
                 self.holders.append((module, f"{each.__name__}.", vars(each), is_open))
         else:
-            yield from (kind, *gc.get_referents(value)[:20])
+            yield from (kind, *gc.get_referents(value)[: self._most // 100])
 
 
 def named_by_callers(module: str) -> set[Key]:

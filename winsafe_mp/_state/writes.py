@@ -18,8 +18,12 @@ _CHANGING = {
 
 @functools.lru_cache(maxsize=4096)
 def writes_and_reads(code: CodeType) -> tuple[set[str], set[str]]:
-    """An attribute of a local variable is written as ".name". In `__init__` that changes no older object."""
-    written, loads = set[str](), Counter[str]()
+    """An attribute of a local variable is written as ".name". In `__init__` that changes no older object.
+
+    A global that is given one of the function's arguments does not count as read.
+    """
+    written, loads, given = set[str](), Counter[str](), set[str]()
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     for each in codes_in(code):
         steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
         for index, step in enumerate(steps):
@@ -28,7 +32,9 @@ def writes_and_reads(code: CodeType) -> tuple[set[str], set[str]]:
                 loads[step.argval] += 1
                 target = index - 1 if step.argval in _CHANGING and kind != "LOAD_GLOBAL" else None
             elif kind in ("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR"):
-                target = index
+                target, before = index, steps[index - 1]
+                if kind == "STORE_GLOBAL" and "LOAD_FAST" in before.opname and before.argval in parameters:
+                    given.add(step.argval)
             elif kind in ("STORE_SUBSCR", "DELETE_SUBSCR"):
                 target = _subscripted(steps, index)
             if target is not None and steps[target].opname.endswith(("_GLOBAL", "_ATTR")):
@@ -39,7 +45,7 @@ def writes_and_reads(code: CodeType) -> tuple[set[str], set[str]]:
                 loads[name] -= target != index
                 if not (is_of_local and target == index and each.co_name == "__init__"):
                     written.add(f".{name}" if is_of_local else name)
-    return written, set(+loads)
+    return written, set(+loads) - given
 
 
 def _subscripted(steps: list[dis.Instruction], index: int) -> int:

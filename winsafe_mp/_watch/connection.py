@@ -11,7 +11,6 @@ from typing import Any
 from .._base.backend import Backend, loaded_backends
 from .._base.this_process import this_process
 from .._crash.report import Ending, Notice
-from .._crash.starting import wait_from_ready
 from .ends import Channel, End
 from .wait import Wait
 from .wire import Ticker
@@ -113,6 +112,8 @@ class WatchedConnection(Wire):
         poll = super()._poll  # type: ignore[misc, unused-ignore]
         try:
             if timeout and this_process.takes_part_in_fork:
+                from .._crash.starting import wait_from_ready
+
                 return bool(wait_from_ready(self._winsafe_end.far.holders, poll, timeout))
             return bool(poll(timeout))
         except ConnectionError as error:  # Windows raises here, where others say "ready".

@@ -80,6 +80,13 @@ if __name__ == "__main__":
             differ(sys.argv[2], spare)
             pid, setting, *_ = start()
             assert pid != spare and setting == os.environ.get("SETTING")
+        case "leave":
+            import psutil
+
+            os.mkdir("first"), os.chdir("first"), start()
+            (spare,) = spares()
+            os.chdir(".."), os.rmdir("first")
+            assert not psutil.pid_exists(spare)
         case "show":
             for _ in range(2):
                 worker = context.Process(target=show)

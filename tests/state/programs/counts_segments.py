@@ -17,6 +17,7 @@ workers = [mp.Process(target=lambda: table.sum() and go.wait()) for _ in range(3
 for each in workers:
     each.start()
 print(segments())
+go.set()
 for each in workers:
-    each.kill(), each.join()
+    each.join()
 print(segments())

@@ -1,0 +1,52 @@
+"""A fork takes no time, so a time limit begins when a worker that starts like one is ready."""
+
+import pytest
+
+from ..support import succeeded
+
+# The worker's import takes longer than each limit, as torch's would.
+HEAD = """
+import concurrent.futures, multiprocessing as mp, multiprocessing.connection, time, slow
+mp.set_start_method("spawn", force=True)
+(near, far), queue, event = mp.Pipe(), mp.Queue(), mp.Event()
+def start(target): worker = mp.Process(target=target, daemon=True); worker.start(); return worker
+"""
+SLOW = "import multiprocessing as mp, time\nif mp.current_process().name != 'MainProcess': time.sleep(4)"
+
+
+def test_each_kind_of_wait(run):
+    waits = [
+        "(worker := start(int)).join(3); print(worker.exitcode == 0)",
+        "start(lambda: far.send(1)); print(near.poll(3))",
+        "start(lambda: queue.put(True)); print(queue.get(timeout=3))",
+        "start(event.set); print(event.wait(3))",
+        "start(lambda: far.send(1)); print(mp.connection.wait([near], 3) == [near])",
+        "worker = start(int); print(bool(mp.connection.wait([worker.sentinel], 3)))",
+        "with mp.Pool(1) as pool: print(pool.apply_async(bool, [1]).get(3))",
+        "with concurrent.futures.ProcessPoolExecutor(1) as pool: print(pool.submit(bool, 1).result(3))",
+        "(worker := start(near.recv)).join(0.1); print(worker.is_alive()); worker.terminate()",
+    ]
+    run.write("slow.py", SLOW)
+    scripts = [run.write(f"main{number}.py", HEAD + each) for number, each in enumerate(waits)]
+    results = run.together(("-m", "winsafe_mp", "run", each) for each in scripts)
+    assert {wait: succeeded(each) for wait, each in zip(waits, results, strict=True)} == dict.fromkeys(
+        waits, "True\n"
+    )
+
+
+def test_ending_a_worker_that_is_still_starting_is_told_once(run):
+    run.write("slow.py", SLOW)
+    source = (
+        "with mp.Pool(1): pass\nimport sys; print('pool', file=sys.stderr)\n"
+        "for _ in 'ab': start(int).terminate()"
+    )
+    first, second = run.protected(run.write("main.py", HEAD + source)).stderr.splitlines()
+    assert first == "pool" and "was ended before it had begun to run" in second
+
+
+@pytest.mark.parametrize("initializer", ["lambda: 1 / 0", "lambda: next(steps)"])
+def test_a_pool_whose_workers_all_fail_as_they_start_gives_the_error(run, initializer):
+    run.write("slow.py", "")
+    source = f"steps = (each for each in 'ab')\nmp.Pool(2, {initializer}).map_async(abs, [1]).get(50)"
+    result = run.protected(run.write("main.py", HEAD + source))
+    assert result.returncode == 1 and "as did every other worker of its pool" in result.stderr

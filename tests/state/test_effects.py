@@ -1,0 +1,235 @@
+"""A worker's import of own code repeats no effect outside the worker, and its module arrives whole."""
+
+import re
+
+import pytest
+
+from ..support import needs, windows_only
+from .test_state import START, like_a_fork
+
+TOOLS = """
+import io, os, signal, socket, subprocess, sys, time, json
+FIRST = int(os.environ.setdefault("FIRST", str(os.getpid())))
+MARK = [sys.executable, "-S", "-c", "print(7); open('marks', 'a').write('x')"]
+def mark(): open("marks", "a").write("x")
+{}
+json.later = lambda: "later"
+"""
+USE = "import json, tools\nin_worker(lambda: print(tools.value, json.later()))\nprint(open('marks').read())"
+STOPPED = re.compile(
+    r"winsafe_mp: warning: a worker's import of .*tools\.py stopped at line \d+, which would (.*) again\..*\n"
+)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "value = 7 + os.system('>>marks <nul set /p=x& exit 0' if os.name == 'nt' else 'printf x >> marks')",
+        "value = subprocess.check_output(MARK, text=True).strip()",
+        "from subprocess import run; value = run(MARK, capture_output=True).stdout.decode().strip()",
+        "value = 7 + subprocess.check_call(MARK, stdout=subprocess.DEVNULL)",
+        "import platform; mark(); value = 7 * bool(platform.platform() + platform.processor())",
+        "import tempfile; mark(); tempfile.TemporaryFile().close(); value = 7",
+        "mark(); value = 7; [each.close() for each in socket.socketpair()]",
+        "mark(); value = 7\nwith socket.socket() as free: free.bind(('127.0.0.1', 0))",
+    ],
+)
+def test_what_has_a_harmless_answer_is_skipped_in_silence(run, lines):
+    like_a_fork(run, {"tools.py": TOOLS.format(lines), "main.py": USE}, ["7 later", "x"])
+
+
+@pytest.mark.parametrize(
+    ("effect", "lines"),
+    [
+        ("start a program", "value = int(subprocess.Popen(MARK, stdout=subprocess.PIPE).communicate()[0])"),
+        ("start a program", "import launcher; value = launcher.start(MARK)"),
+        ("wait for a program", "while b'7' not in subprocess.check_output(MARK): time.sleep(1)\nvalue = 7"),
+        ("send a signal", "mark(); value = 7\nif os.getpid() != FIRST: os.kill(FIRST, signal.SIGTERM)"),
+        (
+            "send a signal",
+            "import psutil; mark(); value = 7\nif os.getpid() != FIRST: psutil.Process(FIRST).kill()",
+        ),
+        ("write a file", "value = 6 + io.FileIO('marks', 'a').write(b'x')"),
+        ("read input", "mark(); value = 7; sys.stdin.readline()"),
+        ("read input", "mark()\ntry: input()\nexcept EOFError: value = 7"),
+        (
+            "use a connection",
+            "server = socket.create_server(('127.0.0.1', 0)); mark()\nwhile True:\n"
+            "    try: socket.create_connection(server.getsockname()).close(); break\n"
+            "    except: time.sleep(1)\nvalue = 7",
+        ),
+        (
+            "open named shared memory",
+            "import atexit; from multiprocessing.shared_memory import SharedMemory; mark()\n"
+            "block = SharedMemory(f'test{FIRST}', True, 8); atexit.register(block.unlink); value = 7",
+        ),
+        pytest.param(
+            "open named shared memory",
+            "import mmap; mark(); mmap.mmap(-1, 8, f'test{FIRST}').close(); value = 7",
+            marks=windows_only,
+        ),
+    ],
+)
+def test_any_other_effect_stops_the_import_and_the_module_is_filled(run, effect, lines):
+    run.write(
+        "site-packages/launcher.py", "import subprocess\ndef start(c): return int(subprocess.check_output(c))"
+    )
+    run.write("tools.py", TOOLS.format(lines))
+    script = run.write("main.py", f"import sys; sys.path.append('site-packages'){START}{USE}")
+    result = run.protected(script, "spawn")
+    assert (result.returncode, result.stdout) == (0, "7 later\nx\n"), result.stderr
+    assert STOPPED.fullmatch(result.stderr)[1] == effect
+
+
+def test_a_stop_ends_one_module_and_what_it_would_have_imported_is_there(run):
+    run.write("site-packages/plugin.py", "import json\njson._plugged = True")
+    run.write("pack/__init__.py", "from . import tools\nimport hashlib\nnative = hashlib.md5()")
+    run.write(
+        "pack/tools.py",
+        "import io\nio.FileIO('log', 'w').close()\nimport xml.dom.minidom, plugin\ndel plugin",
+    )
+    source = (
+        "import json, pack\nfrom pack import tools\n"
+        "in_worker(lambda: print(tools.xml.dom.minidom.__name__, json._plugged, pack.native.name))"
+    )
+    script = run.write("main.py", f"import sys; sys.path.append('site-packages'){START}{source}")
+    result = run.protected(script, "spawn")
+    assert result.stdout == "xml.dom.minidom True md5\n" and STOPPED.fullmatch(result.stderr)
+
+
+def test_calls_that_a_worker_inherits_the_effect_of_are_not_made_again(run):
+    tools = """
+        import fcntl, os, signal
+        os.nice(5); os.setpgrp(); signal.alarm(500)
+        lock = open(__file__); fcntl.flock(lock, fcntl.LOCK_EX)
+    """
+    main = (
+        "import os, signal, tools\nnice, group = os.nice(0), os.getpgrp()\n"
+        "in_worker(lambda: print(os.nice(0) == nice, os.getpgrp() == group, signal.alarm(0)))"
+    )
+    like_a_fork(run, {"tools.py": tools, "main.py": main}, ["True True 0"], "--like-linux")
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        "np.memmap('table', 'u1', 'w+', shape=10**7)",
+        "np.lib.format.open_memmap('table', 'w+', 'u1', (10**7,))",
+    ],
+)
+def test_a_memmap_takes_no_scratch_file_of_its_size(run, made):
+    tools = f"""
+        import json, os, pathlib, tempfile, numpy as np
+        table = {made}; table[:] = 1
+        found = pathlib.Path(tempfile.gettempdir()).rglob('*')
+        json._on_disk = sum(os.path.getsize(each) for each in found if os.path.isfile(each))
+    """
+    main = """
+import json, tools
+tools.table[0] = 5
+def work(): tools.table[1] = 6; print(tools.table[0], json._on_disk < 10**6)
+in_worker(work); print(tools.table[1])"""
+    like_a_fork(run, {"tools.py": tools, "main.py": main}, ["5 True", "6"])
+
+
+CLASSES = """
+import abc, collections, ctypes, dataclasses, enum, functools, io, typing
+io.FileIO("log", "w").close()
+T = typing.TypeVar("T"); K = typing.TypeVar("K", int, str); P = typing.ParamSpec("P")
+Step = typing.NewType("Step", int)
+Pairs = list[tuple[T, K]]
+class Buffer(typing.Generic[T]):
+    def __init__(self, items: list[T]): self.items = items
+class Ints(Buffer[int]): pass
+class Policy(typing.Protocol[P]):
+    def act(self): ...
+@typing.runtime_checkable
+class Sized(typing.Protocol):
+    def __len__(self): ...
+class Row(typing.NamedTuple):
+    size: int = 1
+class Info(typing.TypedDict, total=False):
+    lives: int
+@dataclasses.dataclass(frozen=True, slots=True)
+class Spec(typing.Generic[T]):
+    size: T
+    tags: list = dataclasses.field(default_factory=list)
+class Keys(enum.IntFlag):
+    A = 1; B = 2
+class Base(abc.ABC):
+    def __init_subclass__(cls, name): cls.name = name
+    @abc.abstractmethod
+    def step(self): ...
+class Maze(Base, name="maze"):
+    @functools.cached_property
+    def step(self): return 3
+class Point(ctypes.Structure):
+    _fields_ = [("x", ctypes.c_int)]
+class Missing:
+    def __reduce__(self): return "MISSING"
+MISSING, Pair = Missing(), collections.namedtuple("Pair", "a b")
+@functools.singledispatch
+def show(value): return "any"
+@show.register
+def _(value: int): return "int"
+made = Ints([1]), Row(), Spec(2), Keys.A | Keys.B, Maze(), Point(4), Pair(5, 6), MISSING
+def use():
+    ints, row, spec, keys, maze, point, pair, missing = made
+    print(ints.items, Buffer[str]("a").items, Step(1), Pairs[int, str], isinstance([], Sized), Info(lives=1))
+    print(row._replace(size=2), dataclasses.asdict(spec), int(keys), maze.name, maze.step, point.x, pair.b)
+    print(missing is MISSING, show(1), show(""), Buffer.__parameters__ == (T,))
+"""
+
+
+def test_the_classes_of_a_module_whose_import_has_stopped(run):
+    run.write("tools.py", CLASSES)
+    script = run.write("main.py", f"{START}import tools\ntools.use()\nin_worker(tools.use)")
+    result = run.protected(script, "spawn")
+    lines = result.stdout.splitlines()
+    assert STOPPED.fullmatch(result.stderr) and len(lines) == 6 and lines[:3] == lines[3:], result.stderr
+
+
+@needs("torch")
+def test_a_network_of_a_module_whose_import_has_stopped(run):
+    tools = """
+        import io, torch
+        io.FileIO("log", "w").close()
+        class Net(torch.nn.Linear):
+            @torch.no_grad()
+            def act(self): return self(torch.ones(1)).item()
+        net = Net(1, 1)
+    """
+    run.write("tools.py", tools)
+    script = run.write(
+        "main.py", f"{START}import tools\nprint(tools.net.act())\nin_worker(lambda: print(tools.net.act()))"
+    )
+    first, second = run.protected(script, "spawn").stdout.split()
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    ("made", "use"),
+    [
+        ("type({}.keys())", "isinstance(1, odd)"),
+        ("maker.make()", "odd.size"),
+        ("type(maker.make())", "odd()"),
+    ],
+)
+def test_what_cannot_be_sent_or_loaded_fails_only_where_it_is_used(run, made, use):
+    run.write(
+        "site-packages/maker.py",
+        "def make():\n    globals()['Made'] = type('Made', (), {'size': 1})\n    return Made()",
+    )
+    source = f"import maker\nodd = {made}\nin_worker(print, 'unused')\nin_worker(lambda: {use})"
+    result = run.protected(
+        run.write("main.py", f"import sys; sys.path.append('site-packages'){START}{source}"), "spawn"
+    )
+    assert result.stdout == "unused\n" and "A worker used the global 'odd'" in result.stderr
+
+
+def test_an_object_of_the_import_stands_in_only_while_the_parents_looks_the_same(run):
+    run.write("tools.py", "import hashlib\ndigest = hashlib.md5(b'a')")
+    show = "in_worker(lambda: print(tools.digest.hexdigest()[:4]))"
+    script = run.write("main.py", f"{START}import tools\n{show}\ntools.digest.update(b'b')\n{show}")
+    result = run.protected(script, "spawn")
+    assert result.stdout == "0cc1\n" and "A worker used the global 'tools.digest'" in result.stderr
