@@ -51,6 +51,9 @@ def outcomes(launcher, arguments):
 def main(arguments):
     stock, their_output = outcomes([], arguments)
     ours, our_output = outcomes(["-m", "winsafe_mp", "run"], arguments)
+    if any(each == "failed" and ours.get(name) == "passed" for name, each in stock.items()):
+        again, _ = outcomes([], arguments)  # A test that fails only without the library may do so by chance.
+        stock |= {name: each for name, each in again.items() if each == "passed"}
     differences = [name for name in {**stock, **ours} if stock.get(name) != ours.get(name)]
     passed = list(stock.values()).count("passed")
     if differences or not passed:

@@ -29,10 +29,10 @@ def test_a_spare_is_used_once_and_gives_what_a_cold_start_gives(warm, flags):
 
 
 def test_a_spare_imports_the_libraries_of_a_script_with_no_guard(warm, run):
-    # No module is imported for its effects here: as torch is, `tqdm` is first needed by the parent's state.
-    run.write("site-packages/tqdm.py", "import library")
+    # Like torch, a package of this name is imported only when the parent's state needs it.
+    run.write("site-packages/optuna.py", "import library")
     source = (PROGRAMS / "warm.py").read_text().replace('if __name__ == "__main__":', "if True:")
-    run.write("main.py", source.replace("import library", "import tqdm; library = tqdm.library"))
+    run.write("main.py", source.replace("import library", "import optuna; library = optuna.library"))
     succeeded(warm("reuse"))
 
 

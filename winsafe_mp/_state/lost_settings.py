@@ -11,6 +11,7 @@ import contextlib
 import importlib
 import sys
 from collections.abc import Iterable, Iterator
+from importlib.machinery import SourceFileLoader
 from types import FunctionType
 from typing import Any
 
@@ -141,7 +142,8 @@ def _may_change(function: FunctionType, module: str, path: Path) -> bool:
 
 def _top_level_names(scope: dict[str, Any]) -> set[str]:
     with contextlib.suppress(Exception):  # It has no file, or that has been edited.
-        return mentioned_names(scope["__spec__"].loader.get_code(scope["__name__"]))
+        name = scope["__name__"]
+        return mentioned_names(SourceFileLoader(name, scope["__file__"]).get_code(name))  # type: ignore[arg-type]
     return set()
 
 
