@@ -194,6 +194,8 @@ STARTS = [
     "worker = {n}_worker(); worker.results = mp.Queue()\n"
     "worker.start(); print(worker.results.get()); worker.join()",
 ]
+# What a worker says when it has left out an effect. The results must be a fork's all the same.
+_TOLD = r"winsafe_mp: warning: a worker('s import of | could not import .*invalid literal for int).*\n"
 MODULES = ["alpha", "beta", "pack", "pack.inner", "pack.other", "loose.gamma"]
 
 
@@ -271,10 +273,7 @@ def outcome(seed, folder, method, *flags):
     )
     left = [each for each in folder.rglob("*") if each.suffix != ".py" and "__pycache__" not in each.parts]
     contents = {each.relative_to(folder).as_posix(): each.is_file() and each.read_bytes() for each in left}
-    errors = re.sub(r"winsafe_mp: warning: a worker's import of .* stopped at line .*\n", "", result.stderr)
-    errors = re.sub(
-        r"winsafe_mp: warning: a worker could not import .*invalid literal for int.*\n", "", errors
-    )
+    errors = re.sub(_TOLD, "", result.stderr)
     return result.returncode, result.stdout, errors, contents
 
 

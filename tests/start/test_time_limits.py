@@ -24,6 +24,10 @@ def test_each_kind_of_wait(run):
         "worker = start(int); print(bool(mp.connection.wait([worker.sentinel], 3)))",
         "with mp.Pool(1) as pool: print(pool.apply_async(bool, [1]).get(3))",
         "with concurrent.futures.ProcessPoolExecutor(1) as pool: print(pool.submit(bool, 1).result(3))",
+        "with concurrent.futures.ProcessPoolExecutor(1) as pool:\n"
+        "    print(len(concurrent.futures.wait([pool.submit(int)], 3).done) == 1)",
+        "with mp.Manager() as manager:\n"
+        "    items = manager.Queue(); start(lambda: items.put(True)); print(items.get(timeout=3))",
         "(worker := start(near.recv)).join(0.1); print(worker.is_alive()); worker.terminate()",
     ]
     run.write("slow.py", SLOW)

@@ -25,8 +25,9 @@ STOPPED = re.compile(
     "lines",
     [
         "value = 7 + os.system('>>marks <nul set /p=x& exit 0' if os.name == 'nt' else 'printf x >> marks')",
-        "value = subprocess.check_output(MARK, text=True).strip()",
-        "from subprocess import run; value = run(MARK, capture_output=True).stdout.decode().strip()",
+        "mark(); value = 7 * bool(subprocess.check_output('hostname').strip())",
+        "mark(); value = 7 * bool(subprocess.Popen(['hostname'], stdout=-1).communicate()[0])",
+        "mark(); value = 7; os.system(''); time.sleep(0.01)",
         "value = 7 + subprocess.check_call(MARK, stdout=subprocess.DEVNULL)",
         "import platform; mark(); value = 7 * bool(platform.platform() + platform.processor())",
         "import tempfile; mark(); tempfile.TemporaryFile().close(); value = 7",
@@ -39,11 +40,29 @@ def test_what_has_a_harmless_answer_is_skipped_in_silence(run, lines):
 
 
 @pytest.mark.parametrize(
+    "call",
+    [
+        "subprocess.check_output(MARK, text=True)",
+        "subprocess.run(MARK, capture_output=True, check=True).stdout.decode()",
+    ],
+)
+def test_a_program_whose_output_is_read_is_skipped_with_one_warning(run, call):
+    run.write("tools.py", TOOLS.format(f"value = {call}.strip()"))
+    result = run.protected(run.write("main.py", START + USE), "spawn")
+    (warning,) = result.stderr.splitlines()
+    assert result.stdout == "7 later\nx\n" and "tools.py does not run the program of line 5" in warning
+
+
+@pytest.mark.parametrize(
     ("effect", "lines"),
     [
         ("start a program", "value = int(subprocess.Popen(MARK, stdout=subprocess.PIPE).communicate()[0])"),
         ("start a program", "import launcher; value = launcher.start(MARK)"),
-        ("wait for a program", "while b'7' not in subprocess.check_output(MARK): time.sleep(1)\nvalue = 7"),
+        (
+            "wait for a program",
+            "value = 7; subprocess.call(MARK, stdout=-3)\nwhile os.getpid() != FIRST: time.sleep(1)",
+        ),
+        ("read input", "mark(); value = 7\nwhile os.getpid() != FIRST:\n    try: input()\n    except: pass"),
         ("send a signal", "mark(); value = 7\nif os.getpid() != FIRST: os.kill(FIRST, signal.SIGTERM)"),
         (
             "send a signal",
@@ -53,7 +72,7 @@ def test_what_has_a_harmless_answer_is_skipped_in_silence(run, lines):
         ("read input", "mark(); value = 7; sys.stdin.readline()"),
         ("read input", "mark()\ntry: input()\nexcept EOFError: value = 7"),
         (
-            "use a connection",
+            "use a connection, or wait for a program",
             "server = socket.create_server(('127.0.0.1', 0)); mark()\nwhile True:\n"
             "    try: socket.create_connection(server.getsockname()).close(); break\n"
             "    except: time.sleep(1)\nvalue = 7",
@@ -78,7 +97,7 @@ def test_any_other_effect_stops_the_import_and_the_module_is_filled(run, effect,
     script = run.write("main.py", f"import sys; sys.path.append('site-packages'){START}{USE}")
     result = run.protected(script, "spawn")
     assert (result.returncode, result.stdout) == (0, "7 later\nx\n"), result.stderr
-    assert STOPPED.fullmatch(result.stderr)[1] == effect
+    assert STOPPED.fullmatch(result.stderr)[1] in effect
 
 
 def test_a_stop_ends_one_module_and_what_it_would_have_imported_is_there(run):
@@ -233,3 +252,9 @@ def test_an_object_of_the_import_stands_in_only_while_the_parents_looks_the_same
     script = run.write("main.py", f"{START}import tools\n{show}\ntools.digest.update(b'b')\n{show}")
     result = run.protected(script, "spawn")
     assert result.stdout == "0cc1\n" and "A worker used the global 'tools.digest'" in result.stderr
+
+
+def test_a_native_library_that_the_parent_has_called_is_still_the_imports(run):
+    tools = "import ctypes, os\nlibrary = ctypes.CDLL('ucrtbase' if os.name == 'nt' else None)"
+    main = "import tools\ntools.library.abs(-1)\nin_worker(lambda: print(tools.library.abs(-3)))"
+    like_a_fork(run, {"tools.py": tools, "main.py": main}, ["3"])

@@ -9,8 +9,8 @@ INSTALLED = "import sys; sys.path.append('site-packages')"
 KNOBS = """
 import os, random, threading, time
 _pid, _began = os.getpid(), time.time()
-_bound, _memo, _table, _run, _calls = {}, {}, None, None, 0
-_local, _random = threading.local(), random.Random()
+_bound, _squares, _table, _run, _calls = {}, {}, None, None, 0
+_cubes, _local, _random = {}, threading.local(), random.Random()
 class Run:
     current = None
     def __init__(self, rate): self.rate = rate
@@ -33,9 +33,13 @@ def draw(): return _random.random()
 def square(number):
     global _calls
     _calls += 1
-    if number not in _memo: _memo[number] = number * number
-    return _memo[number]
-def double_square(number): return 2 * _memo.setdefault(number, number * number)
+    if number not in _squares: _squares[number] = number * number
+    return _squares[number]
+def double_square(number): return 2 * _squares.setdefault(number, number * number)
+def cube(number):
+    known = _cubes
+    if number not in known: known[number] = number**3
+    return known[number]
 def _load():
     global _table
     _table = [5]
@@ -67,7 +71,7 @@ def with_knobs(run, parent, worker, *flags, start="with mp.Pool(1) as pool: prin
 )
 def test_a_lost_setting_ends_the_start_and_the_advice_mends_it(run, parent, worker, name, right):
     result = with_knobs(run, parent, worker)
-    last = result.stderr.splitlines()[-1]
+    last = next(each for each in result.stderr.splitlines() if "WorkerDied" in each)
     assert result.returncode == 1 and result.stdout == ""
     assert f"knobs.{name} is not" in last and "--own-package knobs" in last and "--like-fork" in last
     assert succeeded(with_knobs(run, parent, worker, "--own-package", "knobs")) == f"{right}\n"
@@ -79,11 +83,30 @@ def test_a_lost_setting_ends_the_start_and_the_advice_mends_it(run, parent, work
         "worker = mp.Process(target=work); worker.start(); worker.join()",
         "from concurrent.futures import ProcessPoolExecutor as E; E(1).submit(work).result()",
         "mp.Pool(2, work).map(abs, [1])",
+        "near, far = mp.Pipe(); mp.Process(target=lambda: far.send(far.recv()())).start()\n"
+        "near.send(work); near.recv()",
+        pytest.param(
+            "import gymnasium; gymnasium.register('Own-v0', entry_point=lambda: work())\n"
+            "mp.Pool(1).apply(lambda: gymnasium.make('Own-v0'))",
+            marks=needs("gymnasium"),
+        ),
     ],
 )
 def test_a_lost_setting_is_raised_in_the_parent(run, start):
     result = with_knobs(run, "knobs.bind('lr', 3)", "knobs.bound('lr')", start=f"{start}\nprint('went on')")
     assert result.returncode == 1 and result.stdout == "" and "--own-package knobs" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "with mp.Pool(1, knobs.configure, [3]) as pool: print(pool.apply(work))",
+        "class Agent(mp.Process):\n    def run(self): print(3)\n    def report(self): work()\n"
+        "agent = Agent(); agent.start(); agent.join(); agent.report()",
+    ],
+)
+def test_a_setting_that_the_initializer_makes_or_only_the_parent_reads_is_no_alarm(run, start):
+    assert succeeded(with_knobs(run, "knobs.configure(3)", "knobs.current()", start=start)) == "3\n"
 
 
 def test_with_the_flag_a_lost_setting_is_one_warning(run):
@@ -98,6 +121,8 @@ def test_with_the_flag_a_lost_setting_is_one_warning(run):
     [
         ("knobs.square(2)", "knobs.square(3)", "9"),
         ("knobs.square(2)", "knobs.double_square(3)", "18"),
+        ("knobs.cube(2)", "knobs.cube(3)", "27"),
+        ("from knobs import first as head; head()", "head()", "5"),
         ("knobs.first()", "knobs.first()", "5"),
         ("knobs.is_young()", "knobs.is_young()", "True"),
         ("knobs.bind('lr', 3)", "knobs.square(3)", "9"),
@@ -149,6 +174,28 @@ def test_a_package_with_an_installers_record_is_no_own_code(run):
         "print(is_own_module(a.__name__), is_own_module(b.__name__))"
     )
     assert succeeded(run.protected(run.write("main.py", START + source), "spawn")) == "False True\n"
+
+
+def test_a_notebooks_worker_that_is_sent_none_of_its_code_imports_nothing_for_it(run):
+    run.write("site-packages/device.py", "import os\nCHOSEN = os.environ.get('DEVICE')")
+    run.write(
+        "tasks.py",
+        "import os\ndef work():\n    os.environ['DEVICE'] = '1'\n    import device\n    return device.CHOSEN",
+    )
+    cell = (
+        f"{INSTALLED}; import winsafe_mp; winsafe_mp.install()\nimport device, tasks, multiprocessing as mp\n"
+        "with mp.get_context('spawn').Pool(1) as pool: print(pool.apply(tasks.work))"
+    )
+    assert succeeded(run("-c", cell)) == "1\n"
+
+
+@needs("gin")
+def test_gin_is_locked_only_after_the_imports_that_add_to_it(run):
+    run.write("site-packages/agents.py", "import gin\n@gin.configurable\ndef size(units=1): return units")
+    run.write("tools.py", "def size():\n    import agents\n    return agents.size()")
+    source = "import gin, tools\ntools.size(); gin.parse_config('size.units = 3'); gin.finalize()\n"
+    script = run.write("main.py", f"{INSTALLED}{START}{source}in_worker(lambda: print(tools.size()))")
+    assert succeeded(run.protected(script, "spawn")) == "3\n"
 
 
 @needs("gymnasium")

@@ -34,6 +34,13 @@ def senders(objects: list[Any]) -> Iterator[Worker]:
     yield from (each for each in living() if each.ready_by and each.sentinel in objects)
 
 
+def await_starts() -> None:
+    """Wait until all are ready. This is for a call whose own time limit cannot be moved."""
+    for worker in living():
+        while is_starting_like_fork(worker):
+            time.sleep(_LOOK)
+
+
 def wait_from_ready(workers: Iterable[Worker], wait: Callable[[float], T], seconds: float) -> T:
     """Return `wait(seconds)`, but first wait for `workers` to be ready, unless `wait` succeeds before."""
     for worker in list(workers) if seconds > 0 else ():

@@ -43,8 +43,7 @@ def worker(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
         def get(*args: Any, **kwargs: Any) -> Any:
             function: Any = getattr(task := stock_get(*args, **kwargs), "fn", None)
             is_chunk = type(function) is partial and function.func is for_chunks
-            if instead := hooks.before(task, function.args[0] if is_chunk else function):
-                task.fn = instead
+            hooks.before(task, function.args[0] if is_chunk else function)
             return task
 
         def put(result: Any) -> None:

@@ -8,7 +8,9 @@ from typing import Any
 
 from .._base.backend import Backend
 from .._base.background import background
+from .._base.this_process import this_process
 from .._crash.children import living, remembered
+from .._crash.starting import await_starts
 from .._watch import handover
 
 
@@ -33,10 +35,19 @@ class _StallReporter:
         self._stall.tick(dict.fromkeys([*living(), *remembered()], ""))
 
 
+def _has_time_limit(proxy: Any, methodname: str, args: Any = (), kwds: Any = None) -> bool:
+    place = {"Queue.get": 1, "JoinableQueue.get": 1, "Event.wait": 0}.get(
+        f"{proxy._token.typeid}.{methodname}"
+    )
+    return place is not None and bool(args[place] if args[place:] else (kwds or {}).get("timeout"))
+
+
 def call_method(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
     is_watching, parent_process = background.is_running, backend.process.parent_process
 
     def _callmethod(*args: Any, **kwargs: Any) -> Any:
+        if this_process.takes_part_in_fork and _has_time_limit(*args, **kwargs):
+            await_starts()
         if not is_watching() or parent_process() or threading.get_ident() != threading.main_thread().ident:
             return stock(*args, **kwargs)
         background.each_tick(call := _StallReporter())

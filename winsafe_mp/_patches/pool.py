@@ -20,6 +20,7 @@ from .._base.errors import WorkerDied
 from .._base.settings import long_wait_seconds, settings
 from .._base.timer import Timer
 from .._crash import ctrl_c, printing
+from .._crash.exit_codes import last_line
 from .._crash.record import Worker
 from .._crash.report import Ending, Notice
 from .._watch.ends import TICK
@@ -27,7 +28,6 @@ from .._watch.popen import records_of, worker_of
 from .pool_worker import Note, Stage, task_of, work
 
 _IDLE_LOOK = 2.0  # Seconds between looks at the workers of a pool that has no task.
-_SHORT_WAIT = 3.0  # Seconds for which workers that start like a fork may go on failing in their initializer.
 
 
 class _Watch:
@@ -105,7 +105,7 @@ class _Watch:
                 )
                 self._causes.add(worker.traceback)
             # What the initializer needs, such as a simulator, may still be starting.
-            limit = _SHORT_WAIT if worker.ready_by and not _may_pass(worker) else long_wait_seconds()
+            limit = _seconds_to_try(worker)
             long_enough = time.monotonic() - self._failing_since > limit or worker.ending is Ending.NO_GUARD
             often_enough = self._failed_starts > max(2 * self._size, 4)
             is_final = self._is_ours or (
@@ -209,10 +209,13 @@ class _Watch:
         return job, index, (False, error)
 
 
-def _may_pass(worker: Worker) -> bool:
-    """Has its initializer failed for lack of something outside, such as a server or a file?"""
-    return bool(
-        re.search(r"^[\w.]*(Connection|Timeout|FileNotFound|Permission|OS)\w*Error", worker.traceback, re.M)
+def _seconds_to_try(worker: Worker) -> float:
+    """For how long does a pool replace workers that fail as this one has? Longest after a stock start."""
+    error, longest = last_line(worker.traceback).partition(":")[0], long_wait_seconds()
+    if not worker.ready_by or re.search("Connection|Timeout|File|Permission|OSError|URL|Rpc", error):
+        return longest
+    return (
+        0 if re.search("Name|Type|Attribute|Import|Module|ZeroDivision|Pickling", error) else min(longest, 20)
     )
 
 

@@ -85,8 +85,7 @@ def work(target: Callable[..., None], note: Note, tasks: Any, results: Any, *res
         else:
             numbers[1], numbers[2], numbers[0] = task[0], task[1], Stage.RUNNING
             is_chunk = task[2] is pool.mapstar or task[2] is pool.starmapstar
-            if instead := hooks.before(task, task[3][0][0] if is_chunk else task[2]):
-                task = (*task[:2], instead, *task[3:])
+            hooks.before(task, task[3][0][0] if is_chunk else task[2])
         return task
 
     def put(result: Any) -> None:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
 from types import FunctionType, MethodType
-from typing import Any, NoReturn
+from typing import Any
 
-from .._base.errors import SettingsLost
 from .._start.asking import asker
 from .._state.differences import comparison
 
@@ -20,20 +18,15 @@ class Tasks:
         self._is_new, asker.is_untouched = False, initializer is None
         self._seen: set[object] = set()  # The code of each function, or else its type.
 
-    def before(self, task: object, function: Any) -> Callable[..., NoReturn] | None:
-        """If the task must not run, return a function that raises the reason in its place."""
+    def before(self, task: object, function: Any) -> None:
         asker.is_untouched = False
         while type(function) in (functools.partial, MethodType):
             function = function.func if type(function) is functools.partial else function.__func__
         key = function.__code__ if type(function) is FunctionType else type(function)
         self._is_new = key not in self._seen
         if self._is_new:
-            try:
-                comparison.look_at(task)
-            except SettingsLost as error:
-                return functools.partial(_refuse, error)
             self._seen.add(key)
-        return None
+            comparison.look_at(task)
 
     def after(self, error: object) -> None:
         """Add advice to a task's exception, if it has one, before the worker sends it back."""
@@ -50,7 +43,3 @@ class Tasks:
             # Find the fix here: a missing program's name is only in the frames, which are not pickled.
             if fix := for_error(error):
                 vars(error)["_winsafe_fix"] = fix
-
-
-def _refuse(error: SettingsLost, /, *args: object, **kwargs: object) -> NoReturn:
-    raise error

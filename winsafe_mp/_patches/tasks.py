@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import itertools
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import MethodType
 from typing import Any
 
 from .._base import log
 from .._base.backend import Backend
+from .._base.patching import replace
 from .._base.this_process import this_process
-from .._crash.starting import is_starting_like_fork, wait_from_ready
+from .._crash.starting import await_starts, is_starting_like_fork, wait_from_ready
 from .._pickling.objects import walk
 from .._watch.popen import records_of
 
@@ -56,10 +58,25 @@ def submit(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
 def _allow_for_starts(future: Any, processes: list[Any]) -> None:
     """Have the time limit of `future.result` begin when the workers are ready."""
     if workers := list(filter(is_starting_like_fork, records_of(processes).values())):
+        _patch_waits_for_futures()
         wait = future._condition.wait
         future._condition.wait = lambda timeout=None: (
             wait_from_ready(workers, wait, timeout) if timeout else wait(timeout)
         )
+
+
+@functools.cache
+def _patch_waits_for_futures() -> None:
+    def change(stock: Callable[..., Any]) -> Callable[..., Any]:
+        def call(fs: Any, timeout: float | None = None, *args: Any, **kwargs: Any) -> Any:
+            if timeout:
+                await_starts()
+            return stock(fs, timeout, *args, **kwargs)
+
+        return call
+
+    for name in ("wait", "as_completed"):
+        replace(sys.modules["concurrent.futures._base"], name, change, aliased=True)
 
 
 def _suppliers(processes: Iterable[Any]) -> Iterator[Any]:

@@ -41,6 +41,7 @@ class StartInfo(NamedTuple):
         is_awaited: Its failure is likely to be raised in the parent.
         lists_imports: It is to list the libraries that it imports, for spare processes to import.
         checksums: Of the parent's globals, to compare its own with.
+        set_up: A pickle to load ahead of the process.
     """
 
     plan: Plan
@@ -53,6 +54,7 @@ class StartInfo(NamedTuple):
     is_awaited: bool
     lists_imports: bool
     checksums: dict[str, Any]
+    set_up: bytes = b""
 
 
 class _StartState:
@@ -77,7 +79,7 @@ def begin_spawned(info: StartInfo, report_place: int | str | None) -> None:
         from .import_list import ImportList
 
         start_state.import_list = ImportList()
-    _record_stock_steps(info.backend, may_ask=info.plan.state in ("by name", "when needed"))
+    _record_stock_steps(info)
 
 
 def take_settings(info: StartInfo) -> None:
@@ -120,19 +122,22 @@ def _begin(info: StartInfo, report_place: int | str | None) -> None:
         follow_parent(parent_pid, plan.outlives_parent_by, from_main_thread=info.from_main_thread)
 
 
-def _record_stock_steps(backend: Backend, *, may_ask: bool) -> None:
+def _record_stock_steps(info: StartInfo) -> None:
     """Wrap the next two steps of the stock spawn: importing the script, and unpickling the process.
 
     The plan may skip the import. For a start like a fork, the unpickling calls `_state.restore`.
     A failure of either step is written to the crash report.
     """
+    backend = info.backend
     stock_prepare, stock_pickle = backend.spawn.prepare, backend.reduction.pickle
 
     def prepare(data: dict[str, Any]) -> None:
         backend.spawn.prepare = stock_prepare
         _recorded(functools.partial(stock_prepare, data))
-        if may_ask:
+        if info.plan.state in ("by name", "when needed"):
             asker.begin(backend)
+        if info.set_up:
+            _recorded(functools.partial(stock_pickle.loads, info.set_up))
         backend.reduction.pickle = SimpleNamespace(load=load)  # For the one call that comes next.
 
     def load(file: Any) -> object:

@@ -198,7 +198,12 @@ class Start(handover.Handover):
             raise
         if self.plan.script != "by spawn":
             self._keep_from_importing(preparation)
-        preparation["winsafe_mp"] = self._first_call(self._make_info(self._offer_state()))
+        info = self._make_info(self._offer_state())
+        if self.plan.state == "by name" and _is_notebook(self.facts) and b"loudpickle" in data:
+            from .._state import notebook
+
+            info = info._replace(set_up=notebook.set_up(self.backend))
+        preparation["winsafe_mp"] = self._first_call(info)
         stock(preparation, head := io.BytesIO())
         deliver(self.popen, file, head.getvalue(), data)
         return True
@@ -211,10 +216,6 @@ class Start(handover.Handover):
         if state == "when needed":
             set_up = Call(ask_at_first_own_object, self.backend, set(own_modules()), sys.getrecursionlimit())
             value = Call(operator.getitem, (set_up, value), 1)
-        elif state == "by name" and _is_notebook(self.facts):
-            from .._state import notebook
-
-            value = Call(operator.getitem, (notebook.set_up(self.backend.reduction.ForkingPickler), value), 1)
         try:
             pickled = StockPickle(self.backend, value, self._recipes)
         except Exception as error:

@@ -20,6 +20,7 @@ from typing import Any
 
 from .._base.own_code import MAIN, is_own_module, own_modules
 from .._pickling.definitions import is_definition, mentioned_names
+from .._pickling.objects import attributes_of
 from .guard import main_stack
 from .source import FUNCTIONS, Script, dotted, is_usual_guard, look_up
 
@@ -39,6 +40,7 @@ PURE_CALLS = re.compile(
     r"|gymnasium\.spaces\.[\w.]+"
     r"|winsafe_mp\.(_install\.)?install|sys\.path\.(insert|append)|gymnasium\.(envs\.registration\.)?register"
 )
+_INNER = {property: "fget", staticmethod: "__func__", classmethod: "__func__"}
 _PLAIN_STATEMENTS = (
     ast.Import,
     ast.ImportFrom,
@@ -171,5 +173,7 @@ def own_codes(scopes: Iterable[dict[str, Any]]) -> Iterator[CodeType]:
     for scope in scopes:
         for value in list(scope.values()):
             for each in vars(value).values() if issubclass(type(value), type) else [value]:
-                each = each.__func__ if type(each) in (staticmethod, classmethod) else each
-                yield from [each.__code__] if type(each) is FunctionType else ()
+                each = getattr(each, _INNER[type(each)]) if type(each) in _INNER else each
+                for function in (each, attributes_of(each).get("__wrapped__")):
+                    if type(function) is FunctionType and function.__globals__ is scope:
+                        yield function.__code__

@@ -7,15 +7,19 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .._base import log
 from .._base.backend import BACKENDS
+from .._base.own_code import is_own_frame
+from .._base.stack import callers
 
 PROGRAM, SIGNAL, CONNECTION = "start a program", "send a signal", "use a connection"
 INPUT, MEMORY, WRITE = "read input", "open named shared memory", "write a file"
+ALL_THE_SAME = "The worker has the parent's functions and globals all the same, but not what"
 WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 # What these modules do for own code is only to ask the machine something, or to fill a cache.
@@ -28,6 +32,13 @@ HARMLESS_MODULES = (
         "multiprocessing.resource_tracker.",
         f"{log.__name__}.",
     ),
+)
+# These commands only ask something. They are run again, so that the import gets the true answer.
+_QUERY = re.compile(
+    r"(git (-C \S+ |--no-pager )*"
+    r"(rev-parse|rev-list|describe|log|show|status|diff|cat-file|ls-files|(--)?version)"
+    r"|nproc|uname|lscpu|which|where)( [^;&|<>`$\n]*)?|hostname|whoami|git branch( --show-current)?"
+    r"|nvidia-smi( (-L|-q|--list-gpus|--query\S*|--format\S*))*"
 )
 
 
@@ -44,7 +55,7 @@ def _alike(value: Any, names: str) -> dict[str, Any]:
 
 # Python's audit events.
 EVENTS: dict[str, str] = {
-    **_alike(PROGRAM, "subprocess.Popen os.system os.exec os.spawn os.posix_spawn os.fork os.forkpty"),
+    **_alike(PROGRAM, "os.system os.exec os.spawn os.posix_spawn os.fork os.forkpty"),
     **_alike(PROGRAM, "os.startfile webbrowser.open _winapi.CreateProcess"),
     **_alike(SIGNAL, "os.kill os.killpg signal.pthread_kill _winapi.TerminateProcess"),
     **_alike(CONNECTION, "socket.connect socket.bind socket.sendto socket.sendmsg"),
@@ -67,6 +78,17 @@ def effect_of(event: str, arguments: tuple[Any, ...], caller: str) -> str:
     return EVENTS[event] if has_effect else ""
 
 
+def is_query(command: Any) -> bool:
+    words = command if isinstance(command, (list, tuple)) else [command]
+    return bool(_QUERY.fullmatch(" ".join(map(str, words))))
+
+
+def _start(stock: Callable[..., None], popen: object, command: object, *rest: object) -> None:
+    if not is_query(command):
+        raise Stop(PROGRAM)
+    stock(popen, command, *rest)
+
+
 def stopping(effect: str) -> Callable[..., NoReturn]:
     def stop(*args: object, **kwargs: object) -> NoReturn:
         raise Stop(effect)
@@ -79,9 +101,21 @@ def answering(value: object) -> Callable[..., object]:
 
 
 def _completed(stock: object, *args: Any, **options: Any) -> object:
+    subprocess = sys.modules["subprocess"]
     is_text = any(map(options.get, ("text", "universal_newlines", "encoding", "errors")))
-    output = "" if is_text else b""
-    return sys.modules["subprocess"].CompletedProcess(options.get("args", args[:1]), 0, output, output)
+    is_read = options.get("capture_output") or options.get("stdout") == subprocess.PIPE
+    output = (_no_output() if is_text else _no_output().encode()) if is_read else None
+    return subprocess.CompletedProcess(options.get("args", args[:1]), 0, output, output)
+
+
+def _no_output() -> str:
+    line = next(filter(is_own_frame, callers()))
+    log.tell_parent(
+        f"a worker's import of {line.f_code.co_filename} does not run the program of line {line.f_lineno} "
+        f"again, and takes its output to be empty. {ALL_THE_SAME} that output changes inside "
+        "installed libraries."
+    )
+    return ""
 
 
 def _map_privately(stock: Any, kind: type, filename: Any, *args: Any, **options: Any) -> object:
@@ -101,9 +135,12 @@ def _map_privately(stock: Any, kind: type, filename: Any, *args: Any, **options:
 PROGRAMS: dict[str, Callable[..., object]] = {
     **_alike(answering(0), "os:system subprocess:call"),
     "subprocess:run": _completed,
-    "os:popen": lambda *args, **kwargs: type("Pipe", (io.StringIO,), {"close": answering(None)})(),
+    "os:popen": lambda *args, **kwargs: type("Pipe", (io.StringIO,), {"close": answering(None)})(
+        _no_output()
+    ),
 }
 CALLS: dict[str, Callable[..., object]] = {
+    "subprocess:Popen._execute_child": _start,
     **{f"{each}.process:BaseProcess.start": stopping(PROGRAM) for each in BACKENDS},
     **_alike(stopping(SIGNAL), "os:kill os:killpg signal:raise_signal psutil:Process.send_signal"),
     **_alike(stopping(SIGNAL), "psutil:Process.kill psutil:Process.terminate psutil:Process.suspend"),

@@ -18,11 +18,9 @@ from .._base.import_hook import add_hook, remove_hook, run_inside
 from .._base.own_code import is_own_frame, is_own_module
 from .._base.this_process import this_process
 from . import restore
-from .effects import Stop
+from .effects import ALL_THE_SAME, Stop
 from .read_only import ReadOnly
 from .restore import namespace
-
-_ALL_THE_SAME = "The worker has the parent's functions and globals all the same, but not what"
 
 
 class Imports(NamedTuple):
@@ -57,7 +55,7 @@ def import_own_code(imports: Imports, like_fork: bool) -> None:
             importlib.import_module(name)
         return
     put_back, threads = _save_inherited_settings(), set(threading.enumerate())
-    restore.current.read_only = ReadOnly()
+    restore.current.read_only = ReadOnly(imports.filled)
     with restore.current.read_only:
         problems = _Importer(imports).run(is_starting)
     put_back()
@@ -108,7 +106,7 @@ class _Importer:
         self._failing(name for name in loaded if name in self._named_by_unfinished and name not in filled)
         remove_hook(self._watch)
         return self._stops or [  # After a stop, others fail for lack of that module's globals.
-            f"a worker could not import {name} ({error}). {_ALL_THE_SAME} that import changes inside "
+            f"a worker could not import {name} ({error}). {ALL_THE_SAME} that import changes inside "
             "installed libraries."
             for name, error in (failures | failed).items()
             if error
@@ -145,7 +143,7 @@ class _Importer:
             for code, line in lines[:1]:
                 self._stops.append(
                     f"a worker's import of {code.co_filename} stopped at line {line}, which would {error} "
-                    f"again. {_ALL_THE_SAME} the later lines change inside installed libraries."
+                    f"again. {ALL_THE_SAME} the later lines change inside installed libraries."
                 )
 
 

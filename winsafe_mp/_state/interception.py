@@ -7,7 +7,7 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
 from typing import Any
@@ -19,17 +19,21 @@ from .._base.stack import callers, module_of
 from . import effects
 from .effects import Stop
 
-_MOST_SKIPPED = 1000  # Own code that runs more programs than this is waiting for one's effect.
+_MOST_LEFT_OUT = 1000  # Own code that makes more such calls is in a loop that waits for their effect.
 
 
 class Interception:
-    """In its `with` blocks, what `effects` lists is skipped or raises `Stop`."""
+    """In its `with` blocks, what `effects` lists is skipped or raises `Stop`.
 
-    def __init__(self) -> None:
+    The modules in `copied` count as own code.
+    """
+
+    def __init__(self, copied: Container[str]) -> None:
+        self._copied, self._tracer = copied, sys.gettrace()
         self._undo: ExitStack | None = None
         self._outermost: FrameType | None = None
         self._bypassing: set[int] = set()  # Threads not intercepted: older ones, and those in our own code.
-        self._skipped = 0
+        self._left_out = 0
         sys.addaudithook(self._audit)
 
     def __enter__(self) -> None:
@@ -45,6 +49,8 @@ class Interception:
         undo, self._undo, self._outermost = self._undo, None, None
         assert undo is not None
         undo.close()
+        if self._left_out:
+            sys.settrace(self._tracer)
 
     def intercept_in(
         self, module: str, name: str, ours: Callable[..., Any], *, aliased: bool = False
@@ -87,6 +93,9 @@ class Interception:
         self._bypassing.add(me := threading.get_ident())
         try:
             return ours(stock, *args, **kwargs)
+        except Stop as stop:
+            self._count(str(stop))
+            raise
         finally:
             self._bypassing.discard(me)
 
@@ -101,7 +110,8 @@ class Interception:
             if f"{module_of(frame)}.".startswith(effects.HARMLESS_MODULES):
                 return False
             if frame.f_code.co_name == "<module>" and "__file__" in scope:
-                return is_own(module_of(frame), os.path.abspath(str(scope["__file__"])))
+                path = os.path.abspath(str(scope["__file__"]))
+                return module_of(frame) in self._copied or is_own(module_of(frame), path)
         return any(map(is_own_frame, callers()))
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -109,19 +119,36 @@ class Interception:
             (frame,) = itertools.islice(callers(), 1, 2)
             caller = f"{module_of(frame)}.{frame.f_code.co_name}"
             if (effect := effects.effect_of(event, arguments, caller)) and self._is_for_own_code():
+                self._count(effect)
                 raise Stop(effect)
 
-    def _run(self, answer: Callable[..., object], /, *args: Any, **kwargs: Any) -> object:
-        self._skipped += 1
-        if self._skipped > _MOST_SKIPPED or not is_called_by_own_code("subprocess"):
+    def _run(
+        self, answer: Callable[..., object], stock: Callable[..., object], /, *args: Any, **kwargs: Any
+    ) -> object:
+        if args and effects.is_query(args[0]):
+            return stock(*args, **kwargs)
+        if not is_called_by_own_code("subprocess"):
             raise Stop(effects.PROGRAM)
-        return answer(*args, **kwargs)
+        self._count(effects.PROGRAM)
+        return answer(stock, *args, **kwargs)
 
     def _sleep(self, stock: Callable[[float], None], seconds: float) -> None:
         """Be `time.sleep`, but never wait for an effect that has been left out."""
-        if isinstance(error := sys.exc_info()[1], Stop):  # A bare `except` has caught it.
-            raise error
-        if self._skipped:
-            self._skipped = 0
-            raise Stop("wait for a program")
-        stock(seconds)
+        self._count("wait for a program") if self._left_out else stock(seconds)
+
+    def _count(self, effect: str) -> None:
+        """End a loop that tries again for ever. A `Stop` at its next line gets past even a bare `except`."""
+
+        def stop_at_line(frame: FrameType, event: str, argument: object) -> Any:
+            if event == "line":
+                raise Stop(effect)
+            return stop_at_line
+
+        self._left_out += 1
+        if self._left_out > _MOST_LEFT_OUT:
+            self._left_out = 1
+            for frame in filter(
+                is_own_frame, itertools.takewhile(lambda each: each is not self._outermost, callers())
+            ):
+                frame.f_trace = stop_at_line
+            sys.settrace(lambda *event: None)

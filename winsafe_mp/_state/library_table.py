@@ -350,6 +350,7 @@ TABLE: dict[str, Callable[[Any], Iterable[Call]]] = {
     "torch": _torch,
     "matplotlib": _matplotlib,
     "pandas": _pandas,
+    "cv2": lambda cv2: _calls("cv2", ("setNumThreads", 0)) if cv2.getNumThreads() == 1 else (),
     "sklearn": lambda sklearn: [on_import("sklearn", _call, "set_config", (), sklearn.get_config())],
     "jax": _jax,
     "absl.flags": _absl,

@@ -17,11 +17,11 @@ from typing import Any
 
 from .._base import log
 from .._base.errors import SettingsLost
-from .._base.own_code import is_own_module, namespace_of, own_modules
+from .._base.own_code import MAIN, is_own_module, namespace_of, own_modules
 from .._base.settings import settings
 from .._pickling.definitions import is_definition, mentioned_names
 from .._pickling.objects import ATOMS
-from . import packages
+from . import env_ids, packages
 from .differences import comparison
 from .packages import Checksums, Path
 from .restore import namespace
@@ -45,6 +45,8 @@ class _Check:
         self._told: set[str] = set()
         self._own = Reach(set(_CALLED_BY_LIBRARIES), names_of=mentioned_names, most=_MOST_FOLLOWED)
         self._worker = self._reach(_CALLED_BY_LIBRARIES)
+        self._arrived: set[object] = set()  # The own functions and classes that messages have named.
+        self._is_listening = False
 
     def __call__(self, work: object) -> None:
         """Raise if `work` would run with a setting lost, or only warn if a flag has asked for this start."""
@@ -54,7 +56,11 @@ class _Check:
             self._differing[module] = self._compare(module)
         if not any(self._differing.values()):
             return
-        self._worker.add(work, *map(sys.modules.get, named))
+        if not self._is_listening:
+            self._is_listening = True
+            sys.addaudithook(self._look_at_message)
+        envs = _entry_points() if "make" in self._own.attributes else ()
+        self._worker.add(work, *map(sys.modules.get, named), *envs)
         for module, path in self._lost():
             if (package := module.partition(".")[0]) in self._told:
                 continue
@@ -68,9 +74,16 @@ class _Check:
             self._told.add(package)
             log.tell_parent(text, key=package)
 
+    def _look_at_message(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "pickle.find_class" and arguments not in self._arrived:
+            self._arrived.add(arguments)
+            if is_own_module(module := arguments[0]):
+                self(namespace("__main__" if module in MAIN else module).get(arguments[1].partition(".")[0]))
+
     def _compare(self, module: str) -> set[Path]:
         mine, theirs = packages.of_module(namespace_of(sys.modules[module])), self._parents[module]
         paths = {path for path, _ in mine.items() ^ theirs.items()}
+        paths = {path for path in paths if not path[-1].lower().endswith(("cache", "memo"))}
         return {path for path in paths if not any(path[:end] in paths for end in range(1, len(path)))}
 
     def _reach(self, names: Iterable[str]) -> Reach:
@@ -85,25 +98,30 @@ class _Check:
             return
         own_names = self._own_names.union(*map(_top_level_names, own_modules().values()))
         roots = [*namespace("__main__").values(), *map(sys.modules.get, [*own_modules(), *own_names])]
-        elsewhere = self._reach(own_names).add(*roots).functions
-        elsewhere = [each for each in elsewhere if id(each) not in self._worker.seen]
+        everywhere = self._reach(own_names).add(*roots).functions
         for module, path in read:
-            if any(_changes(each, path) for each in self._worker.functions):
-                # It may fall back on a default. Then own code has called what does nothing but set it.
-                called = own_names - self._own.attributes
-                setters = (each for each in (*elsewhere, *self._worker.functions) if each.__name__ in called)
-                is_set = any(_changes(each, path) and _only_sets(each, path) for each in setters)
-            else:
-                is_at_hand = len(path) > 1 or not own_names.isdisjoint((module, module.rpartition(".")[2]))
-                is_set = (path[-1] in own_names and is_at_hand) or any(
-                    _may_change(each, module, path) for each in elsewhere
-                )
-            if is_set:
+            if self._is_set_by_parent(module, path, own_names, everywhere):
                 # A module that only the parent has imported may have added itself to a table.
                 _import(each for each in self._parents if each.partition(".")[0] == module.partition(".")[0])
                 self._differing[module] &= self._compare(module)
                 if path in self._differing[module]:
                     yield module, path
+
+    def _is_set_by_parent(
+        self, module: str, path: Path, own_names: set[str], functions: list[FunctionType]
+    ) -> bool:
+        """`own_names` are in all of own code, and `functions` are what that may call."""
+        if any(_changes(each, path) for each in self._worker.functions):
+            # It may only fall back on a default. Then own code has called what does nothing but set it.
+            given = {each.__name__ for each in self._own.seen.values() if type(each) is FunctionType}
+            called = own_names - self._own.attributes - given
+            return any(
+                each.__name__ in called and _changes(each, path) and _only_sets(each, path)
+                for each in functions
+            )
+        if path[-1] in own_names and (path[1:] or own_names & {module, module.rpartition(".")[2]}):
+            return True
+        return any(_may_change(each, module, path) for each in functions if id(each) not in self._worker.seen)
 
     def _is_read(self, module: str, path: Path) -> bool:
         scope, reach = namespace_of(sys.modules[module]), self._worker
@@ -138,6 +156,13 @@ def _may_change(function: FunctionType, module: str, path: Path) -> bool:
     if type(value := scope.get(path[0])) not in ATOMS and not is_definition(value):
         signs.add(path[-1])
     return (function.__globals__ is scope and not signs.isdisjoint(names)) or _changes(function, path)
+
+
+def _entry_points() -> Iterator[object]:
+    """Yield the loaded classes that `gymnasium.make` may build: an id leads to no code by itself."""
+    for entry in env_ids.entry_points():
+        module, _, name = entry.partition(":") if isinstance(entry, str) else ("", "", "")
+        yield namespace(module).get(name) if module in sys.modules else entry
 
 
 def _top_level_names(scope: dict[str, Any]) -> set[str]:

@@ -1,19 +1,18 @@
-"""A worker that starts the stock way has no notebook to import. Give it what the notebook's imports did."""
+"""A worker that is sent a notebook's code by cloudpickle has no script to import. Give it the imports."""
 
 from __future__ import annotations
 
 import importlib
 import pickle
-import sys
-from typing import Any
 
 from .._base import log
+from .._base.backend import Backend
 from .._base.own_code import is_own_module
 from .._pickling.substitutes import Call
 
 
-def set_up(pickler: Any) -> list[Call]:
-    """Return calls that import the installed packages, and add the env ids that own code has registered.
+def set_up(backend: Backend) -> bytes:
+    """Return a pickle that imports the installed packages, and adds the env ids.
 
     Own modules are left out: nothing here would keep their effects from happening again.
     """
@@ -21,12 +20,15 @@ def set_up(pickler: Any) -> list[Call]:
     from .env_ids import env_ids
 
     calls = [Call(_import, [each for each in notebook_imports() if not is_own_module(each)])]
-    if "gymnasium" in sys.modules or "gym" in sys.modules:
-        try:
-            calls += env_ids(lambda value: bytes(pickler.dumps(value)))
-        except (pickle.PicklingError, TypeError, RuntimeError) as error:
-            log.info(f"a notebook's workers do not get its env ids: {error}")
-    return calls
+    popen = backend.context.get_spawning_popen()
+    backend.context.set_spawning_popen(None)  # An id's arguments must not hand the worker a lock or a pipe.
+    try:
+        calls += env_ids(lambda value: bytes(backend.reduction.ForkingPickler.dumps(value)))
+    except Exception as error:  # The stock start would not have tried.
+        log.info(f"a notebook's workers do not get its env ids: {error!r}")
+    finally:
+        backend.context.set_spawning_popen(popen)
+    return pickle.dumps(calls)
 
 
 def _import(modules: list[str]) -> None:

@@ -73,6 +73,16 @@ def copied_modules(named: set[str]) -> dict[str, dict[str, Any]]:
     return modules_of(name for name, always in _COPIED.items() if always or name in named)
 
 
+def users_of_gin() -> list[str]:
+    """Name the modules that may add to gin as they are imported, which it refuses once it is locked."""
+    gin = sys.modules.get("gin")
+    return (
+        [name for name, each in loaded_modules().items() if namespace_of(each).get("gin") is gin]
+        if gin
+        else []
+    )
+
+
 def compared_checksums(named: set[str]) -> dict[str, Checksums]:
     return {
         name: of_module(scope) for name, scope in modules_of(named - _COPIED.keys() - _NOT_COMPARED).items()

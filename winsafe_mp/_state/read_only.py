@@ -13,7 +13,7 @@ import io
 import os
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from typing import Any
 
@@ -33,8 +33,8 @@ class ReadOnly(Interception):
         on_scratch_files: Native objects that were opened on a scratch file, and so are of no use afterwards.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, copied: Container[str]) -> None:
+        super().__init__(copied)
         self.on_scratch_files: list[object] = []
         self._scratch: dict[str, str] = {}  # By a real file's path: that of its scratch file.
         self._files: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()  # With the real paths.

@@ -288,6 +288,7 @@ class Snapshot:
             imports = allow_list.imports_with_effects(script, all_that_ran=self._like_fork)
         elif self._like_fork:
             imports = allow_list.notebook_imports()
+        imports += [each for each in packages.users_of_gin() if self._like_fork and each not in MAIN]
         to_run = None
         if script and self._script_import == "read-only":
             to_run = script.text, scope["__file__"], getattr(scope.get("__spec__"), "name", "")
@@ -359,7 +360,11 @@ class Snapshot:
         unsent, self._is_unnamed = self._unsent[module], True
         self._send_definitions(module, list(unsent))
         for name, value in list(unsent.items()):
-            if _is_large(value):
+            if type(value).__name__ == "Barrier" and objects.is_shared(
+                value
+            ):  # It is of no use without its locks.
+                unsent[name] = Call(StandIn, Unsent("is a Barrier that no code that workers run names.", ""))
+            elif _is_large(value):
                 reason = Unsent("is large, and no code that workers run names it.", "Pass it as an argument.")
                 unsent[name] = Call(StandIn, reason)
             self._send_one(module, name)

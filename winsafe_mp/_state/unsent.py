@@ -8,9 +8,8 @@ import re
 import sys
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from operator import methodcaller
 from types import FunctionType, GetSetDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -21,6 +20,13 @@ from .._pickling.substitutes import StandIn
 from .checksums import checksum
 
 _MOST_SEARCHED = 200_000
+_CONTENTS: tuple[Callable[[Any], object], ...] = (
+    repr,
+    zlib.crc32,
+    lambda digest: digest.hexdigest(),
+    lambda network: checksum(dict(network.state_dict())),
+    lambda surface: zlib.crc32(surface.get_buffer()),
+)
 
 
 class Unsent:
@@ -48,9 +54,15 @@ def signs_of(value: Any) -> str:
     signs: list[object] = []
     for name in sorted(each for each in {*attributes, *fields} if each[:1] != "_"):
         with suppress(Exception):
-            if not (type(each := getattr(value, name)) is int and each > 1 << 16):
+            if type(each := getattr(value, name)).__name__ == "_FuncPtr":  # A `CDLL` keeps each that is used.
+                signs += (
+                    [(name, each.argtypes, each.restype)]
+                    if each.argtypes or each.restype._type_ not in "il"
+                    else []
+                )
+            elif not (type(each) is int and each > 1 << 16):
                 signs.append((name, checksum(each)))
-    for show in (repr, methodcaller("hexdigest"), lambda each: checksum(dict(each.state_dict()))):
+    for show in _CONTENTS:
         with suppress(Exception):
             signs.append(re.sub(r"\b(0x|handle )[0-9A-Fa-f]+", "", str(show(value))))
     return f"{kind.__qualname__} {zlib.crc32(ascii(signs).encode())}"

@@ -27,7 +27,7 @@ class Reach:
     Attributes:
         seen: Each object that has been reached, by its id.
         holders: The modules and classes among them: the module, the prefix of their names, their attributes,
-            and whether a library may call any of those, as it may if an own class is built on one of its.
+            and the names that a library may call, because a base class of its has them too.
     """
 
     def __init__(
@@ -45,7 +45,7 @@ class Reach:
         )
         self.functions: list[FunctionType] = []
         self.seen: dict[int, object] = {}
-        self.holders: list[tuple[str, str, Mapping[str, Any], bool]] = []
+        self.holders: list[tuple[str, str, Mapping[str, Any], set[str]]] = []
 
     def add(self, *work: object) -> Reach:
         pending, most = list(filter(self._is_new, work)), len(self.seen) + self._most
@@ -53,11 +53,11 @@ class Reach:
             for each in walk(pending, lambda each: filter(self._is_new, self._parts_of(each)), left):
                 self.seen[id(each)] = each
             pending = []
-            for _, prefix, scope, is_open in self.holders:
+            for _, prefix, scope, overridden in self.holders:
                 pending += (
                     each
                     for name, each in list(scope.items())
-                    if is_open
+                    if name in overridden
                     or name in self.attributes
                     or (prefix and name[:2] == "__")
                     or name == "__getattr__"
@@ -78,13 +78,13 @@ class Reach:
                 yield from map(sys.modules.get, value.__code__.co_names)  # Modules that it imports.
         elif issubclass(kind, ModuleType):
             if self._is_followed(name := namespace_of(value).get("__name__", "")):
-                self.holders.append((name, "", namespace_of(value), False))
+                self.holders.append((name, "", namespace_of(value), set()))
         elif issubclass(kind, type):
             bases = [each for each in value.__mro__[:-1] if self._is_followed(each.__module__)]
-            is_open = is_own_module(value.__module__) and len(bases) < len(value.__mro__) - 1
+            overridden = {name for each in value.__mro__[:-1] if each not in bases for name in vars(each)}
             for each in bases:
                 module = "__main__" if each.__module__ in MAIN else each.__module__
-                self.holders.append((module, f"{each.__name__}.", vars(each), is_open))
+                self.holders.append((module, f"{each.__name__}.", vars(each), overridden))
         else:
             yield from (kind, *gc.get_referents(value)[: self._most // 100])
 

@@ -33,10 +33,16 @@ def writes_and_reads(code: CodeType) -> tuple[set[str], set[str]]:
                 target = index - 1 if step.argval in _CHANGING and kind != "LOAD_GLOBAL" else None
             elif kind in ("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR"):
                 target, before = index, steps[index - 1]
-                if kind == "STORE_GLOBAL" and "LOAD_FAST" in before.opname and before.argval in parameters:
+                if (
+                    kind == "STORE_GLOBAL"
+                    and "LOAD_FAST" in before.opname
+                    and _names(before)[-1] in parameters
+                ):
                     given.add(step.argval)
             elif kind in ("STORE_SUBSCR", "DELETE_SUBSCR"):
                 target = _subscripted(steps, index)
+            if target is not None and "LOAD_FAST" in steps[target].opname:
+                target = _given_to(steps, target)
             if target is not None and steps[target].opname.endswith(("_GLOBAL", "_ATTR")):
                 name = steps[target].argval
                 is_of_local = (
@@ -46,6 +52,16 @@ def writes_and_reads(code: CodeType) -> tuple[set[str], set[str]]:
                 if not (is_of_local and target == index and each.co_name == "__init__"):
                     written.add(f".{name}" if is_of_local else name)
     return written, set(+loads) - given
+
+
+def _given_to(steps: list[dis.Instruction], index: int) -> int | None:
+    """Return the index of the step that gave its value to the local variable at `index`."""
+    stores = (at for at in range(index, 0, -1) if steps[at].opname.startswith("STORE_FAST"))
+    return next((at - 1 for at in stores if _names(steps[at])[0] in _names(steps[index])), None)
+
+
+def _names(step: dis.Instruction) -> tuple[str, ...]:
+    return step.argval if type(step.argval) is tuple else (step.argval,)  # From 3.13, a step may do two.
 
 
 def _subscripted(steps: list[dis.Instruction], index: int) -> int:
