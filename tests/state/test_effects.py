@@ -59,7 +59,7 @@ def test_a_program_whose_output_is_read_is_skipped_with_one_warning(run, call):
         ("start a program", "value = int(subprocess.Popen(MARK, stdout=subprocess.PIPE).communicate()[0])"),
         ("start a program", "import launcher; value = launcher.start(MARK)"),
         (
-            "wait for a program",
+            "wait for something outside",
             "value = 7; subprocess.call(MARK, stdout=-3)\nwhile os.getpid() != FIRST: time.sleep(1)",
         ),
         ("read input", "mark(); value = 7\nwhile os.getpid() != FIRST:\n    try: input()\n    except: pass"),
@@ -72,9 +72,9 @@ def test_a_program_whose_output_is_read_is_skipped_with_one_warning(run, call):
         ("read input", "mark(); value = 7; sys.stdin.readline()"),
         ("read input", "mark()\ntry: input()\nexcept EOFError: value = 7"),
         (
-            "use a connection, or wait for a program",
+            "use a connection, or wait for something outside",
             "server = socket.create_server(('127.0.0.1', 0)); mark()\nwhile True:\n"
-            "    try: socket.create_connection(server.getsockname()).close(); break\n"
+            "    try:\n        with socket.socket() as client: client.connect(server.getsockname()); break\n"
             "    except: time.sleep(1)\nvalue = 7",
         ),
         (
@@ -258,3 +258,15 @@ def test_a_native_library_that_the_parent_has_called_is_still_the_imports(run):
     tools = "import ctypes, os\nlibrary = ctypes.CDLL('ucrtbase' if os.name == 'nt' else None)"
     main = "import tools\ntools.library.abs(-1)\nin_worker(lambda: print(tools.library.abs(-3)))"
     like_a_fork(run, {"tools.py": tools, "main.py": main}, ["3"])
+
+
+def test_a_thread_of_the_import_still_sleeps_after_a_program_was_skipped(run):
+    tools = """
+        import os, threading, time
+        os.system("")
+        def watch(): time.sleep(500); os._exit(3)
+        (thread := threading.Thread(target=watch, daemon=True)).start(); thread.join(0.2)
+    """
+    run.write("tools.py", tools)
+    result = run.protected(run.write("main.py", f"{START}import tools\nin_worker(print, 'ok')"), "spawn")
+    assert (result.returncode, result.stdout) == (0, "ok\n")

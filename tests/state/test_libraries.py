@@ -40,6 +40,7 @@ def cube(number):
     known = _cubes
     if number not in known: known[number] = number**3
     return known[number]
+def preload(number): _cubes[number] = number**3
 def _load():
     global _table
     _table = [5]
@@ -83,10 +84,15 @@ def test_a_lost_setting_ends_the_start_and_the_advice_mends_it(run, parent, work
         "worker = mp.Process(target=work); worker.start(); worker.join()",
         "from concurrent.futures import ProcessPoolExecutor as E; E(1).submit(work).result()",
         "mp.Pool(2, work).map(abs, [1])",
+        "def loop():\n    try: jobs.get()\n    except Exception: pass\n"
+        "jobs = mp.Queue(); jobs.put(work); worker = mp.Process(target=loop); worker.start(); worker.join()",
         "near, far = mp.Pipe(); mp.Process(target=lambda: far.send(far.recv()())).start()\n"
         "near.send(work); near.recv()",
         pytest.param(
-            "import gymnasium; gymnasium.register('Own-v0', entry_point=lambda: work())\n"
+            "import gymnasium\nclass Env(gymnasium.Env):\n"
+            "    action_space = observation_space = gymnasium.spaces.Discrete(2)\n"
+            "    def reset(self): work()\n"
+            "gymnasium.register('Own-v0', entry_point=lambda: Env())\n"
             "mp.Pool(1).apply(lambda: gymnasium.make('Own-v0'))",
             marks=needs("gymnasium"),
         ),
@@ -107,6 +113,11 @@ def test_a_lost_setting_is_raised_in_the_parent(run, start):
 )
 def test_a_setting_that_the_initializer_makes_or_only_the_parent_reads_is_no_alarm(run, start):
     assert succeeded(with_knobs(run, "knobs.configure(3)", "knobs.current()", start=start)) == "3\n"
+
+
+def test_a_table_that_the_worker_fills_too_is_only_a_warning(run):
+    result = with_knobs(run, "knobs.preload(2)", "knobs.cube(2)")
+    assert (result.returncode, result.stdout) == (0, "8\n") and "knobs._cubes is not" in result.stderr
 
 
 def test_with_the_flag_a_lost_setting_is_one_warning(run):

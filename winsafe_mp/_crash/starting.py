@@ -34,10 +34,10 @@ def senders(objects: list[Any]) -> Iterator[Worker]:
     yield from (each for each in living() if each.ready_by and each.sentinel in objects)
 
 
-def await_starts() -> None:
-    """Wait until all are ready. This is for a call whose own time limit cannot be moved."""
-    for worker in living():
-        while is_starting_like_fork(worker):
+def await_starts(workers: Iterable[Worker], is_over: Callable[[], bool] = bool) -> None:
+    """Wait until `workers` are ready. This is for a call whose own time limit cannot be moved."""
+    for worker in workers:
+        while is_starting_like_fork(worker) and not is_over():
             time.sleep(_LOOK)
 
 

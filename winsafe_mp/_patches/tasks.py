@@ -59,7 +59,7 @@ def _allow_for_starts(future: Any, processes: list[Any]) -> None:
     """Have the time limit of `future.result` begin when the workers are ready."""
     if workers := list(filter(is_starting_like_fork, records_of(processes).values())):
         _patch_waits_for_futures()
-        wait = future._condition.wait
+        wait, future._winsafe_starting = future._condition.wait, workers
         future._condition.wait = lambda timeout=None: (
             wait_from_ready(workers, wait, timeout) if timeout else wait(timeout)
         )
@@ -70,7 +70,8 @@ def _patch_waits_for_futures() -> None:
     def change(stock: Callable[..., Any]) -> Callable[..., Any]:
         def call(fs: Any, timeout: float | None = None, *args: Any, **kwargs: Any) -> Any:
             if timeout:
-                await_starts()
+                for future in (fs := list(fs)):
+                    await_starts(getattr(future, "_winsafe_starting", ()), future.done)
             return stock(fs, timeout, *args, **kwargs)
 
         return call

@@ -33,7 +33,7 @@ HARMLESS_MODULES = (
         f"{log.__name__}.",
     ),
 )
-# These commands only ask something. They are run again, so that the import gets the true answer.
+# These commands only ask something. If the import reads their output, they are run again.
 _QUERY = re.compile(
     r"(git (-C \S+ |--no-pager )*"
     r"(rev-parse|rev-list|describe|log|show|status|diff|cat-file|ls-files|(--)?version)"
@@ -45,7 +45,7 @@ _QUERY = re.compile(
 class Stop(SystemExit):
     """Ends the import of one own module. The argument says what it was about to do.
 
-    As a `SystemExit` it passes `except Exception`, and ends a thread in silence.
+    As a `SystemExit` it passes `except Exception`.
     """
 
 
@@ -78,13 +78,19 @@ def effect_of(event: str, arguments: tuple[Any, ...], caller: str) -> str:
     return EVENTS[event] if has_effect else ""
 
 
+def is_read(stock: Any, options: dict[str, Any]) -> bool:
+    """Does this call that runs a program ask for its output?"""
+    is_piped = options.get("stdout") == getattr(sys.modules.get("subprocess"), "PIPE", "")
+    return bool(is_piped or options.get("capture_output") or stock.__name__ == "popen")
+
+
 def is_query(command: Any) -> bool:
     words = command if isinstance(command, (list, tuple)) else [command]
     return bool(_QUERY.fullmatch(" ".join(map(str, words))))
 
 
-def _start(stock: Callable[..., None], popen: object, command: object, *rest: object) -> None:
-    if not is_query(command):
+def _start(stock: Callable[..., None], popen: Any, command: object, *rest: object) -> None:
+    if not (popen.stdout and is_query(command)):
         raise Stop(PROGRAM)
     stock(popen, command, *rest)
 
@@ -103,8 +109,7 @@ def answering(value: object) -> Callable[..., object]:
 def _completed(stock: object, *args: Any, **options: Any) -> object:
     subprocess = sys.modules["subprocess"]
     is_text = any(map(options.get, ("text", "universal_newlines", "encoding", "errors")))
-    is_read = options.get("capture_output") or options.get("stdout") == subprocess.PIPE
-    output = (_no_output() if is_text else _no_output().encode()) if is_read else None
+    output = (_no_output() if is_text else _no_output().encode()) if is_read(stock, options) else None
     return subprocess.CompletedProcess(options.get("args", args[:1]), 0, output, output)
 
 

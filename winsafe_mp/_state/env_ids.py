@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import functools
 import pickle
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from .._base.patching import replace
@@ -29,16 +28,6 @@ def env_ids(pickle_apart: Callable[[object], bytes]) -> list[Call]:
             packages = {name.partition(".")[0] for name in list(sys.modules)} - {"__main__", "__mp_main__"}
             calls.append(on_import(library, _register, pickle_apart(specs), packages))
     return calls
-
-
-def entry_points() -> Iterator[object]:
-    """In a worker: yield the entry point of each id. One that is a class or a function is unpickled."""
-    for library in ("gymnasium", "gym"):
-        for spec in (
-            _specs(sys.modules[library]).values() if f"{library}.envs.registration" in sys.modules else ()
-        ):
-            with contextlib.suppress(Exception):  # It fails again if that id is used.
-                yield spec.entry_point._real if type(spec.entry_point) is _EntryPoint else spec.entry_point
 
 
 def _specs(library: types.ModuleType) -> Any:

@@ -7,6 +7,7 @@ import itertools
 import os
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
@@ -20,6 +21,7 @@ from . import effects
 from .effects import Stop
 
 _MOST_LEFT_OUT = 1000  # Own code that makes more such calls is in a loop that waits for their effect.
+_LONGEST_LOOP = 23  # Lines. A prime, so that no loop keeps in step with it.
 
 
 class Interception:
@@ -33,7 +35,8 @@ class Interception:
         self._undo: ExitStack | None = None
         self._outermost: FrameType | None = None
         self._bypassing: set[int] = set()  # Threads not intercepted: older ones, and those in our own code.
-        self._left_out = 0
+        self._left_out = Counter[str]()  # By the module that is being imported.
+        self._importer = threading.get_ident()
         sys.addaudithook(self._audit)
 
     def __enter__(self) -> None:
@@ -125,7 +128,7 @@ class Interception:
     def _run(
         self, answer: Callable[..., object], stock: Callable[..., object], /, *args: Any, **kwargs: Any
     ) -> object:
-        if args and effects.is_query(args[0]):
+        if args and effects.is_read(stock, kwargs) and effects.is_query(args[0]):
             return stock(*args, **kwargs)
         if not is_called_by_own_code("subprocess"):
             raise Stop(effects.PROGRAM)
@@ -134,21 +137,27 @@ class Interception:
 
     def _sleep(self, stock: Callable[[float], None], seconds: float) -> None:
         """Be `time.sleep`, but never wait for an effect that has been left out."""
-        self._count("wait for a program") if self._left_out else stock(seconds)
+        is_skipped = self._left_out and threading.get_ident() == self._importer
+        self._count("wait for something outside") if is_skipped else stock(seconds)
 
     def _count(self, effect: str) -> None:
-        """End a loop that tries again for ever. A `Stop` at its next line gets past even a bare `except`."""
+        """Note an effect that is left out. End a thread that needs it, and a loop that tries for ever."""
+        if threading.get_ident() != self._importer:
+            raise SystemExit  # A fork has no such thread.
+        frames = list(
+            filter(is_own_frame, itertools.takewhile(lambda each: each is not self._outermost, callers()))
+        )
+        module = next((module_of(each) for each in frames if each.f_code.co_name == "<module>"), "")
+        self._left_out[module] += 1
+        if (rounds := self._left_out[module] - _MOST_LEFT_OUT) > 0:
+            # A bare `except` catches even `Stop`. So try each line in turn, to find one outside the `try`.
+            lines = itertools.count(rounds % _LONGEST_LOOP, -1)
 
-        def stop_at_line(frame: FrameType, event: str, argument: object) -> Any:
-            if event == "line":
-                raise Stop(effect)
-            return stop_at_line
+            def stop_at_line(frame: FrameType, event: str, argument: object) -> Any:
+                if event == "line" and next(lines) <= 1:
+                    raise Stop(effect)
+                return stop_at_line
 
-        self._left_out += 1
-        if self._left_out > _MOST_LEFT_OUT:
-            self._left_out = 1
-            for frame in filter(
-                is_own_frame, itertools.takewhile(lambda each: each is not self._outermost, callers())
-            ):
+            for frame in frames:
                 frame.f_trace = stop_at_line
             sys.settrace(lambda *event: None)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator
 from importlib.machinery import SourceFileLoader
 from types import FunctionType
@@ -17,11 +18,14 @@ from typing import Any
 
 from .._base import log
 from .._base.errors import SettingsLost
+from .._base.import_hook import when_imported
 from .._base.own_code import MAIN, is_own_module, namespace_of, own_modules
+from .._base.patching import replace
 from .._base.settings import settings
+from .._base.this_process import this_process
 from .._pickling.definitions import is_definition, mentioned_names
 from .._pickling.objects import ATOMS
-from . import env_ids, packages
+from . import packages
 from .differences import comparison
 from .packages import Checksums, Path
 from .restore import namespace
@@ -42,7 +46,6 @@ class _Check:
     def __init__(self, parents: dict[str, Checksums], own_names: set[str]) -> None:
         self._parents, self._own_names = parents, own_names
         self._differing: dict[str, set[Path]] = {}  # By each module that has been compared.
-        self._told: set[str] = set()
         self._own = Reach(set(_CALLED_BY_LIBRARIES), names_of=mentioned_names, most=_MOST_FOLLOWED)
         self._worker = self._reach(_CALLED_BY_LIBRARIES)
         self._arrived: set[object] = set()  # The own functions and classes that messages have named.
@@ -59,26 +62,46 @@ class _Check:
         if not self._is_listening:
             self._is_listening = True
             sys.addaudithook(self._look_at_message)
-        envs = _entry_points() if "make" in self._own.attributes else ()
-        self._worker.add(work, *map(sys.modules.get, named), *envs)
+            for library in ("gymnasium", "gym"):  # An env's id leads to no code until the env is made.
+                when_imported(f"{library}.envs.registration", self._look_at_envs)
+        self._worker.add(work, *map(sys.modules.get, named))
         for module, path in self._lost():
-            if (package := module.partition(".")[0]) in self._told:
-                continue
+            package = module.partition(".")[0]
             text = (
                 f"a worker uses the package {package!r}, but its {'.'.join((module, *path))} is not the "
                 "parent's: it has what importing the package makes. To copy the package's state, use "
                 f"`winsafe-mp run --own-package {package}` or winsafe_mp.install(own_packages=[{package!r}])."
             )
-            if not settings.like_fork:
+            # A table that the worker's code adds to as well may only be one that the parent has filled early.
+            is_table = not path[1:] and isinstance(namespace(module).get(path[0]), (dict, list, set, deque))
+            if not (settings.like_fork or (is_table and self._worker_changes(path))):
                 raise SettingsLost(f"A{text[1:]} To go on without it, use --like-fork or like_fork=True.")
-            self._told.add(package)
-            log.tell_parent(text, key=package)
+            if log.is_first_time(("lost setting", package)):
+                log.tell_parent(text, key=package)
 
     def _look_at_message(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "pickle.find_class" and arguments not in self._arrived:
             self._arrived.add(arguments)
             if is_own_module(module := arguments[0]):
-                self(namespace("__main__" if module in MAIN else module).get(arguments[1].partition(".")[0]))
+                scope = namespace("__main__" if module in MAIN else module)
+                self._passed(scope.get(arguments[1].partition(".")[0]))
+
+    def _look_at_envs(self, registration: object) -> None:
+        replace(registration, "make", lambda make: lambda *a, **k: self._passed(make(*a, **k)), aliased=True)
+
+    def _passed(self, work: object) -> object:
+        """Check `work` inside a call of the program's, whose `except Exception` must not hide the failure."""
+        try:
+            self(work)
+        except SettingsLost as error:
+            if not this_process.recorder:  # This is a child of an `os.fork()` in the worker.
+                raise
+            this_process.recorder.failing(error)
+            raise SystemExit(1) from None
+        return work
+
+    def _worker_changes(self, path: Path) -> bool:
+        return any(_changes(each, path) for each in self._worker.functions)
 
     def _compare(self, module: str) -> set[Path]:
         mine, theirs = packages.of_module(namespace_of(sys.modules[module])), self._parents[module]
@@ -111,7 +134,7 @@ class _Check:
         self, module: str, path: Path, own_names: set[str], functions: list[FunctionType]
     ) -> bool:
         """`own_names` are in all of own code, and `functions` are what that may call."""
-        if any(_changes(each, path) for each in self._worker.functions):
+        if self._worker_changes(path):
             # It may only fall back on a default. Then own code has called what does nothing but set it.
             given = {each.__name__ for each in self._own.seen.values() if type(each) is FunctionType}
             called = own_names - self._own.attributes - given
@@ -156,13 +179,6 @@ def _may_change(function: FunctionType, module: str, path: Path) -> bool:
     if type(value := scope.get(path[0])) not in ATOMS and not is_definition(value):
         signs.add(path[-1])
     return (function.__globals__ is scope and not signs.isdisjoint(names)) or _changes(function, path)
-
-
-def _entry_points() -> Iterator[object]:
-    """Yield the loaded classes that `gymnasium.make` may build: an id leads to no code by itself."""
-    for entry in env_ids.entry_points():
-        module, _, name = entry.partition(":") if isinstance(entry, str) else ("", "", "")
-        yield namespace(module).get(name) if module in sys.modules else entry
 
 
 def _top_level_names(scope: dict[str, Any]) -> set[str]:

@@ -54,15 +54,12 @@ class Reach:
                 self.seen[id(each)] = each
             pending = []
             for _, prefix, scope, overridden in self.holders:
-                pending += (
-                    each
-                    for name, each in list(scope.items())
-                    if name in overridden
-                    or name in self.attributes
-                    or (prefix and name[:2] == "__")
-                    or name == "__getattr__"
-                    if self._is_new(each)
+                named = (
+                    name
+                    for name in list(scope)
+                    if name in self.attributes or name in overridden or _is_implied(name, prefix)
                 )
+                pending += filter(self._is_new, map(scope.get, named))
         return self
 
     def _is_new(self, value: object) -> bool:
@@ -87,6 +84,13 @@ class Reach:
                 self.holders.append((module, f"{each.__name__}.", vars(each), overridden))
         else:
             yield from (kind, *gc.get_referents(value)[: self._most // 100])
+
+
+def _is_implied(name: str, of_class: object) -> bool:
+    """Does Python call it with no mention in the code? What only makes a text is left out."""
+    return name == "__getattr__" or bool(
+        of_class and name[:2] == "__" and name not in ("__str__", "__repr__")
+    )
 
 
 def named_by_callers(module: str) -> set[Key]:

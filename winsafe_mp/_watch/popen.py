@@ -27,6 +27,8 @@ from .holders import hand_to
 from .join import Join
 from .late_exit import hook_into_exit
 
+_OWNERS_OF_WORKERS = (".pool", ".futures.process", "winsafe_mp._vector.", "winsafe_mp._processes.teardown")
+
 
 def is_stock(backend: Backend, popen: object) -> bool:
     """Is `popen` of one of the backend's own `Popen` classes, or of a subclass, such as PyInstaller's?"""
@@ -150,9 +152,9 @@ class _WatchedPopen:
 
 
 def _is_programs_call() -> bool:
-    """Is the caller neither the exit nor a pool, which stop and join workers as a matter of course?"""
-    is_pools = any(module_of(each).endswith((".pool", ".futures.process")) for each in callers())
-    return not (is_pools or this_process.is_exiting)
+    """Is the caller neither the exit nor a pool or the like, which stop and join workers in any case?"""
+    is_routine = any(name in module_of(each) for each in callers() for name in _OWNERS_OF_WORKERS)
+    return not (is_routine or this_process.is_exiting)
 
 
 def records_of(processes: Iterable[Any]) -> dict[int, Worker]:
