@@ -64,7 +64,7 @@ if __name__ == "__main__":
     for _ in range(4):
         time.sleep(2 * times[0] + 1 if times and sys.argv[3] == "pause" else 0)  # The learner's turn.
         times.append(measure())
-    print(json.dumps(times[1:]))
+    print(json.dumps(times))
 """
 
 
@@ -87,9 +87,13 @@ def shared_data():
 
 
 def warm_start():
-    return {
+    unguarded = TORCH.replace('if __name__ == "__main__":', "if True:")
+    first, *later = run(
+        unguarded, ["-m", "winsafe_mp", "run", "--warm-start"], "spawn", "first_message", "pause"
+    )
+    return {"No main guard, first (s)": first, "No main guard, later (s)": statistics.median(later)} | {
         f"{title}, {name} (s)": statistics.median(
-            run(TORCH, launcher, method, function, "pause" if launcher else "none")
+            run(TORCH, launcher, method, function, "pause" if launcher else "none")[1:]
         )
         for title, function in (("First message", "first_message"), ("DataLoader epoch", "epoch"))
         for name, (launcher, method) in contenders("--warm-start").items()

@@ -129,8 +129,10 @@ def _add(found: Checksums, path: Path, value: Any, module: str, is_item: bool = 
 
 
 def _state_of(value: Any) -> object:
-    """Return what `checksum` would not see of a few kinds of object, or else `value`."""
+    """Return what to checksum: for a few kinds of object, that is not `value` itself."""
     kind = type(value)
+    if kind is FunctionType:  # Some compile themselves anew at their first call.
+        return value.__qualname__
     if kind is contextvars.ContextVar:
         return value.get(None)
     if kind in (io.TextIOWrapper, io.BufferedWriter) and isinstance(value.name, str):

@@ -27,7 +27,10 @@ from .holders import hand_to
 from .join import Join
 from .late_exit import hook_into_exit
 
-_OWNERS_OF_WORKERS = (".pool", ".futures.process", "winsafe_mp._vector.", "winsafe_mp._processes.teardown")
+_OWNERS_OF_WORKERS = (
+    *("multiprocessing.pool", "multiprocess.pool", "concurrent.futures.process"),
+    *("winsafe_mp._vector.", "winsafe_mp._processes.teardown"),
+)
 
 
 def is_stock(backend: Backend, popen: object) -> bool:
@@ -93,12 +96,8 @@ class _WatchedPopen:
             ctrl_c.note_interrupt()
             raise
         worker, code = self._winsafe_worker, self._winsafe_note(self.returncode, joined=timeout != 0)
-        if (
-            code
-            and timeout != 0
-            and f".{SettingsLost.__name__}: " in worker.traceback
-            and _is_programs_call()
-        ):
+        is_refused = code and not worker.raised and f".{SettingsLost.__name__}: " in worker.traceback
+        if is_refused and timeout != 0 and _is_programs_call():
             raise printing.raised(worker, "as it started")  # `start()` could not wait to learn that.
         return code
 
@@ -153,7 +152,7 @@ class _WatchedPopen:
 
 def _is_programs_call() -> bool:
     """Is the caller neither the exit nor a pool or the like, which stop and join workers in any case?"""
-    is_routine = any(name in module_of(each) for each in callers() for name in _OWNERS_OF_WORKERS)
+    is_routine = any(module_of(each).startswith(_OWNERS_OF_WORKERS) for each in callers())
     return not (is_routine or this_process.is_exiting)
 
 
