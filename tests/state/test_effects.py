@@ -31,6 +31,8 @@ STOPPED = re.compile(
         "value = 7 + subprocess.check_call(MARK, stdout=subprocess.DEVNULL)",
         "import platform; mark(); value = 7 * bool(platform.platform() + platform.processor())",
         "import tempfile; mark(); tempfile.TemporaryFile().close(); value = 7",
+        "mark(); raw = io.FileIO('marks'); value = 7 * isinstance(raw, io.FileIO); raw.close()",
+        "import multiprocessing as mp; mark(); value = mp.get_context('spawn').RawValue('i', 7).value",
         "mark(); value = 7; [each.close() for each in socket.socketpair()]",
         "mark(); value = 7\nwith socket.socket() as free: free.bind(('127.0.0.1', 0))",
     ],

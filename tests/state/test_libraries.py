@@ -120,6 +120,15 @@ def test_a_table_that_the_worker_fills_too_is_only_a_warning(run):
     assert (result.returncode, result.stdout) == (0, "8\n") and "knobs._cubes is not" in result.stderr
 
 
+def test_the_check_keeps_no_tasks_data_alive(run):
+    start = (
+        "import weakref\nclass Data: pass\ndef take(data): global seen; seen = weakref.ref(data)\n"
+        "def left(): return seen()\nwith mp.Pool(1) as pool:\n"
+        "    pool.apply(take, [Data()]); pool.apply(int); print(pool.apply(left))"
+    )
+    assert succeeded(with_knobs(run, "knobs.square(2)", "0", start=start)) == "None\n"
+
+
 def test_with_the_flag_a_lost_setting_is_one_warning(run):
     start = "for _ in 'ab': in_worker(lambda: print(work()))"
     result = with_knobs(run, "knobs.bind('lr', 3)", "knobs.bound('lr')", "--like-fork", start=start)

@@ -2,24 +2,14 @@
 
 from __future__ import annotations
 
-import io
-import pickle
 import sys
-from typing import Any
 
 from .._base.backend import Backend
+from .._pickling.arrivals import before_each_name
 from .asking import asker
 
 
 def ask_at_first_own_object(backend: Backend, own_modules: set[str], recursion_limit: int) -> None:
     sys.setrecursionlimit(recursion_limit)
     asker.is_waiting_for_state = True
-
-    class Unpickler(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> Any:
-            if module in own_modules:
-                asker.ask_for_state()
-            return super().find_class(module, name)
-
-    loads = staticmethod(lambda data, **options: Unpickler(io.BytesIO(data), **options).load())
-    backend.reduction.ForkingPickler.loads = loads
+    before_each_name(backend, lambda module, name: asker.ask_for_state() if module in own_modules else None)

@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._base import forks, log
@@ -17,6 +17,7 @@ from .._base.backend import Backend
 from .._base.background import background
 from .._base.capacity import free_memory
 from .._base.descriptors import identity
+from .._base.patching import replace
 from .._base.this_process import this_process
 from .._base.timer import Timer
 from .._crash.record import Worker
@@ -57,10 +58,10 @@ class _Kind:
         while self.spares:
             self.spares.pop().end()
 
-    def leave_folder(self, new: str) -> None:
-        """End the spares unless they are in the folder `new`. Windows cannot remove a process's folder."""
+    def leave_old_folder(self) -> None:
+        """End the spares if the program has moved on. Windows cannot remove a process's folder."""
         with contextlib.suppress(FileNotFoundError):  # The program's own folder has been removed.
-            if self.spares and os.path.abspath(new) != self.folder:
+            if self.spares and os.getcwd() != self.folder:
                 self.end_spares()
 
     def learn_imports(self) -> None:
@@ -75,7 +76,7 @@ class _Kind:
         if idle > self.keep_for or this_process.is_exiting:
             self.end_spares()
             return False
-        self.leave_folder(os.curdir)
+        self.leave_old_folder()
         for spare in [each for each in self.spares if not each.advance()]:
             self.spares.remove(spare)
             self.deaths += 1
@@ -196,11 +197,14 @@ class _Spares:
             if not [each for each in self.kinds.values() if each.tend()]:
                 background.stop_calling(self.tend)
 
-    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "os.chdir" and not isinstance(arguments[0], int):
+    def follow_chdir(self, stock: Callable[..., None]) -> Callable[..., None]:
+        def chdir(path: Any) -> None:
+            stock(path)
             with self.lock:
                 for kind in self.kinds.values():
-                    kind.leave_folder(os.fsdecode(arguments[0]))
+                    kind.leave_old_folder()
+
+        return chdir
 
     def end_all(self) -> None:
         with self.lock:
@@ -216,5 +220,5 @@ class _Spares:
 
 _spares = _Spares()
 atexit.register(_spares.end_all)
-sys.addaudithook(_spares.audit)
+replace(os, "chdir", _spares.follow_chdir)
 forks.at_fork(forks.ForkStage.TABLES, in_child=_spares.forget_after_fork)

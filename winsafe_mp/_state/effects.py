@@ -1,12 +1,13 @@
 """The tables of what a worker's import of own code must not do again, apart from writing files.
 
 A call is skipped where a harmless answer exists. Any other raises `Stop`.
+
+An audit hook would need no table, but none can be removed, and one halves the speed of `copy.deepcopy`.
 """
 
 from __future__ import annotations
 
 import io
-import os
 import re
 import sys
 from collections.abc import Callable
@@ -20,18 +21,13 @@ from .._base.stack import callers
 PROGRAM, SIGNAL, CONNECTION = "start a program", "send a signal", "use a connection"
 INPUT, MEMORY, WRITE = "read input", "open named shared memory", "write a file"
 ALL_THE_SAME = "The worker has the parent's functions and globals all the same, but not what"
-WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 # What these modules do for own code is only to ask the machine something, or to fill a cache.
 HARMLESS_MODULES = (
     *("importlib._bootstrap.", "importlib._bootstrap_external.", "platform.", "uuid.", "ctypes.util."),
     *("cffi.", "cpuinfo.", "imageio_ffmpeg._utils.", "matplotlib.font_manager.", "numba.", "pyximport."),
-    *(
-        "torch.utils.cpp_extension.",
-        "torch._inductor.",
-        "multiprocessing.resource_tracker.",
-        f"{log.__name__}.",
-    ),
+    *("torch.utils.cpp_extension.", "torch._inductor.", "multiprocessing.resource_tracker."),
+    f"{log.__name__}.",
 )
 # These commands only ask something. If the import reads their output, they are run again.
 _QUERY = re.compile(
@@ -53,31 +49,6 @@ def _alike(value: Any, names: str) -> dict[str, Any]:
     return dict.fromkeys(names.split(), value)
 
 
-# Python's audit events.
-EVENTS: dict[str, str] = {
-    **_alike(PROGRAM, "os.system os.exec os.spawn os.posix_spawn os.fork os.forkpty"),
-    **_alike(PROGRAM, "os.startfile webbrowser.open _winapi.CreateProcess"),
-    **_alike(SIGNAL, "os.kill os.killpg signal.pthread_kill _winapi.TerminateProcess"),
-    **_alike(CONNECTION, "socket.connect socket.bind socket.sendto socket.sendmsg"),
-    "builtins.input": INPUT,
-    "mmap.__new__": MEMORY,
-    "open": WRITE,  # One that has not been diverted, such as that of `io.FileIO`.
-}
-
-
-def effect_of(event: str, arguments: tuple[Any, ...], caller: str) -> str:
-    """Say what an audit event is about to do outside this process, if anything."""
-    if event == "open":
-        has_effect = not isinstance(arguments[0], int) and arguments[2] & WRITING_FLAGS
-    elif event == "mmap.__new__":  # The event does not tell a name, which only Windows takes.
-        has_effect = sys.platform == "win32" and arguments[0] == -1 and not caller.endswith(".heap.__init__")
-    elif event == "socket.bind":  # Port 0 asks for any free one.
-        has_effect = arguments[1][1:2] != (0,)
-    else:
-        has_effect = not caller.endswith("socketpair")
-    return EVENTS[event] if has_effect else ""
-
-
 def is_read(stock: Any, options: dict[str, Any]) -> bool:
     """Does this call that runs a program ask for its output?"""
     is_piped = options.get("stdout") == getattr(sys.modules.get("subprocess"), "PIPE", "")
@@ -93,6 +64,30 @@ def _start(stock: Callable[..., None], popen: Any, command: object, *rest: objec
     if not (popen.stdout and is_query(command)):
         raise Stop(PROGRAM)
     stock(popen, command, *rest)
+
+
+def _bind(stock: Callable[..., None], socket: object, address: Any) -> None:
+    if address[1:2] != (0,):  # Port 0 asks for any free one.
+        raise Stop(CONNECTION)
+    stock(socket, address)
+
+
+def _open_raw(
+    stock: Callable[..., object], file: object, mode: str = "r", *args: Any, **options: Any
+) -> object:
+    if not (isinstance(file, int) or set(mode).isdisjoint("wax+")):
+        raise Stop(WRITE)
+    return stock(file, mode, *args, **options)
+
+
+def _map(stock: Callable[..., object], *args: Any, **options: Any) -> object:
+    if sys.platform == "win32" and (args[2] if args[2:] else options.get("tagname")):
+        raise Stop(MEMORY)
+    return stock(*args, **options)
+
+
+def _call_stock(stock: Callable[..., object], *args: Any, **options: Any) -> object:
+    return stock(*args, **options)
 
 
 def stopping(effect: str) -> Callable[..., NoReturn]:
@@ -140,18 +135,25 @@ def _map_privately(stock: Any, kind: type, filename: Any, *args: Any, **options:
 PROGRAMS: dict[str, Callable[..., object]] = {
     **_alike(answering(0), "os:system subprocess:call"),
     "subprocess:run": _completed,
-    "os:popen": lambda *args, **kwargs: type("Pipe", (io.StringIO,), {"close": answering(None)})(
-        _no_output()
-    ),
+    "os:popen": lambda *args, **kwargs: io.StringIO(_no_output()),
 }
 CALLS: dict[str, Callable[..., object]] = {
     "subprocess:Popen._execute_child": _start,
     **{f"{each}.process:BaseProcess.start": stopping(PROGRAM) for each in BACKENDS},
+    **_alike(stopping(PROGRAM), "os:execv os:execve os:spawnv os:spawnve os:posix_spawn os:posix_spawnp"),
+    **_alike(stopping(PROGRAM), "os:fork os:forkpty os:startfile"),
     **_alike(stopping(SIGNAL), "os:kill os:killpg signal:raise_signal psutil:Process.send_signal"),
     **_alike(stopping(SIGNAL), "psutil:Process.kill psutil:Process.terminate psutil:Process.suspend"),
     **{f"{each}.connection:Client": stopping(CONNECTION) for each in BACKENDS},
+    **_alike(stopping(CONNECTION), "socket:socket.connect socket:socket.connect_ex socket:socket.sendto"),
+    "socket:socket.bind": _bind,
+    # These connect or name memory only for this process, and what they call is not intercepted.
+    **_alike(
+        _call_stock, "socket:socketpair multiprocessing.heap:Arena.__init__ multiprocess.heap:Arena.__init__"
+    ),
     **_alike(stopping(CONNECTION), "zmq.sugar.socket:Socket.connect zmq.sugar.socket:Socket.bind"),
-    **_alike(stopping(INPUT), "getpass:getpass sys:stdin.read sys:stdin.readline sys:stdin.readlines"),
+    **_alike(stopping(INPUT), "builtins:input getpass:getpass"),
+    **_alike(stopping(INPUT), "sys:stdin.read sys:stdin.readline sys:stdin.readlines"),
     "multiprocessing.shared_memory:SharedMemory.__init__": stopping(MEMORY),
     # A worker inherits what these have set. A fork has no alarm, and no exit hook of its parent's.
     **_alike(answering(None), "os:setsid os:setpgrp os:setpgid os:sched_setaffinity os:setpriority"),
@@ -162,3 +164,4 @@ CALLS: dict[str, Callable[..., object]] = {
     "atexit:register": lambda stock, function, *args, **kwargs: function,
     "numpy:memmap.__new__": _map_privately,
 }
+CLASSES: dict[str, Callable[..., object]] = {"io:FileIO": _open_raw, "mmap:mmap": _map}

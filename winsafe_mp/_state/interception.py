@@ -24,6 +24,22 @@ _MOST_LEFT_OUT = 1000  # Own code that makes more such calls is in a loop that w
 _LONGEST_LOOP = 23  # Lines. A prime, so that no loop keeps in step with it.
 
 
+class _Class:
+    """Stands for a native class, whose methods cannot be replaced. A call of it goes to `make`."""
+
+    def __init__(self, stock: type, make: Callable[..., object]) -> None:
+        self._stock, self._make = stock, make
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> object:
+        return self._make(*args, **kwargs)
+
+    def __instancecheck__(self, value: object) -> bool:
+        return isinstance(value, self._stock)
+
+    def __mro_entries__(self, bases: object) -> tuple[type]:
+        return (self._stock,)
+
+
 class Interception:
     """In its `with` blocks, what `effects` lists is skipped or raises `Stop`.
 
@@ -37,14 +53,13 @@ class Interception:
         self._bypassing: set[int] = set()  # Threads not intercepted: older ones, and those in our own code.
         self._left_out = Counter[str]()  # By the module that is being imported.
         self._importer = threading.get_ident()
-        sys.addaudithook(self._audit)
 
     def __enter__(self) -> None:
         self._undo, self._bypassing = ExitStack(), set(sys._current_frames()) - {threading.get_ident()}
         self._outermost = next(each for each in callers() if each.f_code.co_name != "__enter__")
         table: dict[str, Callable[..., object]] = {**effects.CALLS, "time:sleep": self._sleep}
         table |= {key: functools.partial(self._run, each) for key, each in effects.PROGRAMS.items()}
-        for key, ours in table.items():
+        for key, ours in (table | effects.CLASSES).items():
             module, _, name = key.partition(":")
             self.intercept_in(module, name, ours)
 
@@ -77,9 +92,29 @@ class Interception:
         def change(stock: Callable[..., Any]) -> Callable[..., Any]:
             return lambda *args, **kwargs: self._call(ours, stock, *args, **kwargs)
 
-        if self._undo is not None and hasattr(owner, "__dict__"):
+        if self._undo is not None and isinstance(stock := getattr(owner, "__dict__", {}).get(name), type):
+            self._undo.callback(self._hide_class(vars(owner), name, _Class(stock, change(stock))))
+        elif self._undo is not None and hasattr(owner, "__dict__"):
             with suppress(AttributeError, OtherShape, TypeError):  # This version lacks it, or it is native.
                 self._undo.callback(replace(owner, name, change, aliased=aliased))
+
+    def _hide_class(self, scope: dict[str, Any], name: str, ours: _Class) -> Callable[[], None]:
+        """Give `ours` only to own code's import: a library's would keep it. Return what undoes that."""
+        stock, theirs = scope.pop(name), scope.get("__getattr__")
+
+        def look_up(wanted: str) -> object:
+            if wanted != name and theirs:
+                return theirs(wanted)
+            if wanted != name:
+                raise AttributeError(f"module {scope['__name__']!r} has no attribute {wanted!r}")
+            return ours if self._is_for_own_code() else stock
+
+        def undo() -> None:
+            scope[name] = stock
+            scope.update(__getattr__=theirs) if theirs else scope.pop("__getattr__")
+
+        scope["__getattr__"] = look_up
+        return undo
 
     @contextmanager
     def intercepting_again(self) -> Iterator[None]:
@@ -116,14 +151,6 @@ class Interception:
                 path = os.path.abspath(str(scope["__file__"]))
                 return module_of(frame) in self._copied or is_own(module_of(frame), path)
         return any(map(is_own_frame, callers()))
-
-    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if self._undo is not None and event in effects.EVENTS:
-            (frame,) = itertools.islice(callers(), 1, 2)
-            caller = f"{module_of(frame)}.{frame.f_code.co_name}"
-            if (effect := effects.effect_of(event, arguments, caller)) and self._is_for_own_code():
-                self._count(effect)
-                raise Stop(effect)
 
     def _run(
         self, answer: Callable[..., object], stock: Callable[..., object], /, *args: Any, **kwargs: Any

@@ -8,6 +8,7 @@ import io
 import sys
 import types
 from collections.abc import Container, Iterable, Iterator, Mapping
+from importlib import machinery
 from typing import Any
 
 from .._base.own_code import PLUMBING, is_own_module, loaded_modules, namespace_of
@@ -33,6 +34,9 @@ _NEVER_OWN = {
     types.BuiltinFunctionType,
     types.GetSetDescriptorType,
     types.MemberDescriptorType,
+    frozenset,
+    machinery.ModuleSpec,
+    machinery.SourceFileLoader,
 }
 # These names hold no patches: they are the prompt's last results, or streams, which are sent separately.
 _NO_PATCHES = ("_", "last_value", "last_exc", "last_type", "stdout", "stderr")
@@ -66,7 +70,9 @@ class Libraries:
         with_patches = with_classes and package not in PLUMBING
         for name, value in self._without_library_functions(scope):
             kind = type(value)
-            if kind in CONTAINERS:
+            if kind is types.ModuleType:
+                self.objects.setdefault(id(value), (module, name))
+            elif kind in CONTAINERS:
                 self.containers.setdefault(id(value), (module, name))
             elif self._is_own(value):
                 if with_patches and name not in _NO_PATCHES:
@@ -87,7 +93,7 @@ class Libraries:
                 continue
             elif (home := str(kind.__module__)) == module:
                 self.objects[id(value)] = module, name
-            elif home.partition(".")[0] in (package, f"_{package}") or kind in (object, types.ModuleType):
+            elif home.partition(".")[0] in (package, f"_{package}") or kind is object:
                 self.objects.setdefault(id(value), (module, name))
 
     def _without_library_functions(self, scope: Mapping[str, Any]) -> list[tuple[str, Any]]:

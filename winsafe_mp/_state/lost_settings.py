@@ -11,18 +11,20 @@ import contextlib
 import importlib
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib.machinery import SourceFileLoader
 from types import FunctionType
 from typing import Any
 
 from .._base import log
+from .._base.backend import loaded_backends
 from .._base.errors import SettingsLost
 from .._base.import_hook import when_imported
 from .._base.own_code import MAIN, is_own_module, namespace_of, own_modules
 from .._base.patching import replace
 from .._base.settings import settings
 from .._base.this_process import this_process
+from .._pickling.arrivals import before_each_name
 from .._pickling.definitions import is_definition, mentioned_names
 from .._pickling.objects import ATOMS
 from . import packages
@@ -48,10 +50,17 @@ class _Check:
         self._differing: dict[str, set[Path]] = {}  # By each module that has been compared.
         self._own = Reach(set(_CALLED_BY_LIBRARIES), names_of=mentioned_names, most=_MOST_FOLLOWED)
         self._worker = self._reach(_CALLED_BY_LIBRARIES)
-        self._arrived: set[object] = set()  # The own functions and classes that messages have named.
+        self._arrived: set[object] = set()  # What messages have named, and the classes of the envs made.
         self._is_listening = False
 
     def __call__(self, work: object) -> None:
+        try:
+            self._check(work)
+        finally:
+            self._own.forget_data()
+            self._worker.forget_data()
+
+    def _check(self, work: object) -> None:
         """Raise if `work` would run with a setting lost, or only warn if a flag has asked for this start."""
         named = self._own.add(work).attributes & self._parents.keys()
         _import(named)  # A function may import a package only as it runs.
@@ -61,7 +70,8 @@ class _Check:
             return
         if not self._is_listening:
             self._is_listening = True
-            sys.addaudithook(self._look_at_message)
+            for backend in (each for each in loaded_backends() if not each.uses_dill):
+                before_each_name(backend, self._look_at_name)
             for library in ("gymnasium", "gym"):  # An env's id leads to no code until the env is made.
                 when_imported(f"{library}.envs.registration", self._look_at_envs)
         self._worker.add(work, *map(sys.modules.get, named))
@@ -79,17 +89,27 @@ class _Check:
             if log.is_first_time(("lost setting", package)):
                 log.tell_parent(text, key=package)
 
-    def _look_at_message(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "pickle.find_class" and arguments not in self._arrived:
-            self._arrived.add(arguments)
-            if is_own_module(module := arguments[0]):
+    def _look_at_name(self, module: str, name: str) -> None:
+        if (module, name) not in self._arrived:
+            self._arrived.add((module, name))
+            if is_own_module(module):
                 scope = namespace("__main__" if module in MAIN else module)
-                self._passed(scope.get(arguments[1].partition(".")[0]))
+                self._check_inside_call(scope.get(name.partition(".")[0]))
 
     def _look_at_envs(self, registration: object) -> None:
-        replace(registration, "make", lambda make: lambda *a, **k: self._passed(make(*a, **k)), aliased=True)
+        def change(stock: Callable[..., Any]) -> Callable[..., Any]:
+            def make(*args: Any, **kwargs: Any) -> Any:
+                env = stock(*args, **kwargs)
+                if type(env.unwrapped) not in self._arrived:
+                    self._arrived.add(type(env.unwrapped))
+                    self._check_inside_call(env)
+                return env
 
-    def _passed(self, work: object) -> object:
+            return make
+
+        replace(registration, "make", change, aliased=True)
+
+    def _check_inside_call(self, work: object) -> None:
         """Check `work` inside a call of the program's, whose `except Exception` must not hide the failure."""
         try:
             self(work)
@@ -98,7 +118,6 @@ class _Check:
                 raise
             this_process.recorder.failing(error)
             raise SystemExit(1) from None
-        return work
 
     def _worker_changes(self, path: Path) -> bool:
         return any(_changes(each, path) for each in self._worker.functions)

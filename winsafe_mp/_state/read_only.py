@@ -19,10 +19,11 @@ from typing import Any
 
 from .._base.machine import temp_folder
 from .._files.writers import WRITERS, Writer
-from .effects import WRITE, WRITING_FLAGS, Stop, answering
+from .effects import WRITE, Stop, answering
 from .interception import Interception
 
 _MOST_COPIED = 1 << 26  # A larger file that is opened for an update stops the import.
+_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _nothing = answering(None)
 
 
@@ -139,7 +140,7 @@ class ReadOnly(Interception):
         return opened
 
     def _os_open(self, stock: Callable[..., int], path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
-        if not flags & WRITING_FLAGS:
+        if not flags & _WRITES:
             return self._read(stock, path, flags, *args, **kwargs)
         keep_content = not flags & (os.O_TRUNC | os.O_EXCL)
         return stock(self._scratch_for(path, keep_content=keep_content), flags, *args, **kwargs)

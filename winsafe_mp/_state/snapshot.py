@@ -360,9 +360,8 @@ class Snapshot:
         unsent, self._is_unnamed = self._unsent[module], True
         self._send_definitions(module, list(unsent))
         for name, value in list(unsent.items()):
-            if type(value).__name__ == "Barrier" and objects.is_shared(
-                value
-            ):  # It is of no use without its locks.
+            # A barrier is of no use without its locks, which stay in the parent.
+            if type(value).__name__ == "Barrier" and objects.is_shared(value):
                 unsent[name] = Call(StandIn, Unsent("is a Barrier that no code that workers run names.", ""))
             elif _is_large(value):
                 reason = Unsent("is large, and no code that workers run names it.", "Pass it as an argument.")

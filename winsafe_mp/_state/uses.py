@@ -10,7 +10,7 @@ from typing import Any
 
 from .._base.own_code import MAIN, is_own_module, namespace_of
 from .._base.stack import callers, module_of
-from .._pickling.definitions import assigned_globals, global_names, mentioned_names
+from .._pickling.definitions import assigned_globals, global_names, is_definition, mentioned_names
 from .._pickling.objects import ATOMS, walk
 from .checksums import Key, scope_of
 
@@ -61,6 +61,14 @@ class Reach:
                 )
                 pending += filter(self._is_new, map(scope.get, named))
         return self
+
+    def forget_data(self) -> None:
+        """Let go of all but code, so that no task's data or env is kept alive."""
+        self.seen = {
+            key: each
+            for key, each in self.seen.items()
+            if is_definition(each) or issubclass(type(each), ModuleType)
+        }
 
     def _is_new(self, value: object) -> bool:
         return type(value) not in ATOMS and id(value) not in self.seen

@@ -1,5 +1,6 @@
 """Start workers that import a slow library: warm.py SCENE [ARGUMENT]."""
 
+import contextlib
 import multiprocessing as mp
 import os
 import sys
@@ -53,8 +54,9 @@ def differ(change, spare):
             import psutil
 
             os.kill(spare, 9)
-            while psutil.pid_exists(spare) and psutil.Process(spare).status() != "zombie":
-                time.sleep(0.05)
+            with contextlib.suppress(psutil.NoSuchProcess):  # One thread is a zombie before the rest.
+                while psutil.Process(spare).status() != "zombie" or psutil.Process(spare).num_threads() > 1:
+                    time.sleep(0.05)
 
 
 def pids_of_a_pool():
