@@ -113,12 +113,13 @@ PROCESSES = (
     ),
     *_rows(
         Patch("{}.managers", "BaseProxy.__reduce__", "_patches.managers.reduce"),
-        Patch("{}.managers", "BaseProxy._callmethod", "_patches.managers.call_method", "BaseManager._run_server"),
+        Patch("{}.managers", "BaseProxy._callmethod", "_patches.managers.call_method", "BaseManager._run_server; BaseProxy.__init__: _token"),
         protects="Manager", late=True,
     ),
     *_rows(
         Patch(_FUTURES, "BrokenProcessPool.__init__", "_patches.executors.init"),
         Patch(_FUTURES, "ProcessPoolExecutor.submit", "_patches.tasks.submit", "ProcessPoolExecutor.__init__: _processes", late=True),
+        Patch(_FUTURES, "", "", "_base.Future.__init__: _condition"),
         Patch(_FUTURES, "_process_worker", "_patches.executors.worker", "(call_queue, result_queue, initializer); _process_chunk"),
         protects="executors",
     ),
