@@ -178,10 +178,10 @@ class Spec(typing.Generic[T]):
 class Keys(enum.IntFlag):
     A = 1; B = 2
 class Base(abc.ABC):
-    def __init_subclass__(cls, name): cls.name = name
+    def __init_subclass__(cls, title): cls.name = title
     @abc.abstractmethod
     def step(self): ...
-class Maze(Base, name="maze"):
+class Maze(Base, title="maze"):
     @functools.cached_property
     def step(self): return 3
 class Point(ctypes.Structure):
