@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._base.backend import Backend
+from .._base.this_process import this_process
 from .._watch import handover
 from .._watch.ends import Channel, End
 from .._watch.wait import watched
@@ -21,7 +22,7 @@ def make_methods(backend: Backend, stock: Callable[[Any], None]) -> Callable[[An
         def acquire(block: bool = True, timeout: float | None = None) -> bool:
             if timeout is None and block:
                 return stock_acquire(False) or watched(stock_acquire, end)
-            if block and timeout and end.holders:
+            if block and timeout and this_process.takes_part_in_fork:
                 from .._crash.starting import wait_from_ready
 
                 return wait_from_ready(end.holders, lambda seconds: stock_acquire(True, seconds), timeout)  # type: ignore[no-any-return]

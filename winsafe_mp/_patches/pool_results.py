@@ -10,6 +10,7 @@ from typing import Any, TypeGuard
 from .._base.backend import Backend
 from .._base.errors import PIPE_ERRORS, WorkerDied
 from .._base.stack import raise_in_place
+from .._base.this_process import this_process
 from .._crash import ctrl_c, printing, shown
 from .._crash.starting import wait_from_ready
 from .._watch import activity, blocking
@@ -34,8 +35,10 @@ def _await(result: Any, timeout: float | None, arrived: Callable[[float], object
         return any(map(arrived, _ticks(result, seconds)))
 
     with ctrl_c.noting_interrupt():
-        workers = records_of(list(getattr(result._pool, "_pool", ()))).values() if timeout else ()
-        wait(None) if timeout is None else wait_from_ready(workers, wait, timeout)
+        if timeout and this_process.takes_part_in_fork:
+            wait_from_ready(records_of(list(getattr(result._pool, "_pool", ()))).values(), wait, timeout)
+        else:
+            wait(timeout)
 
 
 def _is_lost(value: object) -> TypeGuard[WorkerDied]:

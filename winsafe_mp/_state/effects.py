@@ -162,6 +162,7 @@ CALLS: dict[str, Callable[..., object]] = {
     "signal:alarm": answering(0),
     "signal:setitimer": answering((0.0, 0.0)),
     "atexit:register": lambda stock, function, *args, **kwargs: function,
+    "io:FileIO": _open_raw,
+    "mmap:mmap": _map,
     "numpy:memmap.__new__": _map_privately,
 }
-CLASSES: dict[str, Callable[..., object]] = {"io:FileIO": _open_raw, "mmap:mmap": _map}

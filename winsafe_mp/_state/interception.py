@@ -59,7 +59,7 @@ class Interception:
         self._outermost = next(each for each in callers() if each.f_code.co_name != "__enter__")
         table: dict[str, Callable[..., object]] = {**effects.CALLS, "time:sleep": self._sleep}
         table |= {key: functools.partial(self._run, each) for key, each in effects.PROGRAMS.items()}
-        for key, ours in (table | effects.CLASSES).items():
+        for key, ours in table.items():
             module, _, name = key.partition(":")
             self.intercept_in(module, name, ours)
 
@@ -92,9 +92,11 @@ class Interception:
         def change(stock: Callable[..., Any]) -> Callable[..., Any]:
             return lambda *args, **kwargs: self._call(ours, stock, *args, **kwargs)
 
-        if self._undo is not None and isinstance(stock := getattr(owner, "__dict__", {}).get(name), type):
+        if self._undo is None or not hasattr(owner, "__dict__"):
+            return
+        if isinstance(stock := vars(owner).get(name), type):
             self._undo.callback(self._hide_class(vars(owner), name, _Class(stock, change(stock))))
-        elif self._undo is not None and hasattr(owner, "__dict__"):
+        else:
             with suppress(AttributeError, OtherShape, TypeError):  # This version lacks it, or it is native.
                 self._undo.callback(replace(owner, name, change, aliased=aliased))
 

@@ -61,8 +61,8 @@ def _set_stream(name: str, is_original: bool, options: dict[str, Any]) -> None:
         stream.reconfigure(**options)
 
 
-def _calls(module: str, *calls: tuple[Any, ...]) -> Iterator[Call]:
-    return (on_import(module, _call, each[0], each[1:], {}) for each in calls)
+def _calling(module: str, name: str, /, *arguments: object, **keywords: object) -> Call:
+    return on_import(module, _call, name, arguments, keywords)
 
 
 def _decimal(decimal: Any) -> Iterator[Call]:
@@ -78,9 +78,9 @@ def _set_contexts(contexts: bytes, decimal: Any) -> None:
 
 
 def _csv(csv: Any) -> Iterator[Call]:
-    yield from _calls("csv", ("field_size_limit", csv.field_size_limit()))
+    yield _calling("csv", "field_size_limit", csv.field_size_limit())
     for name in csv.list_dialects():
-        yield on_import("csv", _call, "register_dialect", (name,), dialect_options(csv.get_dialect(name)))
+        yield _calling("csv", "register_dialect", name, **dialect_options(csv.get_dialect(name)))
 
 
 def dialect_options(dialect: object) -> dict[str, Any]:
@@ -89,11 +89,11 @@ def dialect_options(dialect: object) -> dict[str, Any]:
 
 def _threading(threading: Any) -> Iterator[Call]:
     threading.stack_size(size := threading.stack_size())  # Reading it resets it.
-    return _calls("threading", ("stack_size", size))
+    yield _calling("threading", "stack_size", size)
 
 
 def _locale(locale: Any) -> Iterator[Call]:
-    return _calls("locale", ("setlocale", locale.LC_ALL, locale.setlocale(locale.LC_ALL)))
+    yield _calling("locale", "setlocale", locale.LC_ALL, locale.setlocale(locale.LC_ALL))
 
 
 def _copyreg(copyreg: Any) -> Iterator[Call]:
@@ -103,7 +103,7 @@ def _copyreg(copyreg: Any) -> Iterator[Call]:
 
 
 def _numpy(numpy: Any) -> Iterator[Call]:
-    yield on_import("numpy", _call, "seterr", (), numpy.geterr())
+    yield _calling("numpy", "seterr", **numpy.geterr())
     yield on_import("numpy", _set_print_options, numpy.get_printoptions())
 
 
@@ -135,10 +135,10 @@ def keeping_seeds() -> Iterator[None]:
 def _numpy_random(random: Any) -> Iterator[Call]:
     generator = random.mtrand._rand._bit_generator
     if type(generator) is not random.MT19937:
-        yield from _calls("numpy.random", ("set_bit_generator", generator))
+        yield _calling("numpy.random", "set_bit_generator", generator)
     elif _is_seeded(random) or not _follows_from_entropy(random, generator):
         # An unseeded one stays fresh, so that workers differ.
-        yield from _calls("numpy.random", ("set_state", random.get_state(legacy=False)))
+        yield _calling("numpy.random", "set_state", random.get_state(legacy=False))
 
 
 def _follows_from_entropy(random: Any, generator: Any) -> bool:
@@ -233,7 +233,7 @@ def _pandas(pandas: Any) -> Iterator[Call]:
     for name, option in config._registered_options.items():
         value = functools.reduce(dict.get, name.split("."), config._global_config)
         if type(value) in ATOMS and value != option.defval:
-            yield on_import("pandas", _call, "set_option", (name, value), {})
+            yield _calling("pandas", "set_option", name, value)
 
 
 def _set_jax(values: dict[str, object], jax: Any) -> None:
@@ -342,16 +342,16 @@ TABLE: dict[str, Callable[[Any], Iterable[Call]]] = {
     "decimal": _decimal,
     "gc": lambda gc: [Call(gc.enable if gc.isenabled() else gc.disable)],
     "locale": _locale,
-    "socket": lambda socket: _calls("socket", ("setdefaulttimeout", socket.getdefaulttimeout())),
-    "tempfile": lambda tempfile: _calls("tempfile", ("__setattr__", "tempdir", tempfile.tempdir)),
+    "socket": lambda socket: [_calling("socket", "setdefaulttimeout", socket.getdefaulttimeout())],
+    "tempfile": lambda tempfile: [_calling("tempfile", "__setattr__", "tempdir", tempfile.tempdir)],
     "threading": _threading,
     "numpy": _numpy,
     "numpy.random": _numpy_random,
     "torch": _torch,
     "matplotlib": _matplotlib,
     "pandas": _pandas,
-    "cv2": lambda cv2: _calls("cv2", ("setNumThreads", 0)) if cv2.getNumThreads() == 1 else (),
-    "sklearn": lambda sklearn: [on_import("sklearn", _call, "set_config", (), sklearn.get_config())],
+    "cv2": lambda cv2: [_calling("cv2", "setNumThreads", 0)] if cv2.getNumThreads() == 1 else (),
+    "sklearn": lambda sklearn: [_calling("sklearn", "set_config", **sklearn.get_config())],
     "jax": _jax,
     "absl.flags": _absl,
     "warnings": _warnings,

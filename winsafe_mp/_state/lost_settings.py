@@ -8,7 +8,6 @@ all. A setting is read by the worker's code, and changed by code that only the p
 from __future__ import annotations
 
 import contextlib
-import importlib
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -63,7 +62,7 @@ class _Check:
     def _check(self, work: object) -> None:
         """Raise if `work` would run with a setting lost, or only warn if a flag has asked for this start."""
         named = self._own.add(work).attributes & self._parents.keys()
-        _import(named)  # A function may import a package only as it runs.
+        packages.try_to_import(named)  # A function may import a package only as it runs.
         for module in self._parents.keys() & sys.modules.keys() - self._differing.keys():
             self._differing[module] = self._compare(module)
         if not any(self._differing.values()):
@@ -144,7 +143,9 @@ class _Check:
         for module, path in read:
             if self._is_set_by_parent(module, path, own_names, everywhere):
                 # A module that only the parent has imported may have added itself to a table.
-                _import(each for each in self._parents if each.partition(".")[0] == module.partition(".")[0])
+                packages.try_to_import(
+                    each for each in self._parents if each.partition(".")[0] == module.partition(".")[0]
+                )
                 self._differing[module] &= self._compare(module)
                 if path in self._differing[module]:
                     yield module, path
@@ -205,11 +206,3 @@ def _top_level_names(scope: dict[str, Any]) -> set[str]:
         name = scope["__name__"]
         return mentioned_names(SourceFileLoader(name, scope["__file__"]).get_code(name))  # type: ignore[arg-type]
     return set()
-
-
-def _import(modules: Iterable[str]) -> None:
-    for name in modules:
-        try:
-            sys.modules.get(name) or importlib.import_module(name)
-        except Exception as error:  # It fails again where the program imports it.
-            log.debug(f"a worker cannot import {name} to compare its state: {error!r}")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import importlib
 import pickle
 
 from .._base import log
 from .._base.backend import Backend
 from .._base.own_code import is_own_module
 from .._pickling.substitutes import Call
+from .allow_list import notebook_imports
+from .env_ids import env_ids
+from .packages import try_to_import
 
 
 def set_up(backend: Backend) -> bytes:
@@ -16,10 +18,7 @@ def set_up(backend: Backend) -> bytes:
 
     Own modules are left out: nothing here would keep their effects from happening again.
     """
-    from .allow_list import notebook_imports
-    from .env_ids import env_ids
-
-    calls = [Call(_import, [each for each in notebook_imports() if not is_own_module(each)])]
+    calls = [Call(try_to_import, [each for each in notebook_imports() if not is_own_module(each)])]
     popen = backend.context.get_spawning_popen()
     backend.context.set_spawning_popen(None)  # An id's arguments must not hand the worker a lock or a pipe.
     try:
@@ -29,11 +28,3 @@ def set_up(backend: Backend) -> bytes:
     finally:
         backend.context.set_spawning_popen(popen)
     return pickle.dumps(calls)
-
-
-def _import(modules: list[str]) -> None:
-    for name in modules:
-        try:
-            importlib.import_module(name)
-        except Exception as error:  # The stock start would not have tried.
-            log.info(f"a worker cannot import the notebook's {name}: {error!r}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import importlib
 import io
 import itertools
 import sys
@@ -12,6 +13,7 @@ from collections.abc import Iterable, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
+from .._base import log
 from .._base.own_code import PLUMBING, is_own_module, loaded_modules, namespace_of
 from .._base.patching import stock_of
 from .._pickling import objects
@@ -23,18 +25,9 @@ from .checksums import checksum
 _COPIED = {"gin": True, "loguru": True, "omegaconf": True, "hydra": True, "yaml": False, "ruamel": False}
 # These change only their caches, and what `library_table` or `env_ids` sends. Most are also slow to checksum.
 _NOT_COMPARED = {
-    *(
-        "numpy",
-        "torch",
-        "matplotlib",
-        "pandas",
-        "absl",
-        "gymnasium",
-        "gym",
-        "stable_baselines3",
-        "sb3_contrib",
-    ),
-    *("scipy", "sympy", "sklearn", "jax", "numba", "torchvision", "IPython", "pytest", "_pytest", *PLUMBING),
+    *("numpy", "torch", "matplotlib", "pandas", "absl", "sklearn", "jax", "gymnasium", "gym"),
+    *("stable_baselines3", "sb3_contrib", "scipy", "sympy", "numba", "torchvision"),
+    *("IPython", "pytest", "_pytest", *PLUMBING),
 }
 _DEEPEST, _MOST_ITEMS = 3, 10
 
@@ -81,6 +74,15 @@ def users_of_gin() -> list[str]:
         if gin
         else []
     )
+
+
+def try_to_import(modules: Iterable[str]) -> None:
+    """In a worker: import what the parent has. One that fails does so again where the program imports it."""
+    for name in modules:
+        try:
+            sys.modules.get(name) or importlib.import_module(name)
+        except Exception as error:
+            log.info(f"a worker cannot import its parent's {name}: {error!r}")
 
 
 def compared_checksums(named: set[str]) -> dict[str, Checksums]:

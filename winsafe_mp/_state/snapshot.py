@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import io
 import itertools
@@ -107,7 +108,7 @@ class Snapshot:
         self._own_names, self._packages = set[str](), set[str]()  # What all of own code names.
         if like_fork:
             own = [*self.modules.values(), main_globals.script_globals()]
-            self._own_names = self._top_level_names().union(*map(mentioned_names, allow_list.own_codes(own)))
+            self._own_names = self._top_level_names.union(*map(mentioned_names, allow_list.own_codes(own)))
             self._packages = packages.named_packages(own, self._own_names)
             self.modules = packages.copied_modules(self._packages) | self.modules
         self.modules["__main__"] = main_globals.script_globals()
@@ -182,7 +183,7 @@ class Snapshot:
         calls = env_ids(self.pickle_apart) if self._like_fork or self._for_envs else []
         if self._like_fork:
             used = [each for scope in self.modules.values() for each in list(scope.values())]
-            calls += self._libraries.state(used, self._mentioned | self._top_level_names())
+            calls += self._libraries.state(used, self._mentioned | self._top_level_names)
             calls.append(Call(gc.set_threshold, *self.threshold))
             if checksums := packages.compared_checksums(self._packages):
                 from .lost_settings import expect
@@ -266,6 +267,7 @@ class Snapshot:
         codes = (each.f_code for each in main_stack() if each.f_globals is main_globals.script_globals())
         return [each for each in codes if each.co_name == "<module>"]
 
+    @functools.cached_property
     def _top_level_names(self) -> set[str]:
         names = {name for code in self._top_level_codes() for name in mentioned_names(code)}
         cells = main_globals.script_globals().get("_ih", ())  # IPython's history.
@@ -288,7 +290,8 @@ class Snapshot:
             imports = allow_list.imports_with_effects(script, all_that_ran=self._like_fork)
         elif self._like_fork:
             imports = allow_list.notebook_imports()
-        imports += [each for each in packages.users_of_gin() if self._like_fork and each not in MAIN]
+        if self._like_fork:
+            imports += (each for each in packages.users_of_gin() if each not in MAIN)
         to_run = None
         if script and self._script_import == "read-only":
             to_run = script.text, scope["__file__"], getattr(scope.get("__spec__"), "name", "")
