@@ -1,5 +1,6 @@
 """Three kinds of daemon worker are writing a file when this program is killed: orphans.py METHOD."""
 
+import contextlib
 import multiprocessing
 import os
 import sys
@@ -12,8 +13,9 @@ def write(name, parent, begun):
     with open(f"{name}.txt", "w") as file:
         file.write("begun, ")
         begun.release()
-        while psutil.pid_exists(parent) and psutil.Process(parent).status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.05)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while psutil.Process(parent).status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.05)
         time.sleep(1)
         file.write("finished")
 
