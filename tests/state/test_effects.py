@@ -1,10 +1,11 @@
 """A worker's import of own code repeats no effect outside the worker, and its module arrives whole."""
 
+import os
 import re
 
 import pytest
 
-from ..support import needs, windows_only
+from ..support import REPOSITORY, needs, succeeded, windows_only
 from .test_state import START, like_a_fork
 
 TOOLS = """
@@ -35,10 +36,28 @@ STOPPED = re.compile(
         "import multiprocessing as mp; mark(); value = mp.get_context('spawn').RawValue('i', 7).value",
         "mark(); value = 7; [each.close() for each in socket.socketpair()]",
         "mark(); value = 7\nwith socket.socket() as free: free.bind(('127.0.0.1', 0))",
+        "import mmap; mark(); value = 7 * isinstance(None, mmap.mmap | None) * issubclass(*[io.FileIO] * 2)",
+        "from multiprocessing.pool import ThreadPool\n"
+        "with ThreadPool(1) as pool: value = 7 + pool.apply(lambda: subprocess.call(MARK, stdout=-3))",
     ],
 )
 def test_what_has_a_harmless_answer_is_skipped_in_silence(run, lines):
     like_a_fork(run, {"tools.py": TOOLS.format(lines), "main.py": USE}, ["7 later", "x"])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "subprocess.call('git cat-file -e no-such-thing', shell=True, stdout=-3, stderr=-3)",
+        "subprocess.run('git cat-file -e no-such-thing', shell=True, stdout=-3, stderr=-3).returncode",
+        "os.system('git cat-file -e no-such-thing >{nowhere} 2>&1')",
+    ],
+)
+def test_a_command_that_only_asks_gives_its_real_exit_code(run, call):
+    call = call.format(nowhere=os.devnull)
+    tools = f"import json, os, subprocess\njson._is_missing = bool({call})"
+    main = "import json, tools\nin_worker(lambda: print(vars(json)['_is_missing']))"
+    like_a_fork(run, {"tools.py": tools, "main.py": main}, ["True"])
 
 
 @pytest.mark.parametrize(
@@ -71,6 +90,12 @@ def test_a_program_whose_output_is_read_is_skipped_with_one_warning(run, call):
             "import psutil; mark(); value = 7\nif os.getpid() != FIRST: psutil.Process(FIRST).kill()",
         ),
         ("write a file", "value = 6 + io.FileIO('marks', 'a').write(b'x')"),
+        ("write a file", "import launcher; launcher.mark(); value = 7"),
+        (
+            "write a file",
+            "from multiprocessing.pool import ThreadPool\n"
+            "with ThreadPool(1) as pool: value = 6 + pool.apply(lambda: io.FileIO('marks', 'a').write(b'x'))",
+        ),
         ("read input", "mark(); value = 7; sys.stdin.readline()"),
         ("read input", "mark()\ntry: input()\nexcept EOFError: value = 7"),
         (
@@ -92,14 +117,43 @@ def test_a_program_whose_output_is_read_is_skipped_with_one_warning(run, call):
     ],
 )
 def test_any_other_effect_stops_the_import_and_the_module_is_filled(run, effect, lines):
-    run.write(
-        "site-packages/launcher.py", "import subprocess\ndef start(c): return int(subprocess.check_output(c))"
-    )
+    launcher = """
+        import subprocess
+        from io import FileIO
+        def start(command): return int(subprocess.check_output(command))
+        def mark(): FileIO("marks", "a").write(b"x")
+    """
+    run.write("site-packages/launcher.py", launcher)
     run.write("tools.py", TOOLS.format(lines))
     script = run.write("main.py", f"import sys; sys.path.append('site-packages'){START}{USE}")
     result = run.protected(script, "spawn")
     assert (result.returncode, result.stdout) == (0, "7 later\nx\n"), result.stderr
     assert STOPPED.fullmatch(result.stderr)[1] in effect
+
+
+@needs("gymnasium")
+def test_a_library_that_was_loaded_before_own_code_repeats_no_effect(run):
+    """A vector env's worker has NumPy, and here `early`, before it imports own code. So has a spare."""
+    run.write("site-packages/early.py", "from os import remove\ndef clear(): remove('old')")
+    run.write("site-packages/sitecustomize.py", "import early")
+    run.write("old", "")
+    tools = """
+        import early, gymnasium, numpy as np
+        np.savetxt("returns", [0], "%d"); early.clear()
+        def make(): return gymnasium.make("CartPole-v1")
+    """
+    run.write("tools.py", tools)
+    source = """
+        import os, pathlib, tools
+        from winsafe_mp.gymnasium import AsyncVectorEnv
+        pathlib.Path("old").touch()
+        with open("returns", "a") as file: print(1, file=file)
+        AsyncVectorEnv([tools.make], context="spawn").close()
+        print(pathlib.Path("returns").read_text().split(), os.path.exists("old"))
+    """
+    paths = os.pathsep.join(map(str, [run.folder / "site-packages", REPOSITORY]))
+    result = run.protected("--like-fork", run.write("main.py", source), env={"PYTHONPATH": paths})
+    assert succeeded(result) == "['0', '1'] True\n"
 
 
 def test_a_stop_ends_one_module_and_what_it_would_have_imported_is_there(run):

@@ -47,6 +47,15 @@ def _load():
 def first():
     if _table is None: _load()
     return _table[0]
+def _constant(value): return lambda: value
+_schedule, _shape, _SHAPES, _digits = _constant(0), lambda: 0, {"three": lambda: 3}, 0
+def set_schedule(value): global _schedule; _schedule = _constant(value)
+def set_shape(name): global _shape; _shape = _SHAPES[name]
+def scheduled(): return _schedule()
+def shaped(): return _shape()
+def set_digits(count): global _digits; _digits = count
+class State:
+    def __str__(self): return str(_digits)
 def is_young(): return _pid > 0 and time.time() - _began < 500 and 0 <= draw() < 1
 """
 
@@ -66,6 +75,9 @@ def with_knobs(run, parent, worker, *flags, start="with mp.Pool(1) as pool: prin
         ("knobs.configure(3)", "knobs.current()", "Run.current", 3),
         ("from knobs import options; options.rate = 3", "options.rate", "options.rate", 3),
         ("knobs.set_local(3)", "knobs.local()", "_local.rate", 3),
+        ("knobs.set_schedule(3)", "knobs.scheduled()", "_schedule", 3),
+        ("knobs.set_shape('three')", "knobs.shaped()", "_shape", 3),
+        ("knobs.set_digits(3)", "str(knobs.State())", "_digits", 3),
         ("knobs.seed(3)", "int(100 * knobs.draw())", "_random", 23),
         ("knobs.bind('lr', 3); del knobs", "__import__('knobs').bound('lr')", "_bound", 3),
     ],
@@ -101,6 +113,44 @@ def test_a_lost_setting_ends_the_start_and_the_advice_mends_it(run, parent, work
 def test_a_lost_setting_is_raised_in_the_parent(run, start):
     result = with_knobs(run, "knobs.bind('lr', 3)", "knobs.bound('lr')", start=f"{start}\nprint('went on')")
     assert result.returncode == 1 and result.stdout == "" and "--own-package knobs" in result.stderr
+
+
+ENVS = """
+import gymnasium, importlib, knobs
+class Env(gymnasium.Env):
+    action_space = observation_space = gymnasium.spaces.Discrete(2)
+    def reset(self): return knobs.bound("lr")
+class Envs(gymnasium.vector.VectorEnv):
+    def __init__(self, num_envs): self.num_envs = num_envs
+    def reset(self): return knobs.bound("lr")
+gymnasium.register("Knob-v0", entry_point="envs:Env", vector_entry_point="envs:Envs")
+def load(name): return vars(importlib.import_module("envs"))[name]()
+"""
+
+
+@needs("gymnasium")
+@pytest.mark.parametrize(
+    "start",
+    [
+        "def act():\n    for _ in 'ab': (thread := threading.Thread(target=make)).start(); thread.join()\n"
+        "in_worker(act)",
+        "pool = futures.ProcessPoolExecutor(1)\nfutures.wait([pool.submit(make) for _ in 'ab'])",
+        "in_worker(lambda: print(gymnasium.make_vec('Knob-v0').reset()))",
+        "from winsafe_mp.gymnasium import AsyncVectorEnv\nprint(AsyncVectorEnv([lambda: envs.load('Env')]))",
+    ],
+    ids=["thread", "executor", "make_vec", "by name"],
+)
+def test_no_env_runs_with_a_lost_setting(run, start):
+    run.write("site-packages/envs.py", ENVS)
+    parent = "import envs, gymnasium, threading; from concurrent import futures; knobs.bind('lr', 3)\n"
+    parent += "def make(): print(gymnasium.make('Knob-v0').unwrapped.reset())"
+    result = with_knobs(run, parent, "0", start=start)
+    assert result.stdout == "" and "--own-package knobs" in result.stderr
+
+
+def test_an_own_module_that_was_put_into_a_library_is_sent(run):
+    run.write("clock.py", "def time(): return 0")
+    assert succeeded(with_knobs(run, "import clock; knobs.time = clock", "knobs.time.time()")) == "0\n"
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,8 @@ class Writer(NamedTuple):
         keyword: The path's keyword.
         protection: The function of `_patches.libraries` that `install()` wraps it in, if it needs one.
         everywhere: It needs that on every platform, and not only on Windows.
-        native: It opens its file in native code, so a worker's import must give it a scratch file's path.
+        native: It opens its file in native code, or with an `open` that it has stored. So a worker's import
+            must give it a scratch file's path.
         whole: One call makes the file anew, unless its `mode` or `append` says otherwise.
         updates: It may read what the file holds already.
         any_suffix: It makes one file, in the same format whatever the suffix.
@@ -77,7 +78,7 @@ WRITERS = (
     Writer("matplotlib.pyplot", "savefig", 0, "fname"),
     Writer("mediapy", "write_image", 0, "path", image=True),
     Writer("numpy", "save", 0, "file"),
-    Writer("numpy", "savetxt", 0, "fname"),
+    Writer("numpy", "savetxt", 0, "fname", native=True),
     Writer("numpy", "savez", 0, "file"),
     Writer("numpy", "savez_compressed", 0, "file"),
     Writer("pandas.core.generic", "NDFrame.to_csv", 1, "path_or_buf"),

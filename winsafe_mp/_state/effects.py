@@ -8,6 +8,7 @@ An audit hook would need no table, but none can be removed, and one halves the s
 from __future__ import annotations
 
 import io
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -29,12 +30,13 @@ HARMLESS_MODULES = (
     *("torch.utils.cpp_extension.", "torch._inductor.", "multiprocessing.resource_tracker."),
     f"{log.__name__}.",
 )
-# These commands only ask something. If the import reads their output, they are run again.
+# These commands only ask something. They are run again, since the import may go by their answer.
 _QUERY = re.compile(
-    r"(git (-C \S+ |--no-pager )*"
+    r"((git (-C \S+ |--no-pager )*"
     r"(rev-parse|rev-list|describe|log|show|status|diff|cat-file|ls-files|(--)?version)"
     r"|nproc|uname|lscpu|which|where)( [^;&|<>`$\n]*)?|hostname|whoami|git branch( --show-current)?"
-    r"|nvidia-smi( (-L|-q|--list-gpus|--query\S*|--format\S*))*"
+    r"|nvidia-smi( (-L|-q|--list-gpus|--query\S*|--format\S*))*)"
+    r"( *[12&]?> *(/dev/null|(?i:nul)|&1))*"
 )
 
 
@@ -49,7 +51,7 @@ def _alike(value: Any, names: str) -> dict[str, Any]:
     return dict.fromkeys(names.split(), value)
 
 
-def is_read(stock: Any, options: dict[str, Any]) -> bool:
+def _is_read(stock: Any, options: dict[str, Any]) -> bool:
     """Does this call that runs a program ask for its output?"""
     is_piped = options.get("stdout") == getattr(sys.modules.get("subprocess"), "PIPE", "")
     return bool(is_piped or options.get("capture_output") or stock.__name__ == "popen")
@@ -58,6 +60,17 @@ def is_read(stock: Any, options: dict[str, Any]) -> bool:
 def is_query(command: Any) -> bool:
     words = command if isinstance(command, (list, tuple)) else [command]
     return bool(_QUERY.fullmatch(" ".join(map(str, words))))
+
+
+def ask_quietly(stock: Callable[..., object], command: Any, *args: Any, **options: Any) -> object:
+    """Run a query again, and drop what it prints, unless the caller reads that."""
+    if stock.__name__ == "system":
+        command = f"{command} >{os.devnull} 2>&1"
+    elif not _is_read(stock, options):
+        subprocess = sys.modules["subprocess"]
+        errors = subprocess.PIPE if options.get("stderr") == subprocess.PIPE else subprocess.DEVNULL
+        options |= {"stdout": subprocess.DEVNULL, "stderr": errors}
+    return stock(command, *args, **options)
 
 
 def _start(stock: Callable[..., None], popen: Any, command: object, *rest: object) -> None:
@@ -104,7 +117,7 @@ def answering(value: object) -> Callable[..., object]:
 def _completed(stock: object, *args: Any, **options: Any) -> object:
     subprocess = sys.modules["subprocess"]
     is_text = any(map(options.get, ("text", "universal_newlines", "encoding", "errors")))
-    output = (_no_output() if is_text else _no_output().encode()) if is_read(stock, options) else None
+    output = (_no_output() if is_text else _no_output().encode()) if _is_read(stock, options) else None
     return subprocess.CompletedProcess(options.get("args", args[:1]), 0, output, output)
 
 

@@ -10,14 +10,16 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from types import FrameType
+from importlib.machinery import ModuleSpec
+from types import FrameType, ModuleType
 from typing import Any
 
-from .._base.import_hook import when_imported
+from .._base.import_hook import add_hook, remove_hook, run_inside, when_imported
 from .._base.own_code import is_called_by_own_code, is_own, is_own_frame
-from .._base.patching import OtherShape, replace
+from .._base.patching import OtherShape, replace, stock_of
 from .._base.stack import callers, module_of
 from . import effects
+from .aliases import Aliases
 from .effects import Stop
 
 _MOST_LEFT_OUT = 1000  # Own code that makes more such calls is in a loop that waits for their effect.
@@ -36,8 +38,24 @@ class _Class:
     def __instancecheck__(self, value: object) -> bool:
         return isinstance(value, self._stock)
 
+    def __subclasscheck__(self, kind: type) -> bool:
+        return issubclass(kind, self._stock)
+
     def __mro_entries__(self, bases: object) -> tuple[type]:
         return (self._stock,)
+
+    def __or__(self, other: Any) -> object:
+        return self._stock | other
+
+    def __ror__(self, other: Any) -> object:
+        return other | self._stock
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._stock, name)
+
+
+class _StopInPool(Stop, Exception):
+    """A `ThreadPool` hands only an `Exception` to its caller. After any other, that waits for ever."""
 
 
 class Interception:
@@ -53,10 +71,17 @@ class Interception:
         self._bypassing: set[int] = set()  # Threads not intercepted: older ones, and those in our own code.
         self._left_out = Counter[str]()  # By the module that is being imported.
         self._importer = threading.get_ident()
+        self._aliases = Aliases()
 
     def __enter__(self) -> None:
         self._undo, self._bypassing = ExitStack(), set(sys._current_frames()) - {threading.get_ident()}
         self._outermost = next(each for each in callers() if each.f_code.co_name != "__enter__")
+        self._aliases = Aliases()
+        self._intercept_all()
+        self._aliases.cover_new_modules()
+        add_hook(self._cover_afterwards, lambda name: is_called_by_own_code("importlib"))
+
+    def _intercept_all(self) -> None:
         table: dict[str, Callable[..., object]] = {**effects.CALLS, "time:sleep": self._sleep}
         table |= {key: functools.partial(self._run, each) for key, each in effects.PROGRAMS.items()}
         for key, ours in table.items():
@@ -66,9 +91,23 @@ class Interception:
     def __exit__(self, *exception: object) -> None:
         undo, self._undo, self._outermost = self._undo, None, None
         assert undo is not None
+        remove_hook(self._cover_afterwards)
+        self._aliases.put_back()
         undo.close()
         if self._left_out:
             sys.settrace(self._tracer)
+
+    def _cover_afterwards(self, name: str, spec: ModuleSpec | None) -> None:
+        """Once an import by own code is done, cover the native classes that it was given as they are."""
+
+        @contextmanager
+        def then_cover(module: ModuleType) -> Iterator[None]:
+            yield
+            if self._undo:
+                self._aliases.cover_new_modules()
+
+        if spec and not is_own(name, spec.origin):
+            run_inside(spec, then_cover)
 
     def intercept_in(
         self, module: str, name: str, ours: Callable[..., Any], *, aliased: bool = False
@@ -95,10 +134,14 @@ class Interception:
         if self._undo is None or not hasattr(owner, "__dict__"):
             return
         if isinstance(stock := vars(owner).get(name), type):
-            self._undo.callback(self._hide_class(vars(owner), name, _Class(stock, change(stock))))
+            self._aliases.add(stock, stand_in := _Class(stock, change(stock)))
+            self._undo.callback(self._hide_class(vars(owner), name, stand_in))
         else:
             with suppress(AttributeError, OtherShape, TypeError):  # This version lacks it, or it is native.
                 self._undo.callback(replace(owner, name, change, aliased=aliased))
+                if stock is not None and isinstance(owner, ModuleType):
+                    for each in (stock, stock_of(stock)):  # An alias may be older than `install()`.
+                        self._aliases.add(each, vars(owner)[name])
 
     def _hide_class(self, scope: dict[str, Any], name: str, ours: _Class) -> Callable[[], None]:
         """Give `ours` only to own code's import: a library's would keep it. Return what undoes that."""
@@ -135,6 +178,8 @@ class Interception:
             return ours(stock, *args, **kwargs)
         except Stop as stop:
             self._count(str(stop))
+            if me != self._importer and any(module_of(each) == "multiprocessing.pool" for each in callers()):
+                raise _StopInPool(*stop.args) from None
             raise
         finally:
             self._bypassing.discard(me)
@@ -157,8 +202,8 @@ class Interception:
     def _run(
         self, answer: Callable[..., object], stock: Callable[..., object], /, *args: Any, **kwargs: Any
     ) -> object:
-        if args and effects.is_read(stock, kwargs) and effects.is_query(args[0]):
-            return stock(*args, **kwargs)
+        if args and effects.is_query(args[0]):
+            return effects.ask_quietly(stock, *args, **kwargs)
         if not is_called_by_own_code("subprocess"):
             raise Stop(effects.PROGRAM)
         self._count(effects.PROGRAM)
@@ -170,15 +215,13 @@ class Interception:
         self._count("wait for something outside") if is_skipped else stock(seconds)
 
     def _count(self, effect: str) -> None:
-        """Note an effect that is left out. End a thread that needs it, and a loop that tries for ever."""
-        if threading.get_ident() != self._importer:
-            raise SystemExit  # A fork has no such thread.
+        """Note an effect that is left out. End a loop of the import that tries for ever."""
         frames = list(
             filter(is_own_frame, itertools.takewhile(lambda each: each is not self._outermost, callers()))
         )
         module = next((module_of(each) for each in frames if each.f_code.co_name == "<module>"), "")
         self._left_out[module] += 1
-        if (rounds := self._left_out[module] - _MOST_LEFT_OUT) > 0:
+        if module and (rounds := self._left_out[module] - _MOST_LEFT_OUT) > 0:
             # A bare `except` catches even `Stop`. So try each line in turn, to find one outside the `try`.
             lines = itertools.count(rounds % _LONGEST_LOOP, -1)
 

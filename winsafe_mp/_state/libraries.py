@@ -11,7 +11,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from importlib import machinery
 from typing import Any
 
-from .._base.own_code import PLUMBING, is_own_module, loaded_modules, namespace_of
+from .._base.own_code import MAIN, PLUMBING, is_own_module, loaded_modules, namespace_of
 from .._pickling import objects, rebuild
 from .._pickling.definitions import has_name, is_definition
 from .._pickling.objects import ATOMS, walk
@@ -70,7 +70,7 @@ class Libraries:
         with_patches = with_classes and package not in PLUMBING
         for name, value in self._without_library_functions(scope):
             kind = type(value)
-            if kind is types.ModuleType:
+            if kind is types.ModuleType and not self._is_own(value):
                 self.objects.setdefault(id(value), (module, name))
             elif kind in CONTAINERS:
                 self.containers.setdefault(id(value), (module, name))
@@ -107,8 +107,10 @@ class Libraries:
         ]
 
     def _is_own(self, value: Any) -> bool:
-        """Is this the program's own function or class, an instance of such a class, or a thin wrapper?"""
+        """Is this the program's own module, function or class, an instance of one, or a thin wrapper?"""
         kind = type(value)
+        if kind is types.ModuleType:
+            return (name := namespace_of(value).get("__name__")) not in MAIN and is_own_module(name)
         if kind is types.FunctionType:
             if id(value.__globals__) in self._own_scopes:
                 return True

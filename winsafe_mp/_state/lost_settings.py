@@ -8,7 +8,9 @@ all. A setting is read by the worker's code, and changed by code that only the p
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from importlib.machinery import SourceFileLoader
@@ -51,13 +53,15 @@ class _Check:
         self._worker = self._reach(_CALLED_BY_LIBRARIES)
         self._arrived: set[object] = set()  # What messages have named, and the classes of the envs made.
         self._is_listening = False
+        self._lock = threading.RLock()
 
     def __call__(self, work: object) -> None:
-        try:
-            self._check(work)
-        finally:
-            self._own.forget_data()
-            self._worker.forget_data()
+        with self._lock:
+            try:
+                self._check(work)
+            finally:
+                self._own.forget_data()
+                self._worker.forget_data()
 
     def _check(self, work: object) -> None:
         """Raise if `work` would run with a setting lost, or only warn if a flag has asked for this start."""
@@ -73,6 +77,8 @@ class _Check:
                 before_each_name(backend, self._look_at_name)
             for library in ("gymnasium", "gym"):  # An env's id leads to no code until the env is made.
                 when_imported(f"{library}.envs.registration", self._look_at_envs)
+        if not self._own.attributes.isdisjoint(("str", "repr", "format")):
+            self._worker.attributes.update(("__str__", "__repr__"))
         self._worker.add(work, *map(sys.modules.get, named))
         for module, path in self._lost():
             package = module.partition(".")[0]
@@ -90,33 +96,37 @@ class _Check:
 
     def _look_at_name(self, module: str, name: str) -> None:
         if (module, name) not in self._arrived:
-            self._arrived.add((module, name))
             if is_own_module(module):
                 scope = namespace("__main__" if module in MAIN else module)
                 self._check_inside_call(scope.get(name.partition(".")[0]))
+            self._arrived.add((module, name))
 
     def _look_at_envs(self, registration: object) -> None:
         def change(stock: Callable[..., Any]) -> Callable[..., Any]:
             def make(*args: Any, **kwargs: Any) -> Any:
                 env = stock(*args, **kwargs)
-                if type(env.unwrapped) not in self._arrived:
-                    self._arrived.add(type(env.unwrapped))
+                if (kind := type(getattr(env, "unwrapped", env))) not in self._arrived:
                     self._check_inside_call(env)
+                    self._arrived.add(kind)
                 return env
 
             return make
 
-        replace(registration, "make", change, aliased=True)
+        for name in vars(registration).keys() & {"make", "make_vec"}:
+            replace(registration, name, change, aliased=True)
 
     def _check_inside_call(self, work: object) -> None:
-        """Check `work` inside a call of the program's, whose `except Exception` must not hide the failure."""
+        """Check `work` inside a call of the program's, which must not hide the failure and go on."""
         try:
             self(work)
         except SettingsLost as error:
             if not this_process.recorder:  # This is a child of an `os.fork()` in the worker.
                 raise
             this_process.recorder.failing(error)
-            raise SystemExit(1) from None
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                with contextlib.suppress(OSError, ValueError):  # It is closed.
+                    stream.flush()
+            os._exit(1)  # A `SystemExit` would end only this thread, or only an executor's task.
 
     def _worker_changes(self, path: Path) -> bool:
         return any(_changes(each, path) for each in self._worker.functions)

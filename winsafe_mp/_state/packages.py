@@ -133,8 +133,11 @@ def _add(found: Checksums, path: Path, value: Any, module: str, is_item: bool = 
 def _state_of(value: Any) -> object:
     """Return what to checksum: for a few kinds of object, that is not `value` itself."""
     kind = type(value)
-    if kind is FunctionType:  # Some compile themselves anew at their first call.
-        return value.__qualname__
+    if kind is FunctionType:  # Only a lambda by its code: others may compile themselves anew at first use.
+        given = [*(value.__defaults__ or ()), *(each.cell_contents for each in value.__closure__ or ())]
+        if value.__name__ == "<lambda>":
+            given += value.__code__.co_code, *value.__code__.co_names, *value.__code__.co_consts
+        return value.__qualname__, [each for each in given if type(each) in objects.ATOMS]
     if kind is contextvars.ContextVar:
         return value.get(None)
     if kind in (io.TextIOWrapper, io.BufferedWriter) and isinstance(value.name, str):

@@ -43,8 +43,8 @@ class ReadOnly(Interception):
         self._folder = ""
         self._temp = temp_folder()
 
-    def __enter__(self) -> None:
-        super().__enter__()
+    def _intercept_all(self) -> None:
+        super()._intercept_all()
         for writer in (each for each in WRITERS if each.native):
             write = functools.partial(self._write_natively, writer)
             self.intercept_in(writer.module, writer.name, write, aliased=writer.module.startswith("torch."))
@@ -56,13 +56,11 @@ class ReadOnly(Interception):
             "open": self._os_open,
             "mkdir": self._mkdir,
         }
-        # The `pathlib` of Python 3.10, `bz2` and `tarfile` keep references of their own.
+        # The `pathlib` of Python 3.10 keeps references of its own.
         accessor = getattr(sys.modules.get("pathlib"), "_NormalAccessor", None)
         for name, ours in table.items():
             self.intercept(os, name, ours)
             self.intercept(accessor, name, self._open if name == "open" else ours)
-        for module, name in (("bz2", "_builtin_open"), ("tarfile", "bltn_open")):
-            self.intercept(sys.modules.get(module), name, self._open)
         self.intercept(os, "dup2", _duplicate)
         self.intercept(builtins, "open", self._open)
         self.intercept(io, "open", self._open)

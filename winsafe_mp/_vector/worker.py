@@ -204,6 +204,7 @@ class EnvHost:
             try:
                 with keeping_monitor_rows() if again else nullcontext():
                     env = load_factory(self.given.inheritance, index, data)()
+                comparison.check_libraries(env)
                 if any(each.env is env for each in self.envs.values()):
                     raise ValueError("Two factories returned the same env. Build a new one in each call.")
                 self.envs[index] = self.runner(env)
