@@ -116,7 +116,7 @@ def test_a_lost_setting_is_raised_in_the_parent(run, start):
 
 
 ENVS = """
-import gymnasium, importlib, knobs
+import gymnasium, knobs
 class Env(gymnasium.Env):
     action_space = observation_space = gymnasium.spaces.Discrete(2)
     def reset(self): return knobs.bound("lr")
@@ -124,7 +124,6 @@ class Envs(gymnasium.vector.VectorEnv):
     def __init__(self, num_envs): self.num_envs = num_envs
     def reset(self): return knobs.bound("lr")
 gymnasium.register("Knob-v0", entry_point="envs:Env", vector_entry_point="envs:Envs")
-def load(name): return vars(importlib.import_module("envs"))[name]()
 """
 
 
@@ -136,7 +135,8 @@ def load(name): return vars(importlib.import_module("envs"))[name]()
         "in_worker(act)",
         "pool = futures.ProcessPoolExecutor(1)\nfutures.wait([pool.submit(make) for _ in 'ab'])",
         "in_worker(lambda: print(gymnasium.make_vec('Knob-v0').reset()))",
-        "from winsafe_mp.gymnasium import AsyncVectorEnv\nprint(AsyncVectorEnv([lambda: envs.load('Env')]))",
+        "from winsafe_mp.gymnasium import AsyncVectorEnv\nfrom pkgutil import resolve_name\n"
+        "print(AsyncVectorEnv([lambda: resolve_name('envs:Env')()]))",
     ],
     ids=["thread", "executor", "make_vec", "by name"],
 )
