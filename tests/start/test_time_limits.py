@@ -39,11 +39,11 @@ def test_each_kind_of_wait(run):
 
 
 def test_a_managers_limit_is_spent_only_once(run):
-    """The Manager's server notes each limit that it is given."""
+    """The Manager's server prints each long limit that it is given."""
     source = """
 from multiprocessing.managers import EventProxy, SyncManager
 class Never:
-    def wait(self, timeout): timeout and print(timeout); return False
+    def wait(self, timeout): timeout > 1 and print(timeout); return False
 SyncManager.register("Event", Never, EventProxy)
 with SyncManager() as manager: never = manager.Event(); start(int); print(never.wait(3))"""
     run.write("slow.py", SLOW)

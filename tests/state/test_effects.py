@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from winsafe_mp._state.effects import is_query
+
 from ..support import REPOSITORY, needs, succeeded, windows_only
 from .test_state import START, like_a_fork
 
@@ -16,7 +18,7 @@ def mark(): open("marks", "a").write("x")
 {}
 json.later = lambda: "later"
 """
-USE = "import json, tools\nin_worker(lambda: print(tools.value, json.later()))\nprint(open('marks').read())"
+USE = "\nimport json, tools\nin_worker(lambda: print(tools.value, json.later()))\nprint(open('marks').read())"
 STOPPED = re.compile(
     r"winsafe_mp: warning: a worker's import of .*tools\.py stopped at line \d+, which would (.*) again\..*\n"
 )
@@ -37,12 +39,17 @@ STOPPED = re.compile(
         "mark(); value = 7; [each.close() for each in socket.socketpair()]",
         "mark(); value = 7\nwith socket.socket() as free: free.bind(('127.0.0.1', 0))",
         "import mmap; mark(); value = 7 * isinstance(None, mmap.mmap | None) * issubclass(*[io.FileIO] * 2)",
-        "from multiprocessing.pool import ThreadPool\n"
-        "with ThreadPool(1) as pool: value = 7 + pool.apply(lambda: subprocess.call(MARK, stdout=-3))",
+        "mark(); value = 7\ndef poll():\n"
+        "    while not subprocess.check_output([*MARK[:3], 'print(1)']): pass\n"
+        "import threading; (thread := threading.Thread(target=poll)).start(); thread.join()",
+        "mark(); value = 7; import warnings\n"
+        "warnings.filterwarnings('ignore', module='tools'); import outdated",
     ],
 )
 def test_what_has_a_harmless_answer_is_skipped_in_silence(run, lines):
-    like_a_fork(run, {"tools.py": TOOLS.format(lines), "main.py": USE}, ["7 later", "x"])
+    files = {"tools.py": TOOLS.format(lines), "main.py": f"sys.path.append('site-packages'){USE}"}
+    files["site-packages/outdated.py"] = "import warnings\nwarnings.warn('old', FutureWarning, 2)"
+    like_a_fork(run, files, ["7 later", "x"])
 
 
 @pytest.mark.parametrize(
@@ -95,6 +102,24 @@ def test_a_program_whose_output_is_read_is_skipped_with_one_warning(run, call):
             "write a file",
             "from multiprocessing.pool import ThreadPool\n"
             "with ThreadPool(1) as pool: value = 6 + pool.apply(lambda: io.FileIO('marks', 'a').write(b'x'))",
+        ),
+        (
+            "start a program",
+            "from multiprocessing.pool import ThreadPool\ndef task():\n    while True:\n"
+            "        try: return subprocess.call(MARK, stdout=-3)\n        except Exception: pass\n"
+            "with ThreadPool(1) as pool: value = 7 + pool.apply(task)",
+        ),
+        *(
+            (
+                "start a program",
+                f"import queue, threading; done = {made}\n"
+                f"def job(): subprocess.call(MARK, stdout=-3); {tell}\n"
+                f"threading.Thread(target=job).start(); {wait}; value = 7",
+            )
+            for made, tell, wait in (
+                ("threading.Event()", "done.set()", "done.wait()"),
+                ("queue.Queue()", "done.put(0)", "done.get()"),
+            )
         ),
         ("read input", "mark(); value = 7; sys.stdin.readline()"),
         ("read input", "mark()\ntry: input()\nexcept EOFError: value = 7"),
@@ -154,6 +179,25 @@ def test_a_library_that_was_loaded_before_own_code_repeats_no_effect(run):
     paths = os.pathsep.join(map(str, [run.folder / "site-packages", REPOSITORY]))
     result = run.protected("--like-fork", run.write("main.py", source), env={"PYTHONPATH": paths})
     assert succeeded(result) == "['0', '1'] True\n"
+
+
+def test_a_library_keeps_no_stand_in_of_a_class(run):
+    files = {
+        "site-packages/rec/__init__.py": "from io import FileIO",
+        "site-packages/rec/exact.py": "from . import FileIO\nKINDS = [FileIO]",
+        "tools.py": "import rec\nimport rec.exact",
+        "main.py": "sys.path.append('site-packages'); import io, tools\n"
+        "in_worker(lambda: print(tools.rec.FileIO is tools.rec.exact.KINDS[0] is io.FileIO))",
+    }
+    like_a_fork(run, files, ["True"])
+
+
+@pytest.mark.parametrize(
+    ("command", "only_asks"),
+    [("git diff > /dev/null", True), ("git diff > code.patch", False), ("git diff --output=a.patch", False)],
+)
+def test_a_command_that_writes_a_file_is_no_query(command, only_asks):
+    assert is_query(command) == only_asks
 
 
 def test_a_stop_ends_one_module_and_what_it_would_have_imported_is_there(run):

@@ -56,6 +56,12 @@ def shaped(): return _shape()
 def set_digits(count): global _digits; _digits = count
 class State:
     def __str__(self): return str(_digits)
+def _once(value=None):
+    def get():
+        nonlocal value
+        return (value := value or 6)
+    return get
+six = _once()
 def is_young(): return _pid > 0 and time.time() - _began < 500 and 0 <= draw() < 1
 """
 
@@ -77,7 +83,6 @@ def with_knobs(run, parent, worker, *flags, start="with mp.Pool(1) as pool: prin
         ("knobs.set_local(3)", "knobs.local()", "_local.rate", 3),
         ("knobs.set_schedule(3)", "knobs.scheduled()", "_schedule", 3),
         ("knobs.set_shape('three')", "knobs.shaped()", "_shape", 3),
-        ("knobs.set_digits(3)", "str(knobs.State())", "_digits", 3),
         ("knobs.seed(3)", "int(100 * knobs.draw())", "_random", 23),
         ("knobs.bind('lr', 3); del knobs", "__import__('knobs').bound('lr')", "_bound", 3),
     ],
@@ -192,6 +197,8 @@ def test_with_the_flag_a_lost_setting_is_one_warning(run):
         ("knobs.square(2)", "knobs.square(3)", "9"),
         ("knobs.square(2)", "knobs.double_square(3)", "18"),
         ("knobs.cube(2)", "knobs.cube(3)", "27"),
+        ("knobs.six()", "knobs.six()", "6"),
+        ("knobs.set_digits(3)", "knobs.State() and str(1)", "1"),
         ("from knobs import first as head; head()", "head()", "5"),
         ("knobs.first()", "knobs.first()", "5"),
         ("knobs.is_young()", "knobs.is_young()", "True"),
@@ -211,6 +218,16 @@ def test_real_packages_that_both_have_used_are_no_alarm(run):
 @needs("gin", "loguru", "omegaconf", "yaml")
 def test_packages_that_hold_settings_are_copied(run):
     like_a_fork(run, {"main.py": PROGRAMS / "settings_packages.py"}, ["500 4 7", "['parent', 'worker']"])
+
+
+@needs("yaml")
+def test_a_package_that_is_still_lazy_is_not_copied(run):
+    main = """
+import importlib.util as util
+spec = util.find_spec("yaml"); spec.loader = util.LazyLoader(spec.loader)
+yaml = sys.modules["yaml"] = util.module_from_spec(spec); spec.loader.exec_module(yaml)
+in_worker(lambda: print(yaml.safe_load("a: 1")))"""
+    like_a_fork(run, {"main.py": main}, ["{'a': 1}"])
 
 
 def test_the_settings_of_the_standard_library_and_aliases_of_modules(run):

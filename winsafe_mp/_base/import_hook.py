@@ -105,5 +105,8 @@ class _Loader:
         with self._around(module):
             self._stock.exec_module(module)
 
+    # `warnings` skips the frames of such a file, and so blames the importing line, as filters expect.
+    exec_module.__code__ = exec_module.__code__.replace(co_filename="<importlib._bootstrap, for winsafe_mp>")
+
 
 _finder = _Finder()

@@ -12,7 +12,7 @@ from .._base.backend import Backend
 from .._base.background import background
 from .._base.this_process import this_process
 from .._crash.children import living, remembered
-from .._crash.starting import await_starts
+from .._crash.starting import is_starting_like_fork, wait_from_ready
 from .._watch import handover
 
 _WAITED_ON = {"Queue", "JoinableQueue", "Event", "Lock", "RLock", "Semaphore", "BoundedSemaphore"}
@@ -39,33 +39,37 @@ class _StallReporter:
         self._stall.tick(dict.fromkeys([*living(), *remembered()], ""))
 
 
-def _answer_during_starts(
-    stock: Callable[..., Any], proxy: Any, methodname: str, args: Any = (), kwds: Any = None
-) -> list[Any]:
-    """Repeat a call that has a time limit for as long as workers start. Return its answer, if it gets one."""
+def _time_limit(proxy: Any, methodname: str, args: Any = (), kwds: Any = None) -> float | None:
     place = {"get": 1, "acquire": 1, "wait": 0}.get(methodname) if proxy._token.typeid in _WAITED_ON else None
-    kwds = kwds or {}
-    answers: list[Any] = []
+    if place is None or not all([*args[:place], (kwds or {}).get("block", True)]):
+        return None
+    return args[place] if args[place:] else (kwds or {}).get("timeout")
 
-    def is_answered() -> bool:
-        if not answers:
-            with contextlib.suppress(queue.Empty):
-                answer = stock(proxy, methodname, args[:place], {**kwds, "timeout": 0})
-                if answer is not False or methodname == "get":
-                    answers.append(answer)
-        return bool(answers)
 
-    if place is not None and (args[place] if args[place:] else kwds.get("timeout")) and all(args[:place]):
-        await_starts(living(), is_answered)
-    return answers
+def _call_from_ready(
+    stock: Callable[..., Any], limit: float, proxy: Any, methodname: str, args: Any = (), kwds: Any = None
+) -> Any:
+    def wait(seconds: float) -> list[Any]:
+        with contextlib.suppress(queue.Empty):
+            answer = stock(
+                proxy, methodname, args[: methodname != "wait"], {**(kwds or {}), "timeout": seconds}
+            )
+            if answer is not False or methodname == "get":
+                return [answer]
+        return []
+
+    if not (answers := wait_from_ready(living(), wait, limit)) and methodname == "get":
+        raise queue.Empty
+    return answers[0] if answers else False
 
 
 def call_method(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
     is_watching, parent_process = background.is_running, backend.process.parent_process
 
     def _callmethod(*args: Any, **kwargs: Any) -> Any:
-        if this_process.takes_part_in_fork and (answers := _answer_during_starts(stock, *args, **kwargs)):
-            return answers[0]
+        limit = this_process.takes_part_in_fork and _time_limit(*args, **kwargs)
+        if limit and any(map(is_starting_like_fork, living())):
+            return _call_from_ready(stock, limit, *args, **kwargs)
         if not is_watching() or parent_process() or threading.get_ident() != threading.main_thread().ident:
             return stock(*args, **kwargs)
         background.each_tick(call := _StallReporter())

@@ -32,7 +32,7 @@ HARMLESS_MODULES = (
 )
 # These commands only ask something. They are run again, since the import may go by their answer.
 _QUERY = re.compile(
-    r"((git (-C \S+ |--no-pager )*"
+    r"(?!.*--output)((git (-C \S+ |--no-pager )*"
     r"(rev-parse|rev-list|describe|log|show|status|diff|cat-file|ls-files|(--)?version)"
     r"|nproc|uname|lscpu|which|where)( [^;&|<>`$\n]*)?|hostname|whoami|git branch( --show-current)?"
     r"|nvidia-smi( (-L|-q|--list-gpus|--query\S*|--format\S*))*)"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+import queue
 import sys
 import threading
 from collections import Counter
@@ -24,6 +25,7 @@ from .effects import Stop
 
 _MOST_LEFT_OUT = 1000  # Own code that makes more such calls is in a loop that waits for their effect.
 _LONGEST_LOOP = 23  # Lines. A prime, so that no loop keeps in step with it.
+_POOLS = ("multiprocessing.pool", "concurrent.futures.thread")
 
 
 class _Class:
@@ -54,10 +56,6 @@ class _Class:
         return getattr(self._stock, name)
 
 
-class _StopInPool(Stop, Exception):
-    """A `ThreadPool` hands only an `Exception` to its caller. After any other, that waits for ever."""
-
-
 class Interception:
     """In its `with` blocks, what `effects` lists is skipped or raises `Stop`.
 
@@ -71,6 +69,7 @@ class Interception:
         self._bypassing: set[int] = set()  # Threads not intercepted: older ones, and those in our own code.
         self._left_out = Counter[str]()  # By the module that is being imported.
         self._importer = threading.get_ident()
+        self._stopped_thread = ""  # What the last thread that had to end was about to do.
         self._aliases = Aliases()
 
     def __enter__(self) -> None:
@@ -78,15 +77,27 @@ class Interception:
         self._outermost = next(each for each in callers() if each.f_code.co_name != "__enter__")
         self._aliases = Aliases()
         self._intercept_all()
-        self._aliases.cover_new_modules()
+        self._aliases.cover()
         add_hook(self._cover_afterwards, lambda name: is_called_by_own_code("importlib"))
 
     def _intercept_all(self) -> None:
         table: dict[str, Callable[..., object]] = {**effects.CALLS, "time:sleep": self._sleep}
+        table |= dict.fromkeys(("threading:Event.wait", "queue:Queue.get"), self._await_thread)
         table |= {key: functools.partial(self._run, each) for key, each in effects.PROGRAMS.items()}
         for key, ours in table.items():
             module, _, name = key.partition(":")
             self.intercept_in(module, name, ours)
+        self._when_imported("multiprocessing.pool", self._pass_on_stops)
+
+    def _pass_on_stops(self, pool: ModuleType) -> None:
+        """Have a `ThreadPool` hand a task's `Stop` to its caller, which would else wait for ever."""
+        assert self._undo is not None
+        vars(pool)["Exception"] = Exception, Stop  # The module uses this name only after `except`.
+        self._undo.callback(vars(pool).pop, "Exception", None)
+
+    def _when_imported(self, module: str, listener: Callable[[ModuleType], None]) -> None:
+        block = self._undo
+        when_imported(module, lambda loaded: listener(loaded) if self._undo is block else None)
 
     def __exit__(self, *exception: object) -> None:
         undo, self._undo, self._outermost = self._undo, None, None
@@ -98,13 +109,16 @@ class Interception:
             sys.settrace(self._tracer)
 
     def _cover_afterwards(self, name: str, spec: ModuleSpec | None) -> None:
-        """Once an import by own code is done, cover the native classes that it was given as they are."""
+        """Let a library's import see no stand-in of a class, which it would keep, and cover it afterwards."""
 
         @contextmanager
         def then_cover(module: ModuleType) -> Iterator[None]:
-            yield
-            if self._undo:
-                self._aliases.cover_new_modules()
+            self._aliases.put_back()
+            try:
+                yield
+            finally:
+                if self._undo:
+                    self._aliases.cover()
 
         if spec and not is_own(name, spec.origin):
             run_inside(spec, then_cover)
@@ -113,13 +127,8 @@ class Interception:
         self, module: str, name: str, ours: Callable[..., Any], *, aliased: bool = False
     ) -> None:
         """Intercept a module's function, also if the module is imported later or `like_linux` offers it."""
-        block = self._undo
-
-        def intercept(owner: object) -> None:
-            if self._undo is block:
-                self.intercept(owner, name, ours, aliased=aliased)
-
-        when_imported(module, intercept)
+        intercept = functools.partial(self.intercept, name=name, ours=ours, aliased=aliased)
+        self._when_imported(module, intercept)
         intercept(sys.modules.get(f"winsafe_mp._unix.{module}"))
 
     def intercept(self, owner: Any, name: str, ours: Callable[..., Any], *, aliased: bool = False) -> None:
@@ -178,8 +187,6 @@ class Interception:
             return ours(stock, *args, **kwargs)
         except Stop as stop:
             self._count(str(stop))
-            if me != self._importer and any(module_of(each) == "multiprocessing.pool" for each in callers()):
-                raise _StopInPool(*stop.args) from None
             raise
         finally:
             self._bypassing.discard(me)
@@ -214,14 +221,30 @@ class Interception:
         is_skipped = self._left_out and threading.get_ident() == self._importer
         self._count("wait for something outside") if is_skipped else stock(seconds)
 
+    def _await_thread(self, stock: Callable[..., object], owner: object, *args: Any, **kwargs: Any) -> object:
+        """Be `Event.wait` or `Queue.get`, but never wait for ever for a thread that had to end."""
+        if args or kwargs or threading.get_ident() != self._importer or not is_called_by_own_code():
+            return stock(owner, *args, **kwargs)
+        while True:
+            effect = self._stopped_thread
+            with suppress(queue.Empty):
+                if (answer := stock(owner, timeout=1)) or isinstance(owner, queue.Queue):
+                    return answer
+            if effect:
+                raise Stop(effect)
+
     def _count(self, effect: str) -> None:
-        """Note an effect that is left out. End a loop of the import that tries for ever."""
+        """Note an effect that is left out. End a thread that needs it, and a loop that tries for ever."""
+        if threading.get_ident() != self._importer:
+            # A fork has no such thread. A pool hands a `Stop` to its caller, where a thread would print it.
+            self._stopped_thread = effect
+            raise Stop(effect) if any(module_of(each) in _POOLS for each in callers()) else SystemExit
         frames = list(
             filter(is_own_frame, itertools.takewhile(lambda each: each is not self._outermost, callers()))
         )
         module = next((module_of(each) for each in frames if each.f_code.co_name == "<module>"), "")
         self._left_out[module] += 1
-        if module and (rounds := self._left_out[module] - _MOST_LEFT_OUT) > 0:
+        if (rounds := self._left_out[module] - _MOST_LEFT_OUT) > 0:
             # A bare `except` catches even `Stop`. So try each line in turn, to find one outside the `try`.
             lines = itertools.count(rounds % _LONGEST_LOOP, -1)
 

@@ -77,8 +77,6 @@ class _Check:
                 before_each_name(backend, self._look_at_name)
             for library in ("gymnasium", "gym"):  # An env's id leads to no code until the env is made.
                 when_imported(f"{library}.envs.registration", self._look_at_envs)
-        if not self._own.attributes.isdisjoint(("str", "repr", "format")):
-            self._worker.attributes.update(("__str__", "__repr__"))
         self._worker.add(work, *map(sys.modules.get, named))
         for module, path in self._lost():
             package = module.partition(".")[0]

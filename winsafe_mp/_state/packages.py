@@ -7,6 +7,7 @@ import contextvars
 import importlib
 import io
 import itertools
+import opcode
 import sys
 import threading
 from collections.abc import Iterable, Mapping
@@ -48,12 +49,12 @@ def named_packages(scopes: Iterable[Mapping[str, Any]], names: set[str]) -> set[
 
 
 def modules_of(packages: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """Return the globals of the loaded modules of `packages`, but not of native ones."""
+    """Return the globals of the loaded modules of `packages`, but not of native or still lazy ones."""
     packages = set(packages)
     found = {
         name: namespace_of(each)
         for name, each in loaded_modules().items()
-        if name.partition(".")[0] in packages
+        if name.partition(".")[0] in packages and type(each).__module__ != "importlib.util"
     }
     return {
         name: scope
@@ -134,7 +135,9 @@ def _state_of(value: Any) -> object:
     """Return what to checksum: for a few kinds of object, that is not `value` itself."""
     kind = type(value)
     if kind is FunctionType:  # Only a lambda by its code: others may compile themselves anew at first use.
-        given = [*(value.__defaults__ or ()), *(each.cell_contents for each in value.__closure__ or ())]
+        given = list(value.__defaults__ or ())
+        if opcode.opmap["STORE_DEREF"] not in value.__code__.co_code[::2]:  # Or its closure is its memory.
+            given += (each.cell_contents for each in value.__closure__ or ())
         if value.__name__ == "<lambda>":
             given += value.__code__.co_code, *value.__code__.co_names, *value.__code__.co_consts
         return value.__qualname__, [each for each in given if type(each) in objects.ATOMS]
