@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from winsafe_mp._state.effects import is_query
+from winsafe_mp._state.effects import runs_again
 
 from ..support import REPOSITORY, needs, succeeded, windows_only
 from .test_state import START, like_a_fork
@@ -194,10 +194,33 @@ def test_a_library_keeps_no_stand_in_of_a_class(run):
 
 @pytest.mark.parametrize(
     ("command", "only_asks"),
-    [("git diff > /dev/null", True), ("git diff > code.patch", False), ("git diff --output=a.patch", False)],
+    [
+        ("git log > /dev/null", True),
+        ("git log > code.txt", False),
+        ("git log --output=code.txt", False),
+        ("git diff --quiet", False),
+    ],
 )
-def test_a_command_that_writes_a_file_is_no_query(command, only_asks):
-    assert is_query(command) == only_asks
+def test_a_command_that_writes_a_file_or_checks_the_tree_does_not_run_again(command, only_asks):
+    assert runs_again(os.system, command, {}) == only_asks
+
+
+@pytest.mark.parametrize(("module", "printed"), [("sqlite3.dbapi2", "2"), ("sqlite3", "refused")])
+def test_a_database_that_a_library_keeps_open_loses_no_row_in_silence(run, module, printed):
+    tracker = f"""
+        import functools, {module}
+        connection = functools.cache(lambda: {module}.connect("runs.db", isolation_level=None))
+        def run(sql): return connection().execute(sql).fetchall()
+    """
+    run.write("site-packages/tracker.py", tracker)
+    run.write("tools.py", "import tracker\ntracker.run('create table if not exists r (x)')")
+    source = """import sqlite3, tools, tracker
+def add():
+    try: tracker.run("insert into r values (1)")
+    except sqlite3.OperationalError: print("refused")
+add(); in_worker(add); print(len(tracker.run("select * from r")))"""
+    script = run.write("main.py", f"import sys; sys.path.append('site-packages'){START}{source}")
+    assert run.protected("--like-fork", script, "spawn").stdout.split()[0] == printed
 
 
 def test_a_stop_ends_one_module_and_what_it_would_have_imported_is_there(run):
@@ -358,6 +381,13 @@ def test_a_native_library_that_the_parent_has_called_is_still_the_imports(run):
     tools = "import ctypes, os\nlibrary = ctypes.CDLL('ucrtbase' if os.name == 'nt' else None)"
     main = "import tools\ntools.library.abs(-1)\nin_worker(lambda: print(tools.library.abs(-3)))"
     like_a_fork(run, {"tools.py": tools, "main.py": main}, ["3"])
+
+
+def test_a_wait_for_a_thread_that_lives_outlasts_the_end_of_another(run):
+    lines = """import threading; mark(); ready = threading.Event()
+(monitor := threading.Thread(target=lambda: os.system(''))).start(); monitor.join()
+(loader := threading.Timer(2.5, ready.set)).start(); ready.wait(); loader.join(); value = 7"""
+    like_a_fork(run, {"tools.py": TOOLS.format(lines), "main.py": USE}, ["7 later", "x"])
 
 
 def test_a_thread_of_the_import_still_sleeps_after_a_program_was_skipped(run):

@@ -62,6 +62,11 @@ def is_query(command: Any) -> bool:
     return bool(_QUERY.fullmatch(" ".join(map(str, words))))
 
 
+def runs_again(stock: Any, command: Any, options: dict[str, Any]) -> bool:
+    """Is this a query? Not a mere check for a clean tree: the parent has passed it, and has since worked."""
+    return is_query(command) and (_is_read(stock, options) or not re.search("diff|status", str(command)))
+
+
 def ask_quietly(stock: Callable[..., object], command: Any, *args: Any, **options: Any) -> object:
     """Run a query again, and drop what it prints, unless the caller reads that."""
     if stock.__name__ == "system":

@@ -15,16 +15,20 @@ from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
 from typing import Any
 
+from .._base.background import background
 from .._base.import_hook import add_hook, remove_hook, run_inside, when_imported
 from .._base.own_code import is_called_by_own_code, is_own, is_own_frame
 from .._base.patching import OtherShape, replace, stock_of
 from .._base.stack import callers, module_of
+from .._base.threads import top_frames
+from .._base.timer import Timer
 from . import effects
 from .aliases import Aliases
 from .effects import Stop
 
 _MOST_LEFT_OUT = 1000  # Own code that makes more such calls is in a loop that waits for their effect.
 _LONGEST_LOOP = 23  # Lines. A prime, so that no loop keeps in step with it.
+_PATIENCE = 30.0  # Seconds that the import waits for its other threads, once one of them has had to end.
 _POOLS = ("multiprocessing.pool", "concurrent.futures.thread")
 
 
@@ -66,6 +70,7 @@ class Interception:
         self._copied, self._tracer = copied, sys.gettrace()
         self._undo: ExitStack | None = None
         self._outermost: FrameType | None = None
+        self._older: set[int] = set()  # The threads that ran before this block.
         self._bypassing: set[int] = set()  # Threads not intercepted: older ones, and those in our own code.
         self._left_out = Counter[str]()  # By the module that is being imported.
         self._importer = threading.get_ident()
@@ -73,7 +78,8 @@ class Interception:
         self._aliases = Aliases()
 
     def __enter__(self) -> None:
-        self._undo, self._bypassing = ExitStack(), set(sys._current_frames()) - {threading.get_ident()}
+        self._undo, self._older = ExitStack(), set(top_frames())
+        self._bypassing = self._older | background.thread_ids
         self._outermost = next(each for each in callers() if each.f_code.co_name != "__enter__")
         self._aliases = Aliases()
         self._intercept_all()
@@ -123,18 +129,24 @@ class Interception:
         if spec and not is_own(name, spec.origin):
             run_inside(spec, then_cover)
 
-    def intercept_in(
-        self, module: str, name: str, ours: Callable[..., Any], *, aliased: bool = False
-    ) -> None:
+    def intercept_in(self, module: str, name: str, ours: Callable[..., Any], **how: bool) -> None:
         """Intercept a module's function, also if the module is imported later or `like_linux` offers it."""
-        intercept = functools.partial(self.intercept, name=name, ours=ours, aliased=aliased)
-        self._when_imported(module, intercept)
-        intercept(sys.modules.get(f"winsafe_mp._unix.{module}"))
+        self._when_imported(module, lambda owner: self.intercept(owner, name, ours, **how))
+        self.intercept(sys.modules.get(f"winsafe_mp._unix.{module}"), name, ours, **how)
 
-    def intercept(self, owner: Any, name: str, ours: Callable[..., Any], *, aliased: bool = False) -> None:
+    def intercept(
+        self,
+        owner: Any,
+        name: str,
+        ours: Callable[..., Any],
+        *,
+        aliased: bool = False,
+        one_name: bool = False,
+    ) -> None:
         """Until the end of the `with` block, send the program's calls of `owner.name` to `ours`.
 
-        `ours` is given the stock function, and then its arguments.
+        `ours` is given the stock function, and then its arguments. `aliased` is as for `replace`. With
+        `one_name`, a module that has imported the function by name keeps the stock one.
         """
 
         def change(stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -148,7 +160,7 @@ class Interception:
         else:
             with suppress(AttributeError, OtherShape, TypeError):  # This version lacks it, or it is native.
                 self._undo.callback(replace(owner, name, change, aliased=aliased))
-                if stock is not None and isinstance(owner, ModuleType):
+                if stock is not None and isinstance(owner, ModuleType) and not one_name:
                     for each in (stock, stock_of(stock)):  # An alias may be older than `install()`.
                         self._aliases.add(each, vars(owner)[name])
 
@@ -209,7 +221,7 @@ class Interception:
     def _run(
         self, answer: Callable[..., object], stock: Callable[..., object], /, *args: Any, **kwargs: Any
     ) -> object:
-        if args and effects.is_query(args[0]):
+        if args and effects.runs_again(stock, args[0], kwargs):
             return effects.ask_quietly(stock, *args, **kwargs)
         if not is_called_by_own_code("subprocess"):
             raise Stop(effects.PROGRAM)
@@ -225,8 +237,10 @@ class Interception:
         """Be `Event.wait` or `Queue.get`, but never wait for ever for a thread that had to end."""
         if args or kwargs or threading.get_ident() != self._importer or not is_called_by_own_code():
             return stock(owner, *args, **kwargs)
+        patience = Timer(_PATIENCE)
         while True:
-            effect = self._stopped_thread
+            is_hopeless = patience.expired() or self._older.issuperset(top_frames())
+            effect = is_hopeless and self._stopped_thread
             with suppress(queue.Empty):
                 if (answer := stock(owner, timeout=1)) or isinstance(owner, queue.Queue):
                     return answer

@@ -47,7 +47,9 @@ class ReadOnly(Interception):
         super()._intercept_all()
         for writer in (each for each in WRITERS if each.native):
             write = functools.partial(self._write_natively, writer)
-            self.intercept_in(writer.module, writer.name, write, aliased=writer.module.startswith("torch."))
+            # A library that opens a database by another name may keep it open, and needs the real one.
+            how = {"aliased": writer.module.startswith("torch."), "one_name": writer.updates}
+            self.intercept_in(writer.module, writer.name, write, **how)
         table: dict[str, Callable[..., Any]] = {
             **dict.fromkeys(("remove", "unlink", "rmdir"), self._remove),
             **dict.fromkeys(("rename", "replace"), self._rename),
@@ -67,6 +69,14 @@ class ReadOnly(Interception):
         self.intercept(sys.modules.get("_winapi"), "CopyFile2", self._copy)
         for stream in (sys.__stdout__, sys.__stderr__, sys.stdout, sys.stderr):
             self._drop_output(stream)
+
+    def drop_native_files(self) -> None:
+        """Drop `on_scratch_files`. If a library keeps a database, a write to it must fail, not be lost."""
+        if sqlite := sys.modules.get("sqlite3"):
+            for each in (each for each in self.on_scratch_files if isinstance(each, sqlite.Connection)):
+                with suppress(sqlite.ProgrammingError):  # It is closed, or another thread's.
+                    each.execute("PRAGMA query_only = ON")
+        self.on_scratch_files.clear()
 
     def finish(self) -> None:
         """Redirect scratch files still in use, as by a logger, to the real ones. Delete the others."""

@@ -132,7 +132,7 @@ class _Restoration:
                 _never_finalize(each for each in gc.get_objects() if type(each) in kinds)
             with read_only:  # A library's writer that the import made may write once more as it is freed.
                 self.replaced.clear()
-                read_only.on_scratch_files.clear()
+                read_only.drop_native_files()
             read_only.finish()
         self.read_only, self.filling = None, set()
         if not self._later:
