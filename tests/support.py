@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,7 @@ METHODS = sorted(get_all_start_methods())
 RUN = ("-m", "winsafe_mp", "run")
 SHARED_PROGRAMS = Path(__file__).with_name("programs")
 REPOSITORY = Path(__file__).parents[1]
+_SPEED_NOTE = re.compile(r"winsafe_mp: note: most of this run's time has gone to new workers .*\n")
 
 if WINDOWS:
     from winsafe_mp._win32 import under_wine
@@ -40,6 +42,13 @@ needs_dill = pytest.mark.skipif(sys.version_info >= (3, 15), reason="dill does n
 def needs(*modules):
     missing = [name for name in modules if importlib.util.find_spec(name) is None]
     return pytest.mark.skipif(bool(missing), reason=f"not installed: {missing}")
+
+
+def _result(process, out, err):
+    """Move the note on slow starts to `speed_notes`: on a busy machine, any program may get it."""
+    result = subprocess.CompletedProcess(process.args, process.returncode, out, _SPEED_NOTE.sub("", err))
+    result.speed_notes = _SPEED_NOTE.findall(err)
+    return result
 
 
 class Runner:
@@ -86,7 +95,7 @@ class Runner:
     def finish(self, process):
         out, err = process.communicate(timeout=DEADLINE)
         assert self.survivors(within=10) == []
-        return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+        return _result(process, out, err)
 
     def __call__(self, *arguments, **options):
         return self.finish(self.start(*arguments, **options))
@@ -96,10 +105,7 @@ class Runner:
         processes = [self.start(*each) for each in commands]
         outputs = [each.communicate(timeout=DEADLINE) for each in processes]
         assert self.survivors(within=10) == []
-        return [
-            subprocess.CompletedProcess(each.args, each.returncode, *output)
-            for each, output in zip(processes, outputs, strict=True)
-        ]
+        return [_result(each, *output) for each, output in zip(processes, outputs, strict=True)]
 
     def script(self, source, *arguments, **options):
         return self(self.write("script.py", source).name, *arguments, **options)

@@ -80,7 +80,7 @@ def test_a_spare_ends_with_a_parent_that_is_killed(warm):
 def test_without_the_flag_one_note_names_it(warm):
     # The imports must be most of the run, also where a busy machine takes seconds to start Python.
     result = warm("slow", 5, flags=["--stall-report=60"])
-    assert result.stderr.count("--warm-start") == 1
+    assert ["--warm-start" in each for each in result.speed_notes] == [True]
 
 
 def test_a_stall_report_says_in_a_line_that_a_worker_is_importing(warm):
