@@ -13,6 +13,7 @@ class Slow(Faulty):
 
 
 envs = AsyncVectorEnv([partial(Slow, ".", index) for index in range(2)])
+envs.step([0, 0])  # The first fills caches in `except` blocks, where Ctrl-C would print two tracebacks.
 try:
     print("ready", os.getpid(), flush=True)
     while True:
