@@ -34,7 +34,7 @@ def senders(objects: list[Any]) -> Iterator[Worker]:
     yield from (each for each in living() if each.ready_by and each.sentinel in objects)
 
 
-def await_starts(workers: Iterable[Worker], is_over: Callable[[], bool] = bool) -> None:
+def await_starts(workers: Iterable[Worker], is_over: Callable[[], bool]) -> None:
     """Wait until `workers` are ready. This is for a call whose own time limit cannot be moved."""
     for worker in workers:
         while is_starting_like_fork(worker) and not is_over():

@@ -16,6 +16,7 @@ from .._crash.starting import is_starting_like_fork, wait_from_ready
 from .._watch import handover
 
 _WAITED_ON = {"Queue", "JoinableQueue", "Event", "Lock", "RLock", "Semaphore", "BoundedSemaphore"}
+_PLACE_OF_LIMIT = {"get": 1, "acquire": 1, "wait": 0}  # By method: among its positional arguments.
 
 
 def reduce(backend: Backend, stock: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -40,7 +41,7 @@ class _StallReporter:
 
 
 def _time_limit(proxy: Any, methodname: str, args: Any = (), kwds: Any = None) -> float | None:
-    place = {"get": 1, "acquire": 1, "wait": 0}.get(methodname) if proxy._token.typeid in _WAITED_ON else None
+    place = _PLACE_OF_LIMIT.get(methodname) if proxy._token.typeid in _WAITED_ON else None
     if place is None or not all([*args[:place], (kwds or {}).get("block", True)]):
         return None
     return args[place] if args[place:] else (kwds or {}).get("timeout")
@@ -49,11 +50,11 @@ def _time_limit(proxy: Any, methodname: str, args: Any = (), kwds: Any = None) -
 def _call_from_ready(
     stock: Callable[..., Any], limit: float, proxy: Any, methodname: str, args: Any = (), kwds: Any = None
 ) -> Any:
+    before_limit = args[: _PLACE_OF_LIMIT[methodname]]
+
     def wait(seconds: float) -> list[Any]:
         with contextlib.suppress(queue.Empty):
-            answer = stock(
-                proxy, methodname, args[: methodname != "wait"], {**(kwds or {}), "timeout": seconds}
-            )
+            answer = stock(proxy, methodname, before_limit, {**(kwds or {}), "timeout": seconds})
             if answer is not False or methodname == "get":
                 return [answer]
         return []

@@ -57,14 +57,14 @@ def _is_read(stock: Any, options: dict[str, Any]) -> bool:
     return bool(is_piped or options.get("capture_output") or stock.__name__ == "popen")
 
 
-def is_query(command: Any) -> bool:
+def _is_query(command: Any) -> bool:
     words = command if isinstance(command, (list, tuple)) else [command]
     return bool(_QUERY.fullmatch(" ".join(map(str, words))))
 
 
 def runs_again(stock: Any, command: Any, options: dict[str, Any]) -> bool:
     """Is this a query? Not a mere check for a clean tree: the parent has passed it, and has since worked."""
-    return is_query(command) and (_is_read(stock, options) or not re.search("diff|status", str(command)))
+    return _is_query(command) and (_is_read(stock, options) or not re.search("diff|status", str(command)))
 
 
 def ask_quietly(stock: Callable[..., object], command: Any, *args: Any, **options: Any) -> object:
@@ -79,7 +79,7 @@ def ask_quietly(stock: Callable[..., object], command: Any, *args: Any, **option
 
 
 def _start(stock: Callable[..., None], popen: Any, command: object, *rest: object) -> None:
-    if not (popen.stdout and is_query(command)):
+    if not (popen.stdout and _is_query(command)):
         raise Stop(PROGRAM)
     stock(popen, command, *rest)
 

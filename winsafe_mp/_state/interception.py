@@ -239,13 +239,14 @@ class Interception:
             return stock(owner, *args, **kwargs)
         patience = Timer(_PATIENCE)
         while True:
-            is_hopeless = patience.expired() or self._older.issuperset(top_frames())
-            effect = is_hopeless and self._stopped_thread
+            is_hopeless = self._stopped_thread and (
+                patience.expired() or self._older.issuperset(top_frames())
+            )
             with suppress(queue.Empty):
                 if (answer := stock(owner, timeout=1)) or isinstance(owner, queue.Queue):
                     return answer
-            if effect:
-                raise Stop(effect)
+            if is_hopeless:
+                raise Stop(self._stopped_thread)
 
     def _count(self, effect: str) -> None:
         """Note an effect that is left out. End a thread that needs it, and a loop that tries for ever."""
