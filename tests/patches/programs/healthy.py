@@ -1,6 +1,7 @@
 """Programs that work without the library, and look stuck for a while: healthy.py METHOD SCENE."""
 
 import contextlib
+import copy
 import logging
 import logging.handlers
 import multiprocessing
@@ -339,6 +340,7 @@ def a_pools_callback_answers():
 
 
 def wait_for_the_managers_end(items, ready):
+    items = copy.copy(items)  # Only the copy counts as a user, and so keeps the queue when the parent exits.
     try:
         items.empty()
         ready.send("ready")
