@@ -51,6 +51,11 @@ def test_random_programs_give_the_same_output(run, method):
         assert (len(mine), mine) == (6, theirs), seed
 
 
+def test_a_map_has_the_chunks_of_the_full_pool_while_its_workers_are_replaced(run):
+    output = succeeded(run.protected(PROGRAMS / "map_during_a_restart.py"))
+    assert output == "[1, 2, 0] [[1], [1, 2, 4, 8, 16], []]\n"
+
+
 @posix_only
 def test_a_dropped_pool_gives_its_descriptors_back_at_once(run):
     assert succeeded(run.protected(PROGRAMS / "dropped_pools.py")) == "0\n"

@@ -7,6 +7,7 @@ then every task fails. Every task also fails if no worker can start.
 
 from __future__ import annotations
 
+import math
 import re
 import threading
 import time
@@ -270,6 +271,25 @@ def repopulate_static(backend: Backend, stock: Callable[..., None]) -> Callable[
         watch.started = True
 
     return _repopulate_pool_static
+
+
+def map_async(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
+    """Choose a map's chunk size for the full pool.
+
+    The stock one divides by the workers of the moment. While they are being replaced there may be none: for
+    an instant after a real fork, but for as long as a start takes after any other.
+    """
+
+    def _map_async(
+        self: Any, func: Any, iterable: Any, mapper: Any, chunksize: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        if chunksize is None and _watch_of(self._inqueue):
+            self._check_running()
+            iterable = iterable if hasattr(iterable, "__len__") else list(iterable)
+            chunksize = math.ceil(len(iterable) / (4 * max(self._processes, len(self._pool))))
+        return stock(self, func, iterable, mapper, chunksize, *args, **kwargs)
+
+    return _map_async
 
 
 def help_stuff_finish(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:

@@ -102,6 +102,7 @@ PROCESSES = (
         Patch("{}.pool", "", "", "Pool._get_sentinels: _change_notifier; MapResult._set: _number_left _cache"),
         Patch("{}.pool", "Pool.apply_async", "_patches.tasks.submit"),
         Patch("{}.pool", "Pool._map_async", "_patches.tasks.submit"),
+        Patch("{}.pool", "Pool._map_async", "_patches.pool.map_async", "(_, func, iterable, mapper, chunksize): _check_running"),
         Patch("{}.pool", "Pool.imap", "_patches.tasks.submit"),
         Patch("{}.pool", "Pool.imap_unordered", "_patches.tasks.submit"),
         Patch("{}.pool", "ApplyResult.wait", "_patches.pool_results.wait", ": _event"),
