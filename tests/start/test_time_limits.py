@@ -38,6 +38,22 @@ def test_each_kind_of_wait(run):
     )
 
 
+def test_a_pools_limit_stands_still_only_while_its_task_waits_for_a_replacement(run):
+    pool = "with mp.Pool(1, maxtasksperchild=1) as pool:\n    "
+    waits = [
+        pool + "print(pool.map_async(abs, [-1, -2], 1).get(3) == [1, 2])",
+        pool + "results = pool.imap(bool, [0, 1]); results.next(); print(results.next(3))",
+        # The other worker is replaced again and again, for longer than the test may take.
+        "with mp.Pool(2, maxtasksperchild=1) as pool:\n"
+        "    stuck = pool.apply_async(time.sleep, [999]); pool.map_async(abs, range(99), 1)\n"
+        "    stuck.wait(3); print(not stuck.ready())",
+    ]
+    run.write("slow.py", SLOW)
+    scripts = [run.write(f"main{number}.py", HEAD + each) for number, each in enumerate(waits)]
+    results = run.together(("-m", "winsafe_mp", "run", each) for each in scripts)
+    assert [succeeded(each) for each in results] == ["True\n"] * 3
+
+
 def test_a_managers_limit_is_spent_only_once(run):
     """The Manager's server prints each long limit that it is given."""
     source = """

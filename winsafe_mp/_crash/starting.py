@@ -48,3 +48,14 @@ def wait_from_ready(workers: Iterable[Worker], wait: Callable[[float], T], secon
             if result := wait(_LOOK):
                 return result
     return wait(seconds)
+
+
+def wait_apart_from_starts(is_held_up: Callable[[], bool], wait: Callable[[float], T], seconds: float) -> T:
+    """Return `wait(seconds)`, where the time in which that `is_held_up` by a start does not count."""
+    counted_at = last = time.monotonic()
+    while not (result := wait(min(seconds, _LOOK))) and seconds > 0:
+        now = time.monotonic()
+        if not is_held_up() or now - counted_at > MOST_SECONDS:
+            seconds, counted_at = max(seconds - (now - last), 0), now
+        last = now
+    return result

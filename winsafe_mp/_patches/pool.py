@@ -16,6 +16,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from .._base import log
 from .._base.backend import Backend
 from .._base.errors import WorkerDied
 from .._base.settings import long_wait_seconds, settings
@@ -24,6 +25,7 @@ from .._crash import ctrl_c, printing
 from .._crash.exit_codes import last_line
 from .._crash.record import Worker
 from .._crash.report import Ending, Notice
+from .._crash.starting import is_starting_like_fork
 from .._watch.ends import TICK
 from .._watch.popen import records_of, worker_of
 from .pool_worker import Note, Stage, task_of, work
@@ -41,8 +43,9 @@ class _Watch:
         self.backend = backend
         # A pool from our `get_context` raises at once. Any other waits where the stock one could recover.
         self._is_ours = _is_ours(pool)
-        self.broken: WorkerDied | None = None
+        self.broken: Exception | None = None
         self.started = self.terminating = self.stopped = self._finished = False
+        self.starts_like_fork = self._has_worked = False
         self.notes: dict[Any, Note] = {}
         self._cache, self._read_lock, self._write_lock = (
             pool._cache,
@@ -81,7 +84,7 @@ class _Watch:
             printing.take_failures()
             for process, note in list(self.notes.items()):
                 if note.stage() is not Stage.STARTING:
-                    self._failed_starts = 0
+                    self._failed_starts, self._has_worked = 0, True
                 worker_of(process).refresh()
                 if worker_of(process).exitcode is not None:
                     self._after_end(worker_of(process), self.notes.pop(process))
@@ -110,7 +113,7 @@ class _Watch:
             long_enough = time.monotonic() - self._failing_since > limit or worker.ending is Ending.NO_GUARD
             often_enough = self._failed_starts > max(2 * self._size, 4)
             is_final = self._is_ours or (
-                worker.ready_by and not worker.said(Notice.RUNNING) and worker.ending
+                worker.ready_by and not (self._has_worked or worker.said(Notice.RUNNING)) and worker.ending
             )
             if none_started and (is_final or (long_enough and often_enough)):
                 self._break(worker, "while it started, as did every other worker of its pool,")
@@ -120,18 +123,32 @@ class _Watch:
             self.unanswered.discard(task)
             if task[0] in self._cache and not self.terminating:
                 self._errors.append((*task, printing.raised(worker, "in the middle of a task")))
-        elif stage is not Stage.IDLE:
+        elif stage not in (Stage.IDLE, Stage.LEAVING):
             self._break(worker, "in the middle of a message, so that its pool cannot go on,")
 
     def _break(self, worker: Worker, during: str) -> None:
         if not self.broken:
             self.give_up(worker.error(during) if self.terminating else printing.raised(worker, during))
 
-    def give_up(self, error: WorkerDied) -> None:
+    def give_up(self, error: Exception) -> None:
         self.broken = error
         self.unanswered.clear()
         for process in list(self.notes):
             process.terminate()
+
+    def waits_for_start(self, is_awaited: Callable[[tuple[int, int]], bool]) -> bool:
+        """Is an awaited task held up only because a worker is being replaced, which a fork does at once?"""
+        if self.broken or self.terminating or self._failed_starts:
+            return False
+        notes = self.notes.copy()
+        stages = [
+            note.stage() for process, note in notes.items() if not is_starting_like_fork(worker_of(process))
+        ]
+        if Stage.WAITING in stages or len(stages) - stages.count(Stage.LEAVING) >= self._size:
+            return False
+        awaited = set(filter(is_awaited, self.unanswered.copy()))
+        taken = {note.task() for note in notes.values() if note.stage() is not Stage.STARTING}
+        return not (awaited and awaited <= taken)
 
     def acquire(self, lock: Any) -> bool:
         """Acquire `lock` and return True, or return False once a worker's death has broken the pool."""
@@ -224,7 +241,7 @@ def _is_ours(pool: Any) -> bool:
     return hasattr(pool._ctx.Process, "_winsafe_own")
 
 
-def _watch_of(tasks: object) -> _Watch | None:
+def watch_of(tasks: object) -> _Watch | None:
     """Return the `_Watch` of a task queue, if any. It is read from `__dict__`: a mock has every name."""
     watch: _Watch | None = getattr(tasks, "__dict__", {}).get("_winsafe_watch")
     return watch
@@ -239,7 +256,7 @@ def repopulate(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any]
             for each in queues
             for name in ("get", "put")
         )
-        if familiar and (settings.installed or _is_ours(self)) and not _watch_of(self._inqueue):
+        if familiar and (settings.installed or _is_ours(self)) and not watch_of(self._inqueue):
             self._inqueue._winsafe_watch = _Watch(backend, self)
         stock(self)
 
@@ -248,7 +265,7 @@ def repopulate(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any]
 
 def repopulate_static(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
     def _repopulate_pool_static(ctx: Any, Process: Any, size: int, pool: Any, tasks: Any, *rest: Any) -> None:
-        if (watch := _watch_of(tasks)) is None:
+        if (watch := watch_of(tasks)) is None:
             return stock(ctx, Process, size, pool, tasks, *rest)
         made: dict[Any, Note] = {}
 
@@ -261,14 +278,18 @@ def repopulate_static(backend: Backend, stock: Callable[..., None]) -> Callable[
         try:
             if not watch.broken:
                 stock(ctx, make, size, pool, tasks, *rest)
-        except WorkerDied as error:  # It died before it had read its arguments.
+        except Exception as error:  # It would end the pool's thread, and every later task would hang.
             if not watch.started:
                 raise
-            watch.give_up(error)
+            if not (has_died := isinstance(error, WorkerDied)):  # Before it had read its arguments.
+                log.tell_once(f"a Pool could not replace a worker: {type(error).__name__}: {error}")
+            if has_died or not pool:  # Otherwise the pool tries again when the next worker ends.
+                watch.give_up(error)
         finally:
             started = [list(made)[index] for index in records_of(made)]
             watch.notes.update({each: made[each] for each in started})
         watch.started = True
+        watch.starts_like_fork |= any(worker_of(each).ready_by for each in started)
 
     return _repopulate_pool_static
 
@@ -283,7 +304,7 @@ def map_async(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]
     def _map_async(
         self: Any, func: Any, iterable: Any, mapper: Any, chunksize: Any = None, *args: Any, **kwargs: Any
     ) -> Any:
-        if chunksize is None and _watch_of(self._inqueue):
+        if chunksize is None and watch_of(self._inqueue):
             self._check_running()
             iterable = iterable if hasattr(iterable, "__len__") else list(iterable)
             chunksize = math.ceil(len(iterable) / (4 * max(self._processes, len(self._pool))))
@@ -294,7 +315,7 @@ def map_async(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]
 
 def help_stuff_finish(backend: Backend, stock: Callable[..., None]) -> Callable[..., None]:
     def _help_stuff_finish(tasks: Any, task_handler: threading.Thread, size: int) -> None:
-        if (watch := _watch_of(tasks)) is None:
+        if (watch := watch_of(tasks)) is None:
             return stock(tasks, task_handler, size)
         # The stock way takes the workers' lock, which a dead one may hold, and reads what blocks the task
         # thread. Here that thread's write gives up by itself, once no worker can read half a task.

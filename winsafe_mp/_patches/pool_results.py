@@ -12,11 +12,12 @@ from .._base.errors import PIPE_ERRORS, WorkerDied
 from .._base.stack import raise_in_place
 from .._base.this_process import this_process
 from .._crash import ctrl_c, printing, shown
-from .._crash.starting import wait_from_ready
+from .._crash.starting import wait_apart_from_starts, wait_from_ready
 from .._watch import activity, blocking
 from .._watch.ends import TICK
 from .._watch.popen import records_of
 from .._watch.stall import Stall
+from .pool import watch_of
 
 
 def _ticks(result: Any, timeout: float | None) -> Iterator[float]:
@@ -34,9 +35,20 @@ def _await(result: Any, timeout: float | None, arrived: Callable[[float], object
     def wait(seconds: float | None) -> bool:
         return any(map(arrived, _ticks(result, seconds)))
 
+    def is_awaited(task: tuple[int, int]) -> bool:
+        return task[0] == result._job and (
+            type(result).__name__ != "IMapIterator" or task[1] == result._index
+        )
+
+    def wait_like_fork(seconds: float) -> bool:
+        if (watch := watch_of(getattr(pool, "_inqueue", None))) and watch.starts_like_fork:
+            return wait_apart_from_starts(lambda: watch.waits_for_start(is_awaited), wait, seconds)
+        return wait(seconds)
+
+    pool = result._pool
     with ctrl_c.noting_interrupt():
         if timeout and this_process.takes_part_in_fork:
-            wait_from_ready(records_of(list(getattr(result._pool, "_pool", ()))).values(), wait, timeout)
+            wait_from_ready(records_of(list(getattr(pool, "_pool", ()))).values(), wait_like_fork, timeout)
         else:
             wait(timeout)
 

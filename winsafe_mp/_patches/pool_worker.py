@@ -24,6 +24,7 @@ class Stage(enum.IntEnum):
     RUNNING = 5
     ANSWERING = 6  # It holds the lock of the queue of results, and its result is written whole or not at all.
     SENDING = 7  # Part of its result is in the queue of results.
+    LEAVING = 8  # It takes no more tasks.
 
 
 class Note:
@@ -109,3 +110,5 @@ def work(target: Callable[..., None], note: Note, tasks: Any, results: Any, *res
 
     tasks.get, results.put = get, put
     target(tasks, results, *rest)
+    if numbers[0] == Stage.IDLE:
+        numbers[0] = Stage.LEAVING

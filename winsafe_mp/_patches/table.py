@@ -105,7 +105,7 @@ PROCESSES = (
         Patch("{}.pool", "Pool._map_async", "_patches.pool.map_async", "(_, func, iterable, mapper, chunksize): _check_running"),
         Patch("{}.pool", "Pool.imap", "_patches.tasks.submit"),
         Patch("{}.pool", "Pool.imap_unordered", "_patches.tasks.submit"),
-        Patch("{}.pool", "ApplyResult.wait", "_patches.pool_results.wait", ": _event"),
+        Patch("{}.pool", "ApplyResult.wait", "_patches.pool_results.wait", ": _event; ApplyResult.__init__: _job _pool"),
         Patch("{}.pool", "ApplyResult.ready", "_patches.pool_results.ready"),
         Patch("{}.pool", "ApplyResult.get", "_patches.pool_results.get", ": _value"),
         Patch("{}.pool", "IMapIterator.next", "_patches.pool_results.next", ": _cond _items _index _length"),

@@ -31,6 +31,7 @@ from .._pickling.recipes import RECIPES, Recipe
 from .._pickling.segments import LARGE
 from .._pickling.substitutes import Call, StandIn, reason_of
 from . import copies, filling, restore, unsent
+from .changing import ContainerCopies, comes_from_change
 from .library_table import dialect_options
 
 # Shared objects that are pickled as usual: they pass on no handle, and can hold the program's functions.
@@ -71,6 +72,8 @@ class Destination(Protocol):
     library_objects: dict[int, tuple[str, str]]
     whole_arrays: set[int]
     imports_script: bool
+    copies_containers: bool
+    is_last_try: bool
 
     def set_aside(self, value: object) -> int:
         """Return the index under which a queue, lock or file travels beside the pickles, or raise."""
@@ -106,7 +109,8 @@ class StatePickler(ValuePickler):
                 return super().reducer_override(value)
             return self._recipe(value, kind)
         except (Exception, SystemExit) as error:
-            if isinstance(error, (MemoryError, RecursionError, StartAgain)):
+            may_pass = comes_from_change(error) and not self.destination.is_last_try
+            if may_pass or isinstance(error, (MemoryError, RecursionError, StartAgain)):
                 raise
             return self._stand_in(value, error)
 
@@ -226,6 +230,8 @@ class StatePickler(ValuePickler):
     def _can_travel(self, value: object) -> bool:
         trial = StatePickler(types.SimpleNamespace(write=id), self.destination, StatePickler._without_effects)
         trial._copied_as_memory = self._copied_as_memory
+        if self.destination.copies_containers:
+            ContainerCopies(trial)
         trial.dump(value)
         return not trial.failures
 

@@ -64,6 +64,10 @@ class State(NamedTuple):
 
 
 class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, container: object) -> object:
+        """Load what `changing.ContainerCopies` has sent."""
+        return container
+
     def find_class(self, module: str, name: str) -> Any:
         """Return a `StandIn` for what a library has only in the parent, such as a class made at run time."""
         try:
@@ -198,7 +202,7 @@ def rare_collections() -> Iterator[None]:
 
 
 def load_apart(data: bytes, first: int, end: int) -> object:
-    """Load a pickle that has large arrays. Each load gets its own copy of them, as each env must."""
+    """Load a pickle that `pickle.loads` cannot. Each load gets its own large arrays, as each env must."""
     return _Unpickler(io.BytesIO(data), buffers=current.copies_of(current.buffers_apart[first:end])).load()
 
 

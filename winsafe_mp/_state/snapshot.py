@@ -8,9 +8,9 @@ import io
 import itertools
 import pickle
 import sys
+import threading
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from .._base import log
@@ -20,6 +20,7 @@ from .._pickling.definitions import global_names, has_name, is_definition, menti
 from .._pickling.objects import ATOMS, is_flat, walk
 from .._pickling.substitutes import Call, StandIn
 from . import allow_list, copies, filling, importing, packages, restore
+from .changing import ContainerCopies, comes_from_change
 from .env_ids import env_ids
 from .guard import main_stack, running_script
 from .libraries import Libraries
@@ -30,6 +31,7 @@ T = TypeVar("T")
 
 _LARGE = 50_000_000  # A copy of this many bytes earns a warning.
 _SMALL = 1_000_000  # A global that no worker's code names goes along if it is no larger.
+_MOST_CHANGES = 5  # So often is a snapshot begun again because another thread has changed what it read.
 _COMPUTED_NAMES = {"globals", "eval", "exec"}  # Code with one of these may use any global.
 
 
@@ -59,13 +61,22 @@ class Request(NamedTuple):
 
 def take(sharing: Sharing, add: Callable[[Snapshot], T], **options: Any) -> tuple[Snapshot, restore.State, T]:
     """Build a `Snapshot(**options)`, again after each `StartAgain`. `add` puts in what is to be run."""
-    too_deep, whole_arrays = set[tuple[str, str]](), set[int]()
+    too_deep, whole_arrays, changes = set[tuple[str, str]](), set[int](), 0
+    is_main_thread = threading.current_thread() is threading.main_thread()
     while True:
         threshold = gc.get_threshold()
-        with suppress(StartAgain), restore.rare_collections():
-            snapshot = Snapshot(sharing, **options)
-            snapshot.too_deep, snapshot.whole_arrays, snapshot.threshold = too_deep, whole_arrays, threshold
-            return snapshot, *snapshot.build(add)
+        try:
+            with restore.rare_collections():
+                snapshot = Snapshot(sharing, **options)
+                snapshot.too_deep, snapshot.whole_arrays = too_deep, whole_arrays
+                snapshot.threshold, snapshot.is_last_try = threshold, changes == _MOST_CHANGES
+                snapshot.copies_containers = changes > 0 or not is_main_thread
+                return snapshot, *snapshot.build(add)
+        except StartAgain:
+            continue
+        except RuntimeError as error:
+            if not comes_from_change(error) or (changes := changes + 1) > _MOST_CHANGES:
+                raise
 
 
 class Snapshot:
@@ -84,11 +95,15 @@ class Snapshot:
         too_deep: The globals that are nested more deeply than pickle can follow, each with its module.
         whole_arrays: The ids of the arrays that are sent whole, because parts of them overlap.
         threshold: The garbage collector's, as the program has it.
+        copies_containers: Another thread has changed one, or the main thread runs on and may.
+        is_last_try: An object that still changes while it is read is one that cannot be sent.
     """
 
     too_deep: set[tuple[str, str]]
     whole_arrays: set[int]
     threshold: tuple[int, ...]
+    copies_containers: bool
+    is_last_try: bool
 
     def __init__(
         self,
@@ -137,6 +152,7 @@ class Snapshot:
             self._pickler.memo = request.sent.memo
         else:
             self._send_imports()
+        containers = ContainerCopies(self._pickler) if self.copies_containers else None
         for module in whole_modules:
             names = set(self._unsent[module])
             functions = self._pickler.take_plain_functions(module, self._unsent[module])
@@ -158,6 +174,8 @@ class Snapshot:
         if self._for_envs:
             self._send_unnamed("__main__")
         if request:
+            if containers:
+                self._count_as_sent(containers.originals())
             self.sent = pickle.Pickler(io.BytesIO())
             self.sent.memo = self._pickler.memo
         buffers = self._store([*self._buffers_apart, *self._pickler.large_buffers])
@@ -211,8 +229,10 @@ class Snapshot:
     def pickle_apart(self, value: object) -> bytes:
         """Return a pickle that has only functions, classes and shared objects in common with the others."""
         pickler = StatePickler(file := io.BytesIO(), self, self._from_table)
+        if self.copies_containers:
+            ContainerCopies(pickler)
         pickler.dump(value)
-        if not pickler.large_buffers:
+        if not (pickler.large_buffers or self.copies_containers):
             return file.getvalue()
         first = len(self._buffers_apart)
         self._buffers_apart += pickler.large_buffers
@@ -317,11 +337,15 @@ class Snapshot:
             calls.append((each, Call(copies.library_container, module, (name,), type(each))))
         calls = list({id(value): (value, call) for value, call in calls}.values())
         self._dump(Call(len, [call for _, call in calls]))
-        memo = self._pickler.memo.copy()
-        for value, call in calls:
-            memo[id(value)] = memo.pop(id(call))[0], value
-        self._pickler.memo = memo
+        self._count_as_sent(calls)
         self._library_containers = [each for each in theirs.values() if known[id(each)][0] != "sys"]
+
+    def _count_as_sent(self, pairs: Iterable[tuple[object, object]]) -> None:
+        """Have each later mention of a pair's first object refer to its second, which has been pickled."""
+        memo = self._pickler.memo.copy()
+        for value, substitute in pairs:
+            memo[id(value)] = memo.pop(id(substitute))[0], value
+        self._pickler.memo = memo
 
     def _send_definitions(self, module: str, names: Iterable[str]) -> None:
         """Send the simple globals among `names` first: unpickling an instance may run code that uses them."""
