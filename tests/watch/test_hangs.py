@@ -27,6 +27,7 @@ SCENES = {
     else {},
     "exits": {
         "join_before_get": ["[True, True]"],
+        "join_while_a_producer_pauses": ["True"],
         "join_before_a_consumer_starts": ["True"],
         "manager_at_exit": ["['kept']"],
     },

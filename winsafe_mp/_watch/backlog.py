@@ -19,6 +19,7 @@ from . import blocking
 from .ends import TICK, End, by_token
 
 _FINISH_SECONDS = 5.0
+_PAUSE_SECONDS = 1.0
 
 
 _backlogs: weakref.WeakSet[_Backlog] = weakref.WeakSet()
@@ -83,14 +84,19 @@ def take(tokens: Collection[int]) -> bool:
 
 def finish(tokens: Collection[int]) -> None:
     """After a `join()`, read on from these queues, so that other workers stuck on them can exit too."""
-    timer = Timer(_FINISH_SECONDS)
-    while take(tokens) and not timer.expired():
-        pass
     ends = [end for token in tokens if (end := by_token.get(token))]
-    timer = Timer(1.0)
-    for worker in (worker for end in ends for worker in end.holders):
-        worker.wait(0 if timer.expired() else 0.5)
-    send_again(end for end in ends if any(worker.exitcode is None for worker in end.holders))
+    # Items that are sent again mix with those of a worker that still writes, so let it pause for a while.
+    timer, silence = Timer(_FINISH_SECONDS), Timer(_PAUSE_SECONDS)
+    while any(map(_has_living_holder, ends)) and not (timer.expired() or silence.expired()):
+        if take(tokens):
+            silence.reset()
+    send_again(filter(_has_living_holder, ends))
+
+
+def _has_living_holder(end: End) -> bool:
+    for worker in end.holders:
+        worker.wait(0)
+    return any(worker.exitcode is None for worker in end.holders)
 
 
 def send_again(ends: Iterable[End]) -> None:

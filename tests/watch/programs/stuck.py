@@ -179,6 +179,24 @@ def join_before_get():
     )
 
 
+class Pause:
+    def __reduce__(self):
+        time.sleep(0.3)
+        return int, ()
+
+
+def fill_with_pauses(items):
+    for number in range(30):
+        items.put((number, bytes(50_000), Pause() if number in (6, 12, 18) else 0))
+
+
+def join_while_a_producer_pauses():
+    items = context.Queue()
+    for worker in started(fill, items, 100), started(fill_with_pauses, items):
+        worker.join()
+    print([each for each in drained(items) if each < 100] == [*range(30)])
+
+
 def consume(items):
     print([items.get()[0] for _ in range(20)] == [*range(20)], flush=True)
 
