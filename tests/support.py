@@ -28,6 +28,8 @@ _SPEED_NOTE = re.compile(r"winsafe_mp: note: most of this run's time has gone to
 if WINDOWS:
     from winsafe_mp._win32 import under_wine
 
+    from .wine_environment import environment_of
+
     WINE = under_wine()
 else:
     WINE = False
@@ -123,7 +125,10 @@ class Runner:
         for pid in psutil.pids():
             try:
                 process = psutil.Process(pid)
-                mine = process.environ().get("WINSAFE_TEST_RUN") == self.token
+                if WINE:
+                    mine = f"WINSAFE_TEST_RUN={self.token}" in environment_of(pid)
+                else:
+                    mine = process.environ().get("WINSAFE_TEST_RUN") == self.token
                 if mine and not any("conhost" in each.lower() for each in process.cmdline()[:1]):
                     yield process
             except (psutil.Error, OSError, SystemError):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ..support import succeeded
+from ..support import posix_only, succeeded
 
 # Pickling a `Changer` calls `change`. So a container changes in mid-pickle, as by another thread, every time.
 HEAD = """
@@ -35,6 +35,7 @@ with context.Pool(1, maxtasksperchild=1) as pool: print(pool.apply(work), pool.a
     assert succeeded(run.protected(run.write("main.py", HEAD + source))) == "(3001, 2999) (3001, 2999)\n"
 
 
+@posix_only  # Windows does not delete the folder that a new process is in.
 def test_a_pool_that_has_worked_tries_again_when_a_replacement_cannot_start(run):
     source = """
 os.mkdir("gone"); os.chdir("gone"); changer = Changer()

@@ -8,6 +8,8 @@ from tests.state.programs.workers import in_worker
 
 mp.set_start_method(sys.argv[1], force=True)
 settings.rate, records = 5, np.zeros(2, [("x", int)]).view(np.recarray)
-with mp.Manager() as manager, manager.Pool(1) as pool:
-    print(pool.apply(eval, ("__import__('settings').rate",)))
+with mp.Manager() as manager:
+    with manager.Pool(1) as pool:
+        print(pool.apply(eval, ("__import__('settings').rate",)))
+    del pool  # Free its locks now: a Manager that takes over a second to exit is killed, and they would leak.
 in_worker(lambda: print(records[1].x, isinstance(records, np.recarray)))
