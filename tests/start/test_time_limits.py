@@ -43,7 +43,12 @@ def test_a_pools_limit_stands_still_only_while_its_task_waits_for_a_replacement(
     waits = [
         pool + "print(pool.map_async(abs, [-1, -2], 1).get(3) == [1, 2])",
         pool + "results = pool.imap(bool, [0, 1]); results.next(); print(results.next(3))",
-        # The other worker is replaced again and again, for longer than the test may take.
+        # This worker cannot exit, so it is never replaced.
+        pool + "pool.apply(lambda: queue.put(bytes(10**6)))\n"
+        "    (late := pool.apply_async(int)).wait(1); print(not late.ready())",
+        # In these, the other worker is replaced again and again, for longer than the test may take.
+        "with mp.Pool(2, maxtasksperchild=1) as pool:\n"
+        "    (stuck := pool.map_async(time.sleep, [999, *[0] * 999], 1)).wait(3); print(not stuck.ready())",
         "with mp.Pool(2, maxtasksperchild=1) as pool:\n"
         "    stuck = pool.apply_async(time.sleep, [999]); pool.map_async(abs, range(99), 1)\n"
         "    stuck.wait(3); print(not stuck.ready())",
@@ -51,7 +56,7 @@ def test_a_pools_limit_stands_still_only_while_its_task_waits_for_a_replacement(
     run.write("slow.py", SLOW)
     scripts = [run.write(f"main{number}.py", HEAD + each) for number, each in enumerate(waits)]
     results = run.together(("-m", "winsafe_mp", "run", each) for each in scripts)
-    assert [succeeded(each) for each in results] == ["True\n"] * 3
+    assert [succeeded(each) for each in results] == ["True\n"] * len(waits)
 
 
 def test_a_managers_limit_is_spent_only_once(run):

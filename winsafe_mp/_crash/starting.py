@@ -51,11 +51,13 @@ def wait_from_ready(workers: Iterable[Worker], wait: Callable[[float], T], secon
 
 
 def wait_apart_from_starts(is_held_up: Callable[[], bool], wait: Callable[[float], T], seconds: float) -> T:
-    """Return `wait(seconds)`, where the time in which that `is_held_up` by a start does not count."""
-    counted_at = last = time.monotonic()
+    """Return `wait(seconds)`, but count no time while `is_held_up()`, for `MOST_SECONDS` on end at most."""
+    free_at = last = time.monotonic()
     while not (result := wait(min(seconds, _LOOK))) and seconds > 0:
         now = time.monotonic()
-        if not is_held_up() or now - counted_at > MOST_SECONDS:
-            seconds, counted_at = max(seconds - (now - last), 0), now
+        if is_free := not is_held_up():
+            free_at = now
+        if is_free or now - free_at > MOST_SECONDS:
+            seconds = max(seconds - (now - last), 0)
         last = now
     return result

@@ -45,7 +45,7 @@ class _Watch:
         self._is_ours = _is_ours(pool)
         self.broken: Exception | None = None
         self.started = self.terminating = self.stopped = self._finished = False
-        self.starts_like_fork = self._has_worked = False
+        self.starts_like_fork = self.is_replacing = self._has_worked = False
         self.notes: dict[Any, Note] = {}
         self._cache, self._read_lock, self._write_lock = (
             pool._cache,
@@ -137,18 +137,18 @@ class _Watch:
             process.terminate()
 
     def waits_for_start(self, is_awaited: Callable[[tuple[int, int]], bool]) -> bool:
-        """Is an awaited task held up only because a worker is being replaced, which a fork does at once?"""
+        """Is a worker being replaced, while no other is free or runs an awaited task?"""
         if self.broken or self.terminating or self._failed_starts:
             return False
-        notes = self.notes.copy()
-        stages = [
-            note.stage() for process, note in notes.items() if not is_starting_like_fork(worker_of(process))
-        ]
-        if Stage.WAITING in stages or len(stages) - stages.count(Stage.LEAVING) >= self._size:
+        is_replacing, notes = self.is_replacing, self.notes.copy()
+        if any(
+            note.stage() is Stage.WAITING or ((task := note.task_in_hand()) and is_awaited(task))
+            for note in notes.values()
+        ):
             return False
-        awaited = set(filter(is_awaited, self.unanswered.copy()))
-        taken = {note.task() for note in notes.values() if note.stage() is not Stage.STARTING}
-        return not (awaited and awaited <= taken)
+        return is_replacing or any(
+            note.has_just_left() or is_starting_like_fork(worker_of(each)) for each, note in notes.items()
+        )
 
     def acquire(self, lock: Any) -> bool:
         """Acquire `lock` and return True, or return False once a worker's death has broken the pool."""
@@ -276,6 +276,7 @@ def repopulate_static(backend: Backend, stock: Callable[..., None]) -> Callable[
             return process
 
         try:
+            watch.is_replacing = True
             if not watch.broken:
                 stock(ctx, make, size, pool, tasks, *rest)
         except Exception as error:  # It would end the pool's thread, and every later task would hang.
@@ -288,6 +289,7 @@ def repopulate_static(backend: Backend, stock: Callable[..., None]) -> Callable[
         finally:
             started = [list(made)[index] for index in records_of(made)]
             watch.notes.update({each: made[each] for each in started})
+            watch.is_replacing = False
         watch.started = True
         watch.starts_like_fork |= any(worker_of(each).ready_by for each in started)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 import select
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from .._base.backend import Backend
 from .task_hooks import Tasks
 
 _HEAD = 32  # Enough of a message to read its job and its index from.
+_EXIT_SECONDS = 5  # An exit that takes longer waits for something, as it would after a fork.
 _ATOMIC = getattr(select, "PIPE_BUF", 4096) - 4  # A message up to this size is sent whole or not at all.
 
 
@@ -29,13 +31,13 @@ class Stage(enum.IntEnum):
 
 class Note:
     def __init__(self, backend: Backend) -> None:
-        self.backend, self._memory = backend, backend.heap.BufferWrapper(24 + _HEAD)
+        self.backend, self._memory = backend, backend.heap.BufferWrapper(32 + _HEAD)
         self.views()[0][0] = Stage.STARTING
 
     def views(self) -> tuple[memoryview, memoryview]:
-        """Return the stage, job and index, and the start of the last task's message."""
+        """Return the stage, job, index and time of leaving, and the start of the last task's message."""
         view = self._memory.create_memoryview()
-        return view[:24].cast("q"), view[24:]
+        return view[:32].cast("q"), view[32:]
 
     def stage(self) -> Stage:
         return Stage(self.views()[0][0])
@@ -43,6 +45,14 @@ class Note:
     def task(self) -> tuple[int, int] | None:
         numbers, head = self.views()
         return task_of(bytes(head)) if self.stage() is Stage.LOADING else (numbers[1], numbers[2])
+
+    def task_in_hand(self) -> tuple[int, int] | None:
+        return self.task() if Stage.LOADING <= self.stage() <= Stage.SENDING else None
+
+    def has_just_left(self) -> bool:
+        return (
+            self.stage() is Stage.LEAVING and time.monotonic_ns() - self.views()[0][3] < _EXIT_SECONDS * 1e9
+        )
 
 
 def task_of(message: bytes) -> tuple[int, int] | None:
@@ -111,4 +121,4 @@ def work(target: Callable[..., None], note: Note, tasks: Any, results: Any, *res
     tasks.get, results.put = get, put
     target(tasks, results, *rest)
     if numbers[0] == Stage.IDLE:
-        numbers[0] = Stage.LEAVING
+        numbers[3], numbers[0] = time.monotonic_ns(), Stage.LEAVING
