@@ -28,6 +28,7 @@ SCENES = {
     "exits": {
         "join_before_get": ["[True, True]"],
         "join_while_a_producer_pauses": ["True"],
+        **({"join_a_producer_that_has_outlived_another": ["True"]} if LOCKS else {}),
         "join_before_a_consumer_starts": ["True"],
         "manager_at_exit": ["['kept']"],
     },

@@ -38,8 +38,11 @@ class _Backlog:
         queue._reader._recv_bytes = queue._reader._recv_bytes
         _backlogs.add(self)
 
+    def is_sending(self) -> bool:
+        return any(each.is_alive() for each in self._senders)
+
     def _poll(self, timeout: float | None) -> bool:
-        while timeout is not None and not self.items and any(each.is_alive() for each in self._senders):
+        while timeout is not None and not self.items and self.is_sending():
             if self._stock_poll(0.01):  # `queue.empty()` must stay false between two items sent again.
                 return True
         return bool(self.items or self._stock_poll(timeout))
@@ -62,8 +65,8 @@ class _Backlog:
         items, self.items = self.items, deque()
 
         def send() -> None:
-            while items:
-                with self._write_lock or contextlib.nullcontext():
+            with self._write_lock or contextlib.nullcontext():  # So that no newer item comes in between.
+                while items:
                     self._writer.send_bytes(items.popleft())
 
         if items:
@@ -75,6 +78,12 @@ def _backlog_of(end: End | None) -> _Backlog | None:
     if end is None or not hasattr(end.owner, "_winsafe_read") or (queue := end.queue()) is None:
         return None
     return getattr(end.owner, "_winsafe_backlog", None) or _Backlog(queue)
+
+
+def being_sent_again() -> set[int]:
+    """Return the numbers of the read ends for which a thread still sends. It holds their queues' locks."""
+    backlogs = {token: getattr(end.owner, "_winsafe_backlog", None) for token, end in list(by_token.items())}
+    return {token for token, backlog in backlogs.items() if backlog and backlog.is_sending()}
 
 
 def take(tokens: Collection[int]) -> bool:

@@ -10,7 +10,7 @@ from .._crash import printing
 from .._crash.children import living
 from .._crash.record import Worker
 from .._crash.report import Question
-from . import exit, survey
+from . import backlog, exit, survey
 from .activity import Activity
 from .ends import Channel, by_token
 from .feeders import tell_exit_waits, warn_undelivered
@@ -96,7 +96,8 @@ class Join:
         if verdict is Verdict.UNREAD:
             awaited = {token for each in asleep.values() if each.feeding for token in each.awaited}
             ends = [end for token in awaited if (end := by_token.get(token)) and end.channel is Channel.QUEUE]
-            readers = {end.token for end in ends if getattr(end.owner, "readable", False)} - self.unread
+            readers = {end.token for end in ends if getattr(end.owner, "readable", False)}
+            readers = (readers | backlog.being_sent_again()) - self.unread
             if readers and not this_process.is_exiting:
                 self.unread |= readers
             else:

@@ -197,6 +197,23 @@ def join_while_a_producer_pauses():
     print([each for each in drained(items) if each < 100] == [*range(30)])
 
 
+def fill_and_add_later(items, link):
+    fill(items, 0)
+    link.send("filled")
+    link.recv()
+    items.put((20, b""))
+
+
+def join_a_producer_that_has_outlived_another():
+    items, (near, far) = context.Queue(), context.Pipe()
+    late = started(fill_and_add_later, items, far)
+    near.recv()
+    started(fill, items, 100).join()
+    near.send("go on")
+    late.join()
+    print(sorted(drained(items)) == [*range(21), *range(100, 120)])
+
+
 def consume(items):
     print([items.get()[0] for _ in range(20)] == [*range(20)], flush=True)
 
