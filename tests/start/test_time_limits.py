@@ -38,11 +38,14 @@ def test_each_kind_of_wait(run):
     )
 
 
-def test_a_pools_limit_stands_still_only_while_its_task_waits_for_a_replacement(run):
+def test_a_pools_limit_leaves_out_the_replacing_of_workers_and_nothing_else(run):
     pool = "with mp.Pool(1, maxtasksperchild=1) as pool:\n    "
     waits = [
         pool + "print(pool.map_async(abs, [-1, -2], 1).get(3) == [1, 2])",
         pool + "results = pool.imap(bool, [0, 1]); results.next(); print(results.next(3))",
+        "with mp.Pool(2, maxtasksperchild=1) as pool:\n"
+        "    pool.map_async(time.sleep, [1] * 999, 1); (last := pool.apply_async(int)).wait(1.5)\n"
+        "    print(not last.ready())",
         # This worker cannot exit, so it is never replaced.
         pool + "pool.apply(lambda: queue.put(bytes(10**6)))\n"
         "    (late := pool.apply_async(int)).wait(1); print(not late.ready())",

@@ -50,14 +50,14 @@ def wait_from_ready(workers: Iterable[Worker], wait: Callable[[float], T], secon
     return wait(seconds)
 
 
-def wait_apart_from_starts(is_held_up: Callable[[], bool], wait: Callable[[float], T], seconds: float) -> T:
-    """Return `wait(seconds)`, but count no time while `is_held_up()`, for `MOST_SECONDS` on end at most."""
-    free_at = last = time.monotonic()
+def wait_at_speed(speed: Callable[[], float], wait: Callable[[float], T], seconds: float) -> T:
+    """Return `wait(seconds)`, by a clock that runs at `speed()`. It stands for `MOST_SECONDS` at most."""
+    moved_at = last = time.monotonic()
     while not (result := wait(min(seconds, _LOOK))) and seconds > 0:
         now = time.monotonic()
-        if is_free := not is_held_up():
-            free_at = now
-        if is_free or now - free_at > MOST_SECONDS:
-            seconds = max(seconds - (now - last), 0)
-        last = now
+        if share := speed():
+            moved_at = now
+        elif now - moved_at > MOST_SECONDS:
+            share = 1
+        seconds, last = max(seconds - share * (now - last), 0), now
     return result

@@ -136,19 +136,22 @@ class _Watch:
         for process in list(self.notes):
             process.terminate()
 
-    def waits_for_start(self, is_awaited: Callable[[tuple[int, int]], bool]) -> bool:
-        """Is a worker being replaced, while no other is free or runs an awaited task?"""
-        if self.broken or self.terminating or self._failed_starts:
-            return False
+    def speed(self, is_awaited: Callable[[tuple[int, int]], bool]) -> float:
+        """How fast do the awaited tasks advance? 1 is as after a fork, which replaces a worker at once."""
         is_replacing, notes = self.is_replacing, self.notes.copy()
-        if any(
-            note.stage() is Stage.WAITING or ((task := note.task_in_hand()) and is_awaited(task))
-            for note in notes.values()
-        ):
-            return False
-        return is_replacing or any(
-            note.has_just_left() or is_starting_like_fork(worker_of(each)) for each, note in notes.items()
-        )
+        present = [
+            note
+            for process, note in notes.items()
+            if not (note.has_just_left() or is_starting_like_fork(worker_of(process)))
+        ]
+        is_short = is_replacing or len(present) < len(notes)
+        if not is_short or self.broken or self.terminating or self._failed_starts:
+            return 1
+        awaited = set(filter(is_awaited, self.unanswered.copy()))
+        all_run = awaited and awaited <= {note.task_in_hand() for note in present}
+        if all_run or any(note.stage() is Stage.WAITING for note in present):
+            return 1
+        return min(len(present) / int(self._size), 1)
 
     def acquire(self, lock: Any) -> bool:
         """Acquire `lock` and return True, or return False once a worker's death has broken the pool."""

@@ -12,7 +12,7 @@ from .._base.errors import PIPE_ERRORS, WorkerDied
 from .._base.stack import raise_in_place
 from .._base.this_process import this_process
 from .._crash import ctrl_c, printing, shown
-from .._crash.starting import wait_apart_from_starts, wait_from_ready
+from .._crash.starting import wait_at_speed, wait_from_ready
 from .._watch import activity, blocking
 from .._watch.ends import TICK
 from .._watch.popen import records_of
@@ -42,7 +42,7 @@ def _await(result: Any, timeout: float | None, arrived: Callable[[float], object
 
     def wait_like_fork(seconds: float) -> bool:
         if (watch := watch_of(getattr(pool, "_inqueue", None))) and watch.starts_like_fork:
-            return wait_apart_from_starts(lambda: watch.waits_for_start(is_awaited), wait, seconds)
+            return wait_at_speed(lambda: watch.speed(is_awaited), wait, seconds)
         return wait(seconds)
 
     pool = result._pool
