@@ -46,6 +46,7 @@ def test_a_pools_limit_leaves_out_the_replacing_of_workers_and_nothing_else(run)
         "with mp.Pool(2, maxtasksperchild=1) as pool:\n"
         "    pool.map_async(time.sleep, [1] * 999, 1); (last := pool.apply_async(int)).wait(1.5)\n"
         "    print(not last.ready())",
+        pool + "(many := pool.map_async(abs, range(9999), 1)).wait(0.05); print(not many.ready())",
         # This worker cannot exit, so it is never replaced.
         pool + "pool.apply(lambda: queue.put(bytes(10**6)))\n"
         "    (late := pool.apply_async(int)).wait(1); print(not late.ready())",

@@ -29,6 +29,7 @@ SCENES = {
         "join_before_get": ["[True, True]"],
         "join_while_a_producer_pauses": ["True"],
         **({"join_a_producer_that_has_outlived_another": ["True"]} if LOCKS else {}),
+        "join_leaves_another_queue_to_its_consumer": ["True"],
         "join_before_a_consumer_starts": ["True"],
         "manager_at_exit": ["['kept']"],
     },

@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 MOST_SECONDS = 300.0  # A start that takes longer is taken to hang, and uses up the time limits.
 _LOOK = 0.02
+_LEAST_SPEED = 0.01
 
 
 def is_starting_like_fork(worker: Worker) -> bool:
@@ -51,13 +52,9 @@ def wait_from_ready(workers: Iterable[Worker], wait: Callable[[float], T], secon
 
 
 def wait_at_speed(speed: Callable[[], float], wait: Callable[[float], T], seconds: float) -> T:
-    """Return `wait(seconds)`, by a clock that runs at `speed()`. It stands for `MOST_SECONDS` at most."""
-    moved_at = last = time.monotonic()
+    """Return `wait(seconds)`, by a clock that runs at `speed()` times the real one, but never stands."""
+    last = time.monotonic()
     while not (result := wait(min(seconds, _LOOK))) and seconds > 0:
         now = time.monotonic()
-        if share := speed():
-            moved_at = now
-        elif now - moved_at > MOST_SECONDS:
-            share = 1
-        seconds, last = max(seconds - share * (now - last), 0), now
+        seconds, last = max(seconds - max(speed(), _LEAST_SPEED) * (now - last), 0), now
     return result

@@ -32,6 +32,8 @@ class _Backlog:
         self.items: deque[bytes] = deque()
         self._senders: list[threading.Thread] = []
         self._read_lock, self._write_lock, self._writer = queue._rlock, queue._wlock, queue._writer
+        lock = getattr(queue._wlock, "_winsafe_end", None)
+        self.lock_token = lock.far.token if lock else None
         self._stock_poll, self._stock_recv = queue._reader._poll, queue._reader._winsafe_read
         vars(queue._reader).update(_poll=self._poll, _winsafe_read=self._read, _winsafe_backlog=self)
         # Bind our method to the instance: late in the exit its stock class is back, and would skip `items`.
@@ -80,10 +82,12 @@ def _backlog_of(end: End | None) -> _Backlog | None:
     return getattr(end.owner, "_winsafe_backlog", None) or _Backlog(queue)
 
 
-def being_sent_again() -> set[int]:
-    """Return the numbers of the read ends for which a thread still sends. It holds their queues' locks."""
+def holding(locks: Collection[int]) -> set[int]:
+    """Return the read ends of the queues whose write lock is among `locks`, and held to send items again."""
     backlogs = {token: getattr(end.owner, "_winsafe_backlog", None) for token, end in list(by_token.items())}
-    return {token for token, backlog in backlogs.items() if backlog and backlog.is_sending()}
+    return {
+        token for token, each in backlogs.items() if each and each.is_sending() and each.lock_token in locks
+    }
 
 
 def take(tokens: Collection[int]) -> bool:

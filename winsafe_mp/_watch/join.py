@@ -97,7 +97,7 @@ class Join:
             awaited = {token for each in asleep.values() if each.feeding for token in each.awaited}
             ends = [end for token in awaited if (end := by_token.get(token)) and end.channel is Channel.QUEUE]
             readers = {end.token for end in ends if getattr(end.owner, "readable", False)}
-            readers = (readers | backlog.being_sent_again()) - self.unread
+            readers = (readers | backlog.holding(awaited)) - self.unread
             if readers and not this_process.is_exiting:
                 self.unread |= readers
             else:

@@ -218,6 +218,28 @@ def consume(items):
     print([items.get()[0] for _ in range(20)] == [*range(20)], flush=True)
 
 
+def fill_and_wake(items, link):
+    fill(items, 0)
+    items.close()
+    items.join_thread()
+    link.send("go on")
+    link.recv()
+
+
+def consume_when_woken(items, link):
+    link.recv()
+    consume(items)
+    link.send("done")
+
+
+def join_leaves_another_queue_to_its_consumer():
+    items, others, (near, far) = context.Queue(), context.Queue(), context.Pipe()
+    started(fill, items, 0).join()
+    consumer = started(consume_when_woken, items, far)
+    started(fill_and_wake, others, near).join()
+    consumer.join()
+
+
 def join_before_a_consumer_starts():
     items = context.Queue()
     started(fill, items, 0).join()
