@@ -31,6 +31,7 @@ SCENES = {
         **({"join_a_producer_that_has_outlived_another": ["True"]} if LOCKS else {}),
         "join_leaves_another_queue_to_its_consumer": ["True"],
         "join_before_a_consumer_starts": ["True"],
+        "join_before_a_last_item_is_put": ["20"],
         "manager_at_exit": ["['kept']"],
     },
     "pools": {

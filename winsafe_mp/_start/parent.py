@@ -29,7 +29,7 @@ from .._pickling.messages import name_faults
 from .._pickling.substitutes import Call
 from .._state import guard
 from .._state.checksums import take_checksums
-from .._watch import ends, handover, popen
+from .._watch import backlog, ends, handover, popen
 from . import child
 from .asking import asker
 from .delivery import deliver
@@ -147,6 +147,7 @@ class Start(handover.Handover):
                 self.warm_start = WarmStart(self.backend, process, self.plan.threads)
             else:
                 slow_starts.note(worker)
+        backlog.before_start()
         try:
             with self:
                 self._fork(stock) if self.plan.state == "inherited" else stock(process)

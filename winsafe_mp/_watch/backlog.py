@@ -100,9 +100,12 @@ def finish(tokens: Collection[int]) -> None:
     ends = [end for token in tokens if (end := by_token.get(token))]
     # Items that are sent again mix with those of a worker that still writes, so let it pause for a while.
     timer, silence = Timer(_FINISH_SECONDS), Timer(_PAUSE_SECONDS)
-    while any(map(_has_living_holder, ends)) and not (timer.expired() or silence.expired()):
+    while not timer.expired():
+        may_write = any(map(_has_living_holder, ends))
         if take(tokens):
             silence.reset()
+        elif not may_write or silence.expired():
+            break
     send_again(filter(_has_living_holder, ends))
 
 
@@ -110,6 +113,13 @@ def _has_living_holder(end: End) -> bool:
     for worker in end.holders:
         worker.wait(0)
     return any(worker.exitcode is None for worker in end.holders)
+
+
+def before_start() -> None:
+    """Read what has been put since the `join()`, or a new worker would get that ahead of the older items."""
+    for backlog in list(_backlogs):
+        if backlog.items:
+            backlog.take()
 
 
 def send_again(ends: Iterable[End]) -> None:

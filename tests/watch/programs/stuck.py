@@ -246,6 +246,18 @@ def join_before_a_consumer_starts():
     started(consume, items).join()
 
 
+def consume_up_to_none(items):
+    print(len(list(iter(items.get, None))), flush=True)
+
+
+def join_before_a_last_item_is_put():
+    items = context.Queue()
+    started(fill, items, 0).join()
+    items.put(None)
+    items._reader._winsafe_backlog._stock_poll(None)  # Until it is in the pipe.
+    started(consume_up_to_none, items).join()
+
+
 def record(results, started):
     started.set()
     time.sleep(2)
