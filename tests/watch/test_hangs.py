@@ -32,6 +32,7 @@ SCENES = {
         "join_leaves_another_queue_to_its_consumer": ["True"],
         "join_before_a_consumer_starts": ["True"],
         "join_before_a_last_item_is_put": ["20"],
+        "join_and_close_before_a_start": ["started"],
         "manager_at_exit": ["['kept']"],
     },
     "pools": {

@@ -117,8 +117,9 @@ def _has_living_holder(end: End) -> bool:
 
 def before_start() -> None:
     """Read what has been put since the `join()`, or a new worker would get that ahead of the older items."""
-    for backlog in list(_backlogs):
-        if backlog.items:
+    for end in list(by_token.values()) if _backlogs else ():
+        backlog, queue = getattr(end.owner, "_winsafe_backlog", None), end.queue()
+        if backlog and backlog.items and queue and not (queue._closed or queue._reader.closed):
             backlog.take()
 
 

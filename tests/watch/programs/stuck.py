@@ -246,6 +246,15 @@ def join_before_a_consumer_starts():
     started(consume, items).join()
 
 
+def join_and_close_before_a_start():
+    items = context.Queue()
+    started(fill, items, 0).join()
+    items.put(None)
+    items.close()
+    items.join_thread()
+    started(print, "started").join()
+
+
 def consume_up_to_none(items):
     print(len(list(iter(items.get, None))), flush=True)
 
