@@ -33,7 +33,9 @@ STANDARD = [
 
 
 def test_install_changes_what_the_table_says_and_nothing_else(run):
-    assert changed_by(run, "import winsafe_mp; winsafe_mp.install()") == set(map(full_name, STANDARD))
+    aliases = {"_sqlite3.connect", "sqlite3.dbapi2.connect"}
+    changed = changed_by(run, "import winsafe_mp; winsafe_mp.install()")
+    assert changed - aliases == set(map(full_name, STANDARD))
 
 
 def test_reading_a_name_changes_nothing(run):
@@ -101,6 +103,7 @@ def test_the_manual_lists_every_target():
     rows = dict(re.findall(r"(?m)^\| (.+?) \| (`.+`) \|$", section))
     for row in STANDARD:
         name = full_name(row).removeprefix("multiprocessing.")
-        assert f"`{name}`" in rows[row.protects or "advice"]
+        assert f"`{name}`" in (rows[row.protects] if row.protects else section)
     known = set(re.findall(r"\w+", (REPOSITORY / "winsafe_mp" / "_patches" / "table.py").read_text("utf-8")))
+    known |= {each.name for each in table.WRITERS}
     assert {each.rpartition(".")[2] for each in re.findall(r"`(.+?)`", " ".join(rows.values()))} <= known

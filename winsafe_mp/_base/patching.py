@@ -38,8 +38,9 @@ def replace(root: Any, target: str, change: Change, *, aliased: bool = False) ->
     stock = before.__func__ if kind else find(owner, name)
     if isinstance(stock, Builtin):  # Patched before: change what it calls, and add no second wrapper.
         return replace(stock, "calls", change)
-    if aliased and _can_redirect(stock):
-        _redirect(stock, change)
+    # NumPy's functions call an inner one, and must stay the objects that `__array_function__` is given.
+    if aliased and _can_redirect(inner := getattr(stock, "_implementation", stock)):
+        _redirect(inner, change)
     elif (ours := change(stock)) is not None:
         if isinstance(stock, BuiltinFunctionType):
             ours = Builtin(stock, ours, getattr(owner, "__name__", ""), name)

@@ -16,23 +16,37 @@ from .._win32 import win_events, win_files
 
 _MUTEXES = 64  # Files share so many, which bounds the handles that a process keeps.
 _MOST_MILLISECONDS = 10_000  # Past that, the process whose turn it is must be suspended.
-_mutex = functools.cache(lambda number: win_events.create_mutex(f"winsafe_mp append {number}"))
+_mutex = functools.cache(lambda name: win_events.create_mutex(f"winsafe_mp {name}"))
+
+
+class Turn:
+    """In its `with` block, all other threads and processes that ask for this turn wait."""
+
+    def __init__(self, purpose: str, number: int) -> None:
+        self._mutex = _mutex(f"{purpose} {number % _MUTEXES}")
+
+    def __enter__(self) -> None:
+        try:
+            win_events.wait_any([self._mutex], _MOST_MILLISECONDS)
+        except BaseException:  # Ctrl-C may come just as the turn does.
+            self.__exit__()
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        win_events.release_mutex(self._mutex)
 
 
 def take_turns(file: Any) -> None:
     """Have each write to an open file wait for those of the other processes that take turns."""
     raw = getattr(buffer := getattr(file, "buffer", file), "raw", buffer)
     descriptor, reference = raw.fileno(), weakref.ref(raw)
-    mutex = _mutex(os.fstat(descriptor).st_ino % _MUTEXES)
+    my_turn = Turn("append", os.fstat(descriptor).st_ino)
 
     def write(data: Any) -> int:
         if alive := reference():  # The garbage collector drops the reference before the last flush.
             alive.fileno()  # Raises if it is closed.
-        try:
-            win_events.wait_any([mutex], _MOST_MILLISECONDS)
+        with my_turn:
             return os.write(descriptor, data)
-        finally:
-            win_events.release_mutex(mutex)
 
     raw.write = write
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +12,11 @@ from typing import Any
 # By the functions on the stack: the waits of deletions that have failed there. See `clean_up`.
 clean_ups: dict[object, Any] = {}
 _thread = threading.local()
-still_held: set[str] = set()  # Droppable files whose last write was dropped.
+still_held: set[str] = set()  # Droppable files whose last change was dropped.
+deleted: deque[Any] = deque(maxlen=4096)  # The latest files that this process has deleted.
+unemptied: dict[int, Any] = {}  # By the id of an open file that still has its old content. See `unemptied`.
+with_kept_rows: set[str] = set()  # Files whose appends this process has kept beside them. See `kept_rows`.
+KEPT_ROWS = ".unsaved-rows"  # Added to the name of such a file.
 
 
 def mark_free(path: str | None) -> None:
@@ -45,6 +50,11 @@ def time_waited() -> list[float]:
     """Return the list, to add to, of how long each wait in the current `one_deadline` block has taken."""
     waited: list[float] | None = getattr(_thread, "waited", None)
     return [] if waited is None else waited
+
+
+def is_in_long_call() -> bool:
+    """Is this thread in a `one_deadline` block?"""
+    return getattr(_thread, "waited", None) is not None
 
 
 def bypassed() -> bool:

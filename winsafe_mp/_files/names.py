@@ -80,7 +80,7 @@ def _length(name: str) -> int:
 
 
 @functools.lru_cache(maxsize=256)  # A run uses the same few names over and over.
-def _objection(name: str) -> str | None:
+def objection(name: str) -> str | None:
     if bad := BAD_CHARACTER.search(name):
         if bad.group() == ":":
             return "has a colon (':'), which on Windows would hide the data in a stream of another file"
@@ -121,13 +121,13 @@ def checked(path: AnyPath) -> str:
 @functools.lru_cache(maxsize=256)
 def _suspect(folder: str) -> bool:
     """Has a part of `folder` a name that Windows mishandles? Asked first, as it costs no `stat`."""
-    return any(map(_objection, folder.split("/")))
+    return any(map(objection, folder.split("/")))
 
 
 def _refuse(name: str, path: str) -> None:
-    if objection := _objection(name):
+    if reason := objection(name):
         raise UnsafeNameError(
-            f"Cannot use {path}: the name {name!r} {objection}. "
+            f"Cannot use {path}: the name {name!r} {reason}. "
             f"Pass the name through winsafe_mp.safe_name(), which gives {safe_name(name)!r}."
         )
 

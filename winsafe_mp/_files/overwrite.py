@@ -1,4 +1,4 @@
-"""Let another library overwrite a checkpoint so that a kill or a full disk leaves the old one whole.
+"""Let another library save a checkpoint so that a kill or a full disk leaves it whole, old or absent.
 
 Unlike `atomic()`, this stands in for a plain write that the user did not ask us to change. So
 wherever a replaced file would differ from a rewritten one, the finished data is copied into the old file.
@@ -7,95 +7,177 @@ wherever a replaced file would differ from a rewritten one, the finished data is
 from __future__ import annotations
 
 import errno
+import io
 import os
 import shutil
 import signal
+import stat
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
 
 from .._base import log
-from . import holds, retry, temps
+from .._base.patching import stock_of
+from .._base.this_process import this_process
+from . import full_disk, holds, retry, stages, temps
 from .classify import ACCESS_DENIED
-from .names import plain, reachable, resolved
+from .names import objection, plain, reachable, resolved
 from .target import Target, refusal, sync
 from .unsaved import keep, unsaved_path
-from .waiting import is_file, ready_to_write
+from .waiting import ready_to_write
+
+T = TypeVar("T")
 
 _PREFER_REPLACING_FOR = 0.25  # Seconds, in which a brief reader may finish.
 _LONGEST_PATH = 259
 _ONLY_IN_PLACE = (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EXDEV, errno.ENOSYS, errno.ENOTSUP)
+_SMALL = 1 << 20  # A smaller file may be saved at every step, and so is not worth a delay each time.
+_PAGE = 4096  # No kill cuts off one write of so many bytes.
+_SMALL_FLUSH_SHARE, _SMALL_FLUSH_BURST = 0.02, 0.05  # Of the time, and in seconds.
 
 
-@contextmanager
-def overwriting(path: str) -> Iterator[str]:
-    """Yield the path to hand to a writer that makes one file, of any suffix. It may be `path` itself."""
-    stage = _make_stage(path) if _has_content_to_protect(path) else None
-    if stage is None:
-        yield ready_to_write(path)
-        return
-    # Keep the stem, which torch stores, and keep a relative path: the folders above may not be ASCII.
-    temp = os.path.join(stage, temps.unsynced_name(os.path.basename(path)))
-    if sys.platform == "win32" and len(os.path.abspath(temp)) > _LONGEST_PATH:
-        temp = reachable(temp)
-    final, written, stage = reachable(path), reachable(temp), reachable(stage, always=True)
-    droppable, must_keep = retry.is_droppable(final), False
+def save_whole(path: str, write: Callable[[str], T], *, any_suffix: bool = False) -> T:
+    """Call `write` with the path at which to make the one file that is to be `path`. It may be `path` itself.
+
+    With `any_suffix`, the writer does not go by the suffix, so that can be ".tmp".
+    """
+    return _save(path, write, any_suffix, *_to_protect(path))
+
+
+def _save(path: str, write: Callable[[str], T], any_suffix: bool, real: str, old_size: int) -> T:
+    if not real:
+        return write(ready_to_write(path))
+    if old_size < _SMALL or old_size < full_disk.room(real):
+        try:
+            stage = stages.take(real[: real.rindex(os.sep) + 1])
+        except OSError as error:
+            if not (old_size and full_disk.may_explain(error, real)):
+                log.debug(f"{path} is written directly, because its folder allows no stage: {error}")
+                return write(ready_to_write(path))
+        else:
+            with suppress(_NoRoom):
+                return _save_in(stage, path, real, write, any_suffix, bool(old_size))
+    return full_disk.overwrite_directly(path, write)
+
+
+def save_bytes(path: str, data: bytes) -> None:
+    """Be `save_whole` for a small file whose content is at hand."""
+
+    def write(temp: str) -> None:
+        with open(temp, "wb") if temp is path else io.BufferedWriter(io.FileIO(temp, "w")) as file:
+            file.write(data)
+
+    real, old_size = _to_protect(path)
+    if 0 < old_size <= len(data) <= _PAGE and not retry.is_droppable(real):
+        with suppress(FileNotFoundError), open(path, "r+b", _PAGE) as file:  # It may just have been removed.
+            if file.seek(0, os.SEEK_END) <= len(data):
+                file.seek(0)
+                file.write(data)
+                return
+    _save(path, write, False, real, old_size)
+
+
+class _NoRoom(Exception):
+    """The disk cannot hold the new file beside the old one."""
+
+
+def _to_protect(path: str) -> tuple[str, int]:
+    """Return the file that `path` leads to, and its size: 0 if it is new. "" means to write directly."""
+    folder, name = os.path.split(path)
+    # A worker's import may be writing to scratch files, and the writer's caller may have made a stage.
+    if this_process.is_starting or not name or ".wsmp-" in folder or "://" in path:
+        return "", 0
+    if sys.platform == "win32" and (objection(name) or folder.replace("/", "\\").startswith("\\\\.")):
+        return "", 0  # A device, a pipe or an NTFS stream.
     try:
-        yield temp
-        must_keep = not droppable
-        _Rewritable(final).commit(written, holds.enclosing_timeout(), droppable)
+        # The cheapest look that there is. On Windows it follows no link in any case.
+        if not os.access(real := reachable(path), os.F_OK, follow_symlinks=sys.platform == "win32"):
+            return real, 0
+        if stat.S_ISLNK((old := os.lstat(real)).st_mode):
+            old = os.stat(real := reachable(resolved(real)))
+    except (OSError, ValueError):  # The writer will say what is wrong. Or a link leads to no file, as yet.
+        return "", 0
+    has_content = stat.S_ISREG(old.st_mode) and old.st_size and old.st_mode & 0o222
+    return (real, old.st_size) if has_content and os.access(real, os.W_OK) else ("", 0)
+
+
+def _save_in(
+    stage: stages.Stage, path: str, real: str, write: Callable[[str], T], any_suffix: bool, has_old: bool
+) -> T:
+    name = os.path.basename(path)  # Some writers store it, or go by its suffix.
+    written = temp = f"{stage.path}{os.sep}{temps.unsynced_name(name) if any_suffix else name}"
+    if sys.platform == "win32":
+        written = reachable(written)
+        if len(temp) > _LONGEST_PATH:
+            temp = written
+        elif stage.is_inside and real == os.path.abspath(path):  # The folders above may not be ASCII.
+            temp = os.path.join(os.path.dirname(path), temp[len(stage.folder) :])
+    try:
+        result = write(temp)
     except BaseException as error:
-        if must_keep:
-            keep(written, final, error)
-        elif isinstance(error, OSError) and error.filename == temp:
+        if isinstance(error, Exception) and not os.path.isdir(stage.path):  # A kept stage has been deleted.
+            return write(ready_to_write(path))
+        if is_full := full_disk.may_explain(error, written):
+            full_disk.free_writer(error)
+        stage.discard()
+        if is_full and has_old:
+            raise _NoRoom from None
+        if isinstance(error, OSError) and error.filename == temp:
             error.filename = path
+        if is_full:
+            full_disk.explain(error, path)
         raise
-    finally:
-        temps.discard(stage)
-
-
-def _has_content_to_protect(path: str) -> bool:
-    if not is_file(path) or (sys.platform == "win32" and ":" in os.path.basename(path)):  # An NTFS stream.
-        return False
     try:
-        old = os.stat(path)
-    except OSError:  # Another process has just removed it.
-        return False
-    return bool(old.st_size and old.st_mode & 0o222) and os.access(path, os.W_OK)
+        if has_old or not _renamed(written, real):
+            _Rewritable(real, stage).finish(written)
+    except BaseException as error:
+        if not retry.is_droppable(real):
+            keep(written, real, error)
+        stage.discard()
+        raise
+    stage.put_back()
+    return result
 
 
-def _make_stage(path: str) -> str | None:
-    """Make a temporary folder beside the real file, if that is possible."""
-    real = resolved(path) if os.path.islink(path) else path
-    if not os.path.exists(real):  # /proc/self/fd/3 may lead to a file that has no name.
-        return None
-    folder = os.path.dirname(real)
-    temps.sweep(reachable(folder or os.curdir))
-    stage = os.path.join(folder, temps.new_name(".tmp"))
+def _renamed(temp: str, path: str) -> bool:
+    """Give a file its new name, unflushed: no older data is at stake, and a flush outlasts a save."""
     try:
-        temps.make_folder(reachable(stage))
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # A direct write would destroy the old file and fail.
-            raise refusal(error.errno, path) from None
-        log.info(f"{path} is written directly, because its folder allows nothing new: {error}")
-        return None
-    return stage
+        stock_of(os.replace)(temp, path)
+    except OSError:
+        return not os.path.lexists(temp)  # The writer has made no file. Else the slow way is tried.
+    return True
 
 
 class _Rewritable(Target):
     """A target that is replaced where that changes nothing else, and rewritten where it would."""
 
-    def __init__(self, path: str) -> None:
+    _next_small_flush = 0.0
+
+    def __init__(self, path: str, stage: stages.Stage) -> None:
         super().__init__(path)
+        self._stage = stage
         self._in_place = os.path.exists(self.path) and _must_stay_the_same_file(self.path)
-        # A preview is not worth a delay at each write.
-        self._replace_until = time.perf_counter() + (0 if retry.is_droppable(path) else _PREFER_REPLACING_FOR)
+
+    def finish(self, temp: str) -> None:
+        started, is_droppable = time.perf_counter(), retry.is_droppable(self.path)
+        try:
+            is_small = os.path.getsize(temp) < _SMALL
+        except FileNotFoundError:  # The writer has made no file.
+            return
+        self._replace_until = started + (0 if is_small or is_droppable else _PREFER_REPLACING_FOR)
+        self.flushes = not (is_small and started < _Rewritable._next_small_flush)
+        self.commit(temp, holds.enclosing_timeout(), is_droppable)
+        if is_small and self.flushes:
+            earliest = max(_Rewritable._next_small_flush, started - _SMALL_FLUSH_BURST / _SMALL_FLUSH_SHARE)
+            took = min(time.perf_counter() - started, _SMALL_FLUSH_BURST)
+            _Rewritable._next_small_flush = earliest + took / _SMALL_FLUSH_SHARE
 
     def place(self, temp: str) -> None:
         while not self._in_place:
             try:
-                return super().place(temp)
+                return self._replace(temp)
             except OSError as error:
                 # On Windows a reader that allows writing still forbids replacing. So does a mount on Linux.
                 code = getattr(error, "winerror", None)
@@ -105,18 +187,39 @@ class _Rewritable(Target):
                 break
             time.sleep(_PREFER_REPLACING_FOR / 20)
         self._rewrite(temp)
+        temps.discard(temp)
+
+    def _replace(self, temp: str) -> None:
+        try:
+            super().place(temp)
+        except OSError as error:
+            if error.errno != errno.EXDEV or self._stage.is_inside:
+                raise
+            stages.no_way_in.add(self._stage.folder)  # Such as a second mount of the volume.
+            self._stage.made = 0.0
+            copy = self.folder + temps.new_name(".tmp")
+            try:
+                with holds.bypass():
+                    shutil.copyfile(temp, copy)
+                Target(self.path).commit(copy, 0, best_effort=False)
+            finally:
+                temps.discard(copy)
+            temps.discard(temp)
 
     def _rewrite(self, temp: str) -> None:
-        if os.path.getsize(temp) - os.path.getsize(self.path) > shutil.disk_usage(self.folder).free:
+        old_size = os.path.getsize(self.path) if os.path.exists(self.path) else 0
+        if os.path.getsize(temp) - old_size > full_disk.room(self.path):
             raise refusal(errno.ENOSPC, self.path)
         spare = unsaved_path(self.path)  # A second name for the new data, in case of a kill mid-copy.
         try:
-            with holds.bypass(), open(temp, "rb") as new, open(self.path, "wb") as file:
-                with suppress(OSError):  # Some file systems have no links.
-                    os.link(temp, spare)
+            with holds.bypass(), open(temp, "rb") as new, open(self.path, "w+b") as file:
+                if self.flushes:
+                    with suppress(OSError):  # Some file systems have no links.
+                        os.link(temp, spare)
                 shutil.copyfileobj(new, file, 1 << 20)
                 file.flush()
-                sync(file.fileno())
+                if self.flushes:
+                    sync(file.fileno())
         finally:
             temps.discard(spare)
         log.debug(f"{plain(self.path)} was rewritten in place")

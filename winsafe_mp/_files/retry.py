@@ -168,12 +168,17 @@ def try_or_drop(
         still_held.discard(key)
         return result
     still_held.add(key)
-    (log.debug if known else log.info)(f"dropped a write to {plain(key)}, which is busy")
-    if log.is_first_time(("dropped", key)):
+    is_deletion = diagnosis.deleting or os.path.isdir(key)
+    (log.debug if known else log.info)(
+        f"dropped {'the deletion of' if is_deletion else 'a write to'} {plain(key)}, which is busy"
+    )
+    if log.is_first_time(("dropped", key, is_deletion)):
         who = ", ".join(find_holders(key, own_holds.is_open_here(diagnosis))) or "another program"
-        log.warn(
-            f"{plain(key)} is held by {who}, so writes to it are dropped until it is free. "
-            "The run goes on. Close that program to see the file change again.",
-            FileBusyWarning,
+        outcome = (
+            "its deletion is skipped. The run goes on. Delete it yourself once that program has closed it."
+            if is_deletion
+            else "writes to it are dropped until it is free. "
+            "The run goes on. Close that program to see the file change again."
         )
+        log.warn(f"{plain(key)} is held by {who}, so {outcome}", FileBusyWarning)
     return dropped()

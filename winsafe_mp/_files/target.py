@@ -59,6 +59,8 @@ def _flush(temp: str) -> None:
 class Target:
     """The file to replace. Refuses at once what no wait can cure, and follows a link, which so survives."""
 
+    flushes = True  # Whether the new file must survive a power cut.
+
     def __init__(self, path: str, *, may_be_folder: bool = False) -> None:
         self.path = path
         self.folder, _, self.name = path.rpartition(os.sep)
@@ -132,7 +134,7 @@ class Target:
         def attempt() -> None:
             nonlocal new
             if new is None:
-                if not flushed:
+                if self.flushes and not flushed:
                     _flush(temp)
                 self._pass_on_permissions(temp, droppable=False)
                 new = os.stat(temp)
@@ -142,7 +144,8 @@ class Target:
 
         retry.with_retries(attempt, retry.resolve(timeout), about=self.path)
         holds.mark_free(self.path)
-        self._sync_folder()
+        if self.flushes:
+            self._sync_folder()
 
     def _commit_or_drop(self, temp: str, timeout: float | None) -> None:
         self._pass_on_permissions(temp, droppable=True)

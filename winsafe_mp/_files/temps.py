@@ -68,6 +68,14 @@ def scratch_path(like: str) -> str:
     return path
 
 
+def scratch_descriptor() -> int:
+    """Open a file that vanishes when closed. Not the null device: some writers seek and read back."""
+    import tempfile
+
+    with tempfile.TemporaryFile(dir=temp_folder()) as file:
+        return os.dup(file.fileno())
+
+
 def _discard_scratch_files(leave: int) -> None:
     while len(_scratch_files) > leave:
         discard(_scratch_files.pop(0))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import io
 import os
+import sys
 import zipfile
 from collections.abc import Callable
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -14,27 +14,49 @@ from .._base import log
 from .._base.errors import FileBusyError
 from .._files import temps
 from .._files.classify import LOCKED, Cause, Diagnosis, diagnose
-from .._files.overwrite import overwriting
+from .._files.full_disk import room
+from .._files.overwrite import save_bytes, save_whole
 from .._files.waiting import is_file, protected, ready_to_write
 from .._files.writers import Writer
+from .opening import dump
+
+_SMALL_ARRAY = 1 << 18
 
 
 def staged(writer: Writer, stock: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap a writer to save in a temporary folder first, so the old file stays whole until the new is."""
+    """Wrap a writer to save in a temporary folder first, so that its file appears only when it is whole."""
+    is_torch, to_open_file = writer.module.startswith("torch."), dump(writer, stock)
 
     def save(*args: Any, **kwargs: Any) -> Any:
-        given = writer.path_in(args, kwargs)
-        if not isinstance(given, (str, os.PathLike)) or not isinstance(path := os.fspath(given), str):
-            return stock(*args, **kwargs)
-        if writer.adds_suffix and not Path(path).suffix:
-            path = f"{Path(path)}{writer.adds_suffix}"
-        with overwriting(path) as temp:
+        def write(temp: str) -> Any:
             result = writer.call_with(given if temp is path else temp, stock, args, kwargs)
-            if temp is not path and writer.module.startswith("torch.") and _is_cut_short(temp):
-                raise OSError(f"{path} was not replaced: the new file is incomplete. Is the disk full?")
-        return result
+            if is_torch and (temp is not path or (is_file(path) and not room(path))) and _is_cut_short(temp):
+                raise OSError("torch could not write the end of the file.")
+            return [path] if type(result) is list and result == [temp] else result  # As from joblib.
+
+        if not (path := _text_of(given := writer.path_in(args, kwargs))):
+            return to_open_file(*args, **kwargs)
+        return save_whole(path := writer.saves_to(path), write, any_suffix=writer.any_suffix)
 
     return save
+
+
+def staged_array(writer: Writer, stock: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap `np.save`. A small array is saved through memory, which is faster, and so pays for the stage."""
+    others, ndarray = staged(writer, stock), sys.modules["numpy"].ndarray
+
+    def save(*args: Any, **kwargs: Any) -> Any:
+        is_small = len(args) > 1 and type(args[1]) is ndarray and args[1].nbytes < _SMALL_ARRAY
+        if not (is_small and not args[1].dtype.hasobject and (path := _text_of(args[0]))):
+            return others(*args, **kwargs)
+        stock(memory := io.BytesIO(), *args[1:], **kwargs)
+        return save_bytes(writer.saves_to(path), memory.getvalue())
+
+    return save
+
+
+def _text_of(path: object) -> str:
+    return text if isinstance(path, (str, os.PathLike)) and isinstance(text := os.fspath(path), str) else ""
 
 
 def _is_cut_short(path: str) -> bool:
@@ -50,6 +72,22 @@ def wait_first(writer: Writer, stock: Callable[..., Any]) -> Callable[..., Any]:
         return writer.call_with(ready_to_write(writer.path_in(args, kwargs)), stock, args, kwargs)
 
     return write
+
+
+def open_database(writer: Writer, stock: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap `sqlite3.connect`, which opens a held file only for reading, so that a later write fails."""
+    given_up = set[str]()
+
+    def connect(*args: Any, **kwargs: Any) -> Any:
+        if is_file(path := writer.path_in(args, kwargs)) and (name := os.fsdecode(path)) not in given_up:
+            try:
+                os.close(os.open(name, os.O_RDWR | getattr(os, "O_BINARY", 0)))
+            except OSError as error:  # The program may only want to read.
+                given_up.add(name)
+                log.info(f"SQLite may open {name} only for reading: {error}")
+        return stock(*args, **kwargs)
+
+    return connect
 
 
 def imwrite(writer: Writer, stock: Callable[..., bool]) -> Callable[..., bool]:

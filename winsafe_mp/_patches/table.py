@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from .._files.writers import WRITERS
+from .._files.writers import DUMPS, WRITERS
 from .engine import Patch
 
 _WINDOWS = sys.platform == "win32"
@@ -126,26 +126,35 @@ PROCESSES = (
     ),
 )
 
+_OPENING = (
+    Patch("io", "open", "_patches.opening.open_file", protects="open"),
+    Patch("builtins", "open", "_patches.opening.open_file", protects="open"),
+    # These keep references of their own.
+    Patch("bz2", "_builtin_open", "_patches.opening.open_file", when=_WINDOWS),
+    Patch("tarfile", "bltn_open", "_patches.opening.open_file", when=_WINDOWS),
+    Patch("pathlib", "_NormalAccessor.open", "_patches.opening.open_file", when=sys.version_info < (3, 11)),
+    *(Patch(each.module, each.name, "_patches.opening.dump", given=(each,)) for each in DUMPS),
+)
+
 _FILES = (
     *_rows(
-        Patch("io", "open", "_patches.files.open_file"),
-        Patch("builtins", "open", "_patches.files.open_file"),
         Patch("os", "open", "_patches.files.open_descriptor"),
         Patch("os", "replace", "_patches.files.rename"),
         Patch("os", "rename", "_patches.files.rename"),
         Patch("os", "remove", "_patches.files.remove"),
         Patch("os", "unlink", "_patches.files.remove"),
         Patch("os", "mkdir", "_patches.files.make_folder"),
+        Patch("os", "rmdir", "_patches.files.remove_folder"),
         Patch("_winapi", "OpenFileMapping", "_patches.files.attach_to_block"),  # For `SharedMemory`.
         Patch("_winapi", "CopyFile2", "_patches.files.copy", when=sys.version_info >= (3, 12)),  # For `shutil`.
         protects="files",
     ),
     *_rows(
-        Patch("pathlib", "_NormalAccessor.open", "_patches.files.open_file"),
         Patch("pathlib", "_NormalAccessor.replace", "_patches.files.rename"),
         Patch("pathlib", "_NormalAccessor.rename", "_patches.files.rename"),
         Patch("pathlib", "_NormalAccessor.unlink", "_patches.files.remove"),
         Patch("pathlib", "_NormalAccessor.mkdir", "_patches.files.make_folder"),
+        Patch("pathlib", "_NormalAccessor.rmdir", "_patches.files.remove_folder"),
         protects="pathlib", when=sys.version_info < (3, 11),  # That version keeps references of its own.
     ),
     *_rows(
@@ -197,6 +206,7 @@ _LIKE_LINUX = _rows(
 )
 
 OTHERS = (
+    *_OPENING,
     *(_FILES + _LIKE_LINUX if _WINDOWS else ()),
     *(
         Patch(

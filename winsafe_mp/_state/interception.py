@@ -18,7 +18,7 @@ from typing import Any
 from .._base.background import background
 from .._base.import_hook import add_hook, remove_hook, run_inside, when_imported
 from .._base.own_code import is_called_by_own_code, is_own, is_own_frame
-from .._base.patching import OtherShape, replace, stock_of
+from .._base.patching import Builtin, OtherShape, replace, stock_of
 from .._base.stack import callers, module_of
 from .._base.threads import top_frames
 from .._base.timer import Timer
@@ -158,6 +158,9 @@ class Interception:
             self._aliases.add(stock, stand_in := _Class(stock, change(stock)))
             self._undo.callback(self._hide_class(vars(owner), name, stand_in))
         else:
+            if one_name and type(stock) is Builtin:  # All names share that object, so give this one its own.
+                self._undo.callback(setattr, owner, name, stock)
+                setattr(owner, name, Builtin(stock_of(stock), stock.calls, owner.__name__, name))
             with suppress(AttributeError, OtherShape, TypeError):  # This version lacks it, or it is native.
                 self._undo.callback(replace(owner, name, change, aliased=aliased))
                 if stock is not None and isinstance(owner, ModuleType) and not one_name:

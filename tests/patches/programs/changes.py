@@ -21,7 +21,7 @@ for name in (
     "pathlib",
     "logging.handlers",
     "subprocess",
-    "pickle",
+    *("pickle", "bz2", "tarfile", "sqlite3"),
 ):
     importlib.import_module(name)
 MODULES = {name: each for name, each in sys.modules.items() if name.split(".")[0] in sys.stdlib_module_names}

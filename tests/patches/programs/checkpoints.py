@@ -59,11 +59,24 @@ def the_old_file_is_whole_until_the_new_one_is():
     seen = []
     torch.save("old", "a.pt")
     torch.save(Watcher(look), "a.pt")
-    assert set(seen) == {".tmp"}
+    assert seen == []
     torch.save("old", "a.pt")
     with raises(ZeroDivisionError):
         torch.save(Watcher(lambda: 1 / 0), "a.pt")
+    with raises(ZeroDivisionError), open("a.pt", "wb") as file:
+        torch.save([torch.ones(9999), Watcher(lambda: 1 / 0)], file)
     assert torch.load("a.pt") == "old"
+
+
+def a_new_file_is_absent_until_it_is_whole():
+    seen = []
+    torch.save(Watcher(lambda: seen.extend(os.listdir())), "new.pt")
+    model.watcher = Watcher(lambda: seen.extend(os.listdir("made")))
+    model.save("made/new")
+    del model.watcher
+    assert (seen, os.listdir("made")) == (["a.pt"], ["new.zip"])
+    os.remove("new.pt")
+    winsafe_mp.rmtree("made")
 
 
 def the_bytes_and_names_are_the_stock_ones():
@@ -173,6 +186,7 @@ def holds_are_treated_as_by_open():
 
 
 the_old_file_is_whole_until_the_new_one_is()
+a_new_file_is_absent_until_it_is_whole()
 the_bytes_and_names_are_the_stock_ones()
 what_worked_still_works()
 if os.name == "nt":

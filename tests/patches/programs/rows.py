@@ -5,6 +5,7 @@ import hashlib
 import os
 import sys
 import warnings
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,33 @@ def safetensors():
         yield save_file({"image": IMAGE + count}, "a.safetensors"), digest("a.safetensors")
 
 
+def numpy():
+    class Duck:
+        def __array_function__(self, function, types, args, kwargs):
+            return function is np.save
+
+    for count in range(TIMES):
+        array = np.arange(count * 997 % 13 * 10 ** (count % 5))
+        yield np.save("a", array), np.save(Path("a.b"), arr=array), digest("a.npy"), digest("a.b.npy")
+        yield (
+            np.savez("a", array),
+            np.savez_compressed(file="b.npz", x=array),
+            digest("a.npz"),
+            digest("b.npz"),
+        )
+    yield np.save("duck", Duck()), sorted(os.listdir())
+
+
+def pandas():
+    import pandas
+
+    for count in range(TIMES):
+        pandas.Series([count]).to_pickle("a.pkl.zip")
+        pandas.to_pickle(count, Path("a.pkl"))
+        with zipfile.ZipFile("a.pkl.zip") as archive:
+            yield archive.namelist(), list(pandas.read_pickle("a.pkl.zip")), digest("a.pkl")
+
+
 def imageio_ffmpeg():
     import inspect
 
@@ -88,6 +116,7 @@ def joblib():
     for count in range(FEW):
         yield joblib.Parallel(2)(joblib.delayed(pow)(each, count) for each in range(TIMES))
         get_reusable_executor().shutdown()
+        yield joblib.dump(IMAGE + count, "a.z"), joblib.dump(count, Path("a")), digest("a.z"), digest("a")
 
 
 def multiprocess():
