@@ -20,6 +20,7 @@ def test_a_file_that_open_empties_ends_up_as_the_stock_one(run):
     stock = succeeded(run(PROGRAMS / "open_files.py", cwd="stock"))
     assert stock.endswith("done\n")
     assert succeeded(run(*RUN, PROGRAMS / "open_files.py", cwd="ours")) == stock
+    assert (run.folder / "ours" / "left open.pkl").read_bytes() == b"written as Python ends"
 
 
 @needs("numpy")
@@ -60,6 +61,7 @@ def test_one_copy_is_room_enough_and_a_full_disk_is_named(run):
 
 
 @windows_only
+@needs("numpy")
 def test_a_hold_that_outlasts_the_timeout_ends_no_run(run):
     assert succeeded(run(PROGRAMS / "long_holds.py", WINE)) == "done\n"
     assert (run.folder / "at the exit").read_text("utf-8-sig").split() == ["header", "0", "1"]

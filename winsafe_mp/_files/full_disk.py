@@ -17,7 +17,7 @@ from .waiting import ready_to_write
 T = TypeVar("T")
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
-_NEARLY_FULL = 64 << 20  # Windows refuses a large write whole, and so may leave this much free.
+_NEARLY_FULL = (64 if os.name == "nt" else 1) << 20  # Windows refuses a large write whole, and leaves room.
 # torch, safetensors and NumPy report a failed write without its code.
 _WITHOUT_CODE = ("RuntimeError", "SafetensorError", "OSError")
 

@@ -9,10 +9,9 @@ import sys
 
 assert sys.platform == "win32"
 
-import atexit
 import functools
 import io
-import multiprocessing
+import multiprocessing.util
 import os
 import shutil
 import zlib
@@ -32,7 +31,7 @@ from .target import sync
 from .unsaved import unsaved_path
 from .waiting import protected
 
-_SHADOWED = ("write", "seek", "tell", "truncate", "close")
+_SHADOWED = ("write", "seek", "tell", "truncate", "close", "readinto", "readall", "read")
 _diverted: dict[Any, str] = {}  # Open raw files that write beside the file at this path.
 
 
@@ -41,10 +40,10 @@ def open_file(stock: Callable[..., Any], file: Any, mode: str = "r", *more: Any,
     path = reachable(file)
     if _try_to_add(path):
         return None
-    if not (options.get("opener") or more[5:] or "+" in mode):
+    if not (options.get("opener") or more[5:]):
         if "a" in mode:
             return open_beside(stock, file, mode, *more, **options)
-        if "r" in mode:
+        if "r" in mode and "+" not in mode:
             joined = functools.partial(_joined, path)
             return stock(
                 file, mode, *more, **options | {"opener": lambda *_: protected(joined, None, joined)}
@@ -66,7 +65,7 @@ def open_beside(stock: Callable[..., Any], file: Any, mode: str, *more: Any, **o
     for name in _SHADOWED:
         setattr(raw, name, functools.partial(_use, raw, name, sys.is_finalizing))
     opened.seek(0, os.SEEK_END)  # An encoding's mark belongs at the start of the real file only.
-    holds.with_kept_rows.add(path)
+    add_at_exit(path)
     if (is_first or not multiprocessing.parent_process()) and log.is_first_time((KEPT_ROWS, path)):
         message = (
             f"{plain(path)} is held by another program, so what is appended to it is kept in "
@@ -97,7 +96,7 @@ def _turn(path: str) -> Turn:
 
 
 def _open_for_append(path: str) -> int:
-    return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_BINARY)
+    return os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_BINARY)
 
 
 def _try_to_add(path: str) -> bool:
@@ -115,7 +114,7 @@ def _add(path: str) -> None:
         if os.path.exists(kept) and os.path.getsize(kept):
             _move_rows(kept, path)
         for raw in [raw for raw, of in list(_diverted.items()) if of == path]:
-            with io.FileIO(path, "a") as real:
+            with io.FileIO(path, "a+" if raw.readable() else "a") as real:
                 os.dup2(real.fileno(), raw.fileno(), inheritable=False)
             _stop_diverting(raw)
             if this_process.takes_part_in_fork:
@@ -160,7 +159,7 @@ def _use(raw: Any, name: str, finalizing: Callable[[], bool], *args: Any) -> Any
         return stock(raw, *args)
     if name == "tell" or (name == "seek" and args in ((0, os.SEEK_END), (0, os.SEEK_CUR))):
         return sum(map(os.path.getsize, filter(os.path.exists, (path, path + KEPT_ROWS))))
-    if name in ("seek", "truncate"):
+    if name not in ("write", "close"):
         add(path)
     with _turn(path):
         if name == "close":
@@ -176,10 +175,26 @@ def _stop_diverting(raw: Any) -> None:
         vars(raw).pop(name, None)
 
 
-@atexit.register
+def add_at_exit(path: str) -> None:
+    """See to the rows of `path` once this process's workers have ended."""
+    if path not in holds.with_kept_rows:
+        holds.with_kept_rows.add(path)
+        _exit_hook()
+
+
+@functools.cache
+def _exit_hook() -> None:
+    multiprocessing.util.Finalize(None, _add_at_exit, exitpriority=-50)
+
+
+def add_all() -> list[str]:
+    """Add the rows that this process knows of, without a wait. Return the files that are still held."""
+    return [path for path in list(holds.with_kept_rows) if not _try_to_add(path)]
+
+
 def _add_at_exit() -> None:
-    for path in list(holds.with_kept_rows):
-        if not _try_to_add(path) and not multiprocessing.parent_process():
+    for path in add_all():
+        if not multiprocessing.parent_process():
             log.tell(
                 f"{plain(path)} is still held, so its latest rows stay in {plain(path)}{KEPT_ROWS}. "
                 "They are added when a program with winsafe_mp next appends to it."

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import atexit
 import errno
+import functools
 import os
 import stat
 import sys
 import time
-from collections.abc import Iterator
+from collections import deque
 from contextlib import suppress
 from pathlib import PurePath
+from typing import Any, NamedTuple
 
 from .._base import forks, log
 from .._base.machine import temp_folder
@@ -20,121 +22,151 @@ from .names import plain, reachable, resolved
 if sys.platform == "win32":
     from .._win32 import win_files
 
-_REUSE_FOR = 1.0  # Seconds. After that a stage is made anew, in case its folder's permissions have changed.
-_BURST = 10  # From this many saves to one folder in that time, its stage is kept between them.
-_MOST_KEPT = 16
+_LINUX_LIST = "system.posix_acl_default"
 
 
-class Stage:
-    """An empty temporary folder on the volume of `folder`, whose new files get the same permissions.
+class Stage(NamedTuple):
+    """An empty temporary folder.
 
-    Raises `OSError` if there can be none.
+    Attributes:
+        place: The folder that it is in.
+        defaults: What its new files inherit. None if it is inside the folder that they are meant for.
     """
 
-    def __init__(self, folder: str) -> None:
-        self.folder, self.made = folder, time.monotonic()
-        wanted = os.stat(folder)
-        if not os.access(folder, os.W_OK):
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), folder)
-        for place in _other_places(folder):
-            try:
-                if _is_alike(os.stat(place), wanted):
-                    self._make(place, wanted)
-                    return
-            except OSError as error:
-                log.debug(f"no stage for {folder} in {place}: {error}")
-        self._make(folder, None)
-
-    def _make(self, place: str, like: os.stat_result | None) -> None:
-        self.path, self.is_inside = os.path.join(place, temps.new_name(".tmp")), like is None
-        temps.make_folder(reachable(self.path))
-        try:
-            if like:
-                _pass_on_defaults(self.folder, like, self.path)
-            self._is_unseen = not (self.is_inside or os.path.samefile(place, os.curdir))
-        except OSError:
-            self.discard()
-            raise
-        temps.sweep(place)
+    path: str
+    place: str
+    defaults: Any
 
     def discard(self) -> None:
         temps.discard(reachable(self.path, always=True))
 
-    def put_back(self) -> None:
-        """Give up a stage that is empty again. To make one costs as much as a small save does."""
-        since, count = _saves.get(self.folder, (0.0, 0))
-        if count < _BURST:
-            is_recent = self.made < since + _REUSE_FOR
-            _saves[self.folder] = (since, count + 1) if is_recent else (self.made, 1)
-        if len(_saves) > _MOST_KEPT:
-            _discard_kept()
-        if count < _BURST or not self._is_unseen or _kept.setdefault(self.folder, self) is not self:
-            self.discard()
 
+class _Stages:
+    """To make a stage costs as much as a small save, so one is kept for a program that saves very often."""
 
-_kept: dict[str, Stage] = {}  # By folder. A stage that is in use is not here.
-_saves: dict[str, tuple[float, int]] = {}  # By folder: since when its saves are counted, and how many.
-no_way_in: set[str] = set()  # Folders that have refused a rename from elsewhere on their volume.
+    def __init__(self) -> None:
+        self._kept: dict[tuple[str, Any], Stage] = {}  # A stage that is in use is not here.
+        self._latest_saves = deque([-1.0], maxlen=30)  # So many in one second are "very often".
+        self._has_exit_hook = False
+        self.no_way_in: set[str] = set()  # Folders that have refused a rename from elsewhere on their volume.
 
+    def take(self, folder: str) -> Stage:
+        """Return a stage whose new files get the permissions of those in `folder`, or raise `OSError`."""
+        places, defaults = _look_at(folder, int(time.monotonic()))
+        for place in () if folder in self.no_way_in else places:
+            try:
+                return self._kept.pop((place, defaults), None) or _make(place, defaults)
+            except OSError as error:
+                log.debug(f"no stage for {folder} in {place}: {error}")
+        return _make(folder, None)
 
-def take(folder: str) -> Stage:
-    if stage := _kept.pop(folder, None):
-        if (age := time.monotonic() - stage.made) < _REUSE_FOR:
-            return stage
-        stage.discard()
-        if age > 2 * _REUSE_FOR:
-            _saves.pop(folder, None)
-    return Stage(folder)
-
-
-def _other_places(folder: str) -> Iterator[str]:
-    """Yield the temp folder, and then those above `folder`, the highest first."""
-    if folder not in no_way_in:
-        real, places = resolved(plain(folder)), []
-        with suppress(FileNotFoundError):  # No temp folder can be written to.
-            places.append(resolved(temp_folder()))
-        for place in (*places, *map(str, reversed(PurePath(real).parents))):
-            # Some of torch's writers cannot open a path that is not ASCII.
-            if place.isascii() and not PurePath(place).is_relative_to(real):
-                yield place
-
-
-def _is_alike(place: os.stat_result, folder: os.stat_result) -> bool:
-    if sys.platform == "win32":
-        inherited = stat.FILE_ATTRIBUTE_COMPRESSED | stat.FILE_ATTRIBUTE_ENCRYPTED
-        if (place.st_file_attributes ^ folder.st_file_attributes) & inherited:
-            return False
-    return place.st_dev == folder.st_dev
-
-
-def _pass_on_defaults(folder: str, status: os.stat_result, stage: str) -> None:
-    """Have new files in `stage` get the access list and the group that they would get in `folder`."""
-    if sys.platform == "win32":
-        win_files.copy_access_list(folder, stage)
-    else:
-        # Outside Linux, a new file always takes its folder's group.
-        if status.st_mode & stat.S_ISGID or sys.platform != "linux":
-            os.chown(stage, -1, status.st_gid)
-        os.chmod(stage, stat.S_IRWXU | status.st_mode & stat.S_ISGID)
-        if sys.platform == "linux":
-            defaults = "system.posix_acl_default"
-            if defaults in os.listxattr(folder):
-                os.setxattr(stage, defaults, os.getxattr(folder, defaults))
-            elif defaults in os.listxattr(stage):
-                os.removexattr(stage, defaults)
-
-
-@atexit.register
-def _discard_kept() -> None:
-    _saves.clear()
-    for folder in list(_kept):
-        if stage := _kept.pop(folder, None):
+    def put_back(self, stage: Stage) -> None:
+        """Give up a stage that is empty again."""
+        saves, key = self._latest_saves, (stage.place, stage.defaults)
+        saves.append(now := time.monotonic())
+        is_wanted = len(saves) == saves.maxlen and now - saves[0] < 1 and stage.defaults is not None
+        is_wanted = is_wanted and not _is_working_folder(stage.place, int(now))
+        if not is_wanted or self._kept.setdefault(key, stage) is not stage:
             stage.discard()
+        elif not self._has_exit_hook:
+            self._has_exit_hook = True
+            atexit.register(self._discard_kept)
+
+    def _discard_kept(self) -> None:
+        self._latest_saves = deque(maxlen=sys.maxsize)  # A later exit hook may save too.
+        while self._kept:
+            self._kept.popitem()[1].discard()
+
+    def forget_after_fork(self) -> None:
+        self._kept, self._has_exit_hook = {}, False
 
 
-def _forget_after_fork() -> None:
-    _kept.clear()
-    atexit.register(_discard_kept)  # A worker does not run its parent's hooks.
+stages = _Stages()
+forks.at_fork(forks.ForkStage.TABLES, in_child=stages.forget_after_fork)
 
 
-forks.at_fork(forks.ForkStage.TABLES, in_child=_forget_after_fork)
+@functools.lru_cache(maxsize=256)
+def _look_at(folder: str, second: int) -> tuple[list[str], Any]:
+    """Return the other places on the folder's volume, and what a new file inherits. It holds for a second."""
+    status, real = os.stat(folder), PurePath(resolved(plain(folder)))
+    if not os.access(folder, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), folder)
+    try:
+        defaults = _defaults_of(folder, status)
+    except OSError as error:
+        log.debug(f"cannot read the permissions of {folder}: {error}")
+        return [], None
+    candidates = (*_temp_folder(second), *map(str, reversed(real.parents)))
+    places = [
+        each
+        for each in candidates
+        # Some of torch's writers cannot open a path that is not ASCII.
+        if each.isascii() and _volume(each, second) == _volume_of(status)
+    ]
+    is_inside = bool(places) and PurePath(places[0]).is_relative_to(real)  # As the temp folder may be.
+    return places[is_inside:], defaults
+
+
+@functools.lru_cache(maxsize=1)
+def _temp_folder(second: int) -> list[str]:
+    with suppress(FileNotFoundError):  # There is none that can be written to.
+        return [resolved(temp_folder())]
+    return []
+
+
+@functools.lru_cache(maxsize=64)
+def _volume(folder: str, second: int) -> object:
+    with suppress(OSError):  # Such as a folder that we may not look at.
+        return _volume_of(os.stat(folder))
+    return None
+
+
+def _volume_of(status: os.stat_result) -> object:
+    """A compressed or an encrypted folder makes its files so, and counts as another volume."""
+    inherited = stat.FILE_ATTRIBUTE_COMPRESSED | stat.FILE_ATTRIBUTE_ENCRYPTED
+    return status.st_dev, getattr(status, "st_file_attributes", 0) & inherited
+
+
+@functools.lru_cache(maxsize=4)
+def _is_working_folder(place: str, second: int) -> bool:
+    with suppress(OSError):  # It has been removed.
+        return os.path.samefile(place, os.curdir)
+    return False
+
+
+def _defaults_of(folder: str, status: os.stat_result) -> Any:
+    if sys.platform == "win32":
+        return win_files.access_list(folder)
+    elif sys.platform == "linux":
+        access_list = os.getxattr(folder, _LINUX_LIST) if _LINUX_LIST in os.listxattr(folder) else b""
+        return status.st_gid if status.st_mode & stat.S_ISGID else None, access_list
+    else:
+        return status.st_gid, b""  # A new file always takes its folder's group.
+
+
+def _make(place: str, defaults: Any) -> Stage:
+    stage = Stage(os.path.join(place, temps.new_name(".tmp")), place, defaults)
+    temps.make_folder(reachable(stage.path))
+    try:
+        if defaults is not None:
+            _set_defaults(stage.path, defaults)
+    except OSError:
+        stage.discard()
+        raise
+    temps.sweep(place)
+    return stage
+
+
+def _set_defaults(folder: str, defaults: Any) -> None:
+    if sys.platform == "win32":
+        win_files.set_access_list(folder, defaults)
+    else:
+        group, access_list = defaults
+        if group is not None:
+            os.chown(folder, -1, group)
+        os.chmod(folder, stat.S_IRWXU | (0 if group is None else stat.S_ISGID))
+        if sys.platform == "linux":
+            if access_list:
+                os.setxattr(folder, _LINUX_LIST, access_list)
+            elif _LINUX_LIST in os.listxattr(folder):
+                os.removexattr(folder, _LINUX_LIST)

@@ -16,6 +16,8 @@ from .names import plain, reachable, resolved
 if sys.platform == "win32":
     from .._win32 import win_files
 
+PAGE = 4096
+
 
 def refusal(code: int, path: str, reason: str | None = None) -> OSError:
     return OSError(code, reason or os.strerror(code), plain(path))
@@ -38,6 +40,23 @@ def sync(descriptor: int) -> None:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
             raise
         log.debug(f"this file system cannot flush to disk: {error}")
+
+
+def rewrite_at_once(descriptor: int, data: bytes) -> bool:
+    """Replace the content of a tiny file with one write, which no kill cuts off. False if it is too large.
+
+    Until the file is cut to length it ends in spaces, which readers of JSON, pickles and arrays ignore.
+    """
+    size = os.lseek(descriptor, 0, os.SEEK_END)
+    os.lseek(descriptor, 0, os.SEEK_SET)
+    if max(size, len(data)) > PAGE:
+        return False
+    rest = data.ljust(size)
+    while rest:  # A short write is followed by an error.
+        rest = rest[os.write(descriptor, rest) :]
+    if size > len(data):
+        os.ftruncate(descriptor, os.lseek(descriptor, len(data), os.SEEK_SET))
+    return True
 
 
 def _flush(temp: str) -> None:
@@ -111,7 +130,7 @@ class Target:
                 if self._attributes and self._attributes & stat.FILE_ATTRIBUTE_HIDDEN:
                     win_files.set_attributes(temp, stat.FILE_ATTRIBUTE_HIDDEN | stat.FILE_ATTRIBUTE_ARCHIVE)
                 if not droppable and (self._attributes is not None or self._old):
-                    win_files.copy_access_list(self.path, temp)
+                    win_files.set_access_list(temp, win_files.access_list(self.path))
             elif old := self._old:
                 new = os.stat(temp)
                 if new.st_mode != old.st_mode:

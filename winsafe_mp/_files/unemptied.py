@@ -7,6 +7,7 @@ the file is an ordinary one. Its object is the stock one throughout: only some m
 from __future__ import annotations
 
 import functools
+import io
 import os
 import stat
 import sys
@@ -14,6 +15,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from .._base import forks
@@ -67,7 +69,7 @@ def empty_now(path: Any = None) -> None:
     """Empty the file at `path`, or each file, because something else may be about to write to it."""
     for each in list(unemptied.values()):
         if path is None or each.is_at(path):
-            each.use("write")
+            each.use("outside")
 
 
 forks.at_fork(forks.ForkStage.TABLES, before=empty_now)
@@ -111,8 +113,9 @@ class Unemptied:
         return getattr(type(self._raw), name)(self._raw, *args)
 
     def _flush(self) -> None:
-        self.use("flush")
-        if buffer := self._buffer():
+        if not ((buffer := self._buffer()) and buffer.tell()):  # Or else the raw file is about to be written.
+            self.use("flush")
+        if buffer:
             type(buffer).flush(buffer)
 
     def use(self, name: str) -> None:
@@ -127,8 +130,9 @@ class Unemptied:
                     self._become_ordinary()
                 return
             now = os.fstat(self._descriptor)
+            is_as_it_was = (now.st_size, now.st_mtime_ns) == (self._status.st_size, self._status.st_mtime_ns)
             # What another process has written since would have come after the emptying.
-            if (now.st_size, now.st_mtime_ns) == (self._status.st_size, self._status.st_mtime_ns):
+            if is_as_it_was or name == "write":
                 self._empty()
             rest = memoryview(self._cut_off or b"")
             self._become_ordinary()
@@ -169,41 +173,48 @@ class Unemptied:
 
     def _dump_whole(self, file: Any, write: Callable[[Any], T]) -> T:
         from .overwrite import save_whole
+        from .target import rewrite_at_once
 
-        is_text, is_written = hasattr(file, "encoding"), False
+        results: list[T] = []
+        is_text, is_released = hasattr(file, "encoding"), False
 
-        def write_copy(path: str) -> T:
-            nonlocal is_written
-            text = (
-                {"encoding": file.encoding, "errors": file.errors, "newline": self._newline}
-                if is_text
-                else {}
-            )
+        def dump_to(copy: Any, read_back: Callable[[], bytes]) -> None:
+            self._copy = copy
             try:
-                with open(path, "w" if is_text else "wb", opener=_ordinary, **text) as self._copy:
-                    getattr(self._copy, "buffer", self._copy).raw.name = file.name
-                    result = write(self._copy)
+                results.append(write(copy))
             except Exception as error:
                 if not isinstance(error, (OSError, MemoryError)):  # The program may go on with this file.
-                    with open(path, "rb") as partial:
-                        self._cut_off = partial.read()
+                    copy.flush()
+                    self._cut_off = read_back()
                 raise
             finally:
                 self._copy = None
-            is_written = True
-            self._point_at(os.devnull)  # An open file cannot be replaced.
-            return result
 
-        self._cut_off = b""
+        def write_copy(path: str) -> None:
+            nonlocal is_released
+            with open(path, "wb", opener=_ordinary) as copy:
+                vars(copy.raw)["name"] = file.name  # gzip stores it.
+                copy.write(memory.getvalue()) if is_text else dump_to(copy, Path(path).read_bytes)
+            is_released = True
+            self._point_at(os.devnull)  # An open file cannot be replaced.
+
+        self._cut_off, memory = b"", io.BytesIO()
         del unemptied[self._key]
         try:
-            return save_whole(self._path, write_copy, any_suffix=True)
+            if is_text:  # It needs less memory than its objects do, and is often tiny.
+                text = io.TextIOWrapper(memory, file.encoding, file.errors, self._newline, write_through=True)
+                dump_to(text, memory.getvalue)
+                if " ".encode(file.encoding) == b" " and rewrite_at_once(self._descriptor, memory.getvalue()):
+                    self._become_ordinary()
+                    return results[-1]
+            save_whole(self._path, write_copy, any_suffix=True)
+            return results[-1]
         finally:
-            if is_written:
+            if is_released:
                 self._become_ordinary()
                 with suppress(FileNotFoundError):  # Another process has deleted it.
                     self._point_at(self._path)
-            else:
+            elif not self._is_ordinary:
                 unemptied[self._key] = self
 
     def _point_at(self, path: str) -> None:

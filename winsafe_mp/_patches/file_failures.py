@@ -33,7 +33,7 @@ class Meaning(NamedTuple):
         waits: Whether it may be repeated.
         written: The file that it changes.
         drop: What to do in its place, if that file is droppable and held.
-        appends: Whether it only opens that file to add to it.
+        appends: Whether it opens that file to add to it.
     """
 
     action: str = ""
@@ -52,7 +52,7 @@ def open_file(file: Any, mode: str = "r", *more: Any, **options: Any) -> Meaning
         waits=not has_opener,
         written=file if overwrites and not has_opener else None,
         drop=lambda: open(file, mode, *more, **{**options, "opener": _scratch_file}),
-        appends="a" in mode and "+" not in mode,
+        appends="a" in mode,
     )
 
 

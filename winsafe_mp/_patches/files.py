@@ -40,6 +40,10 @@ def _retrying(kind: str, stock: Function) -> Function:
             from .._files.clean_up import refuse_if_written
 
             refuse_if_written(os.fsdecode(path))
+        if kind == "rename" and holds.with_kept_rows:  # It may move their folder.
+            from .._files.kept_rows import add_all
+
+            add_all()
         for each in args[:2] if kind in ("rename", "copy") else (path,):
             if _has_kept_rows(each, appends):
                 from .._files import kept_rows
@@ -53,6 +57,8 @@ def _retrying(kind: str, stock: Function) -> Function:
         try:
             result = stock(*args, **kwargs)
         except OSError as error:
+            if kind == "remove" and error.errno == errno.ENOENT and str(path).endswith(holds.KEPT_ROWS):
+                return None  # It was listed, and then went with its file.
             if not _may_wait(kind, again := functools.partial(stock, *args, **kwargs), error):
                 raise
             first = error

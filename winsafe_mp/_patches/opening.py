@@ -1,5 +1,6 @@
 """Our `open`, and the dumps to an open file: they keep an old checkpoint until the new one is whole."""
 
+import atexit
 import os
 import sys
 from collections.abc import Callable
@@ -12,9 +13,18 @@ from .._files.writers import Writer
 
 _READING, _EMPTYING = ("r", "rb", "rt"), ("w", "wb", "wt")
 _CHECKPOINTS = (
-    *(".pt", ".pth", ".pth.tar", ".pt.tar", ".ckpt", ".chkpt", ".checkpoint", ".model", ".bin", ".dat"),
+    *(".pt", ".pth", ".pth.tar", ".pt.tar", ".ckpt", ".chkpt", ".checkpoint", ".model"),
     *(".pkl", ".pickle", ".pck", ".pk", ".p", ".sav", ".joblib", ".json", ".npy", ".npz"),
 )
+_has_exited: list[bool] = []
+
+
+@atexit.register
+def _at_exit() -> None:
+    """Make each file an ordinary one. As Python ends, it closes those left open when our code is gone."""
+    _has_exited.append(True)
+    for each in list(unemptied.values()):
+        each.use("close")
 
 
 def open_file(stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -39,7 +49,7 @@ def _for_writing(stock: Callable[..., Any], path: Any, mode: object) -> Callable
     """Return the function that is to open `path`."""
     name = os.fspath(path) if isinstance(path, (str, os.PathLike)) else None
     is_checkpoint = mode in _EMPTYING and isinstance(name, str) and name.lower().endswith(_CHECKPOINTS)
-    if name and (unemptied or is_checkpoint) and not this_process.is_starting:
+    if name and (unemptied or is_checkpoint) and not (this_process.is_starting or _has_exited):
         try:
             from .._files.unemptied import opener_for
         except NO_IMPORT:  # The file is then emptied at once, as it is without us.
@@ -58,3 +68,8 @@ def dump(writer: Writer, stock: Callable[..., Any]) -> Callable[..., Any]:
         return stock(*args, **kwargs)
 
     return call
+
+
+def share_with_numpy(openers: Any) -> None:
+    """Give `np.loadtxt` and its like the patched `open`, if NumPy has stored the stock one."""
+    openers[None] = open

@@ -132,6 +132,7 @@ _OPENING = (
     # These keep references of their own.
     Patch("bz2", "_builtin_open", "_patches.opening.open_file", when=_WINDOWS),
     Patch("tarfile", "bltn_open", "_patches.opening.open_file", when=_WINDOWS),
+    Patch("numpy.lib._datasource", "_file_openers._file_openers", "_patches.opening.share_with_numpy", when=_WINDOWS),
     Patch("pathlib", "_NormalAccessor.open", "_patches.opening.open_file", when=sys.version_info < (3, 11)),
     *(Patch(each.module, each.name, "_patches.opening.dump", given=(each,)) for each in DUMPS),
 )

@@ -8,6 +8,7 @@ assert sys.platform == "win32"
 
 import _winapi
 import ctypes
+import functools
 import msvcrt
 import os
 from ctypes import POINTER, byref, c_void_p
@@ -70,14 +71,20 @@ def set_attributes(path: str, value: int) -> None:
     succeeded(_SetFileAttributesW(path, value))
 
 
-def copy_access_list(source: str, target: str) -> None:
-    """Give `target` the access control list of `source`."""
-    advapi32 = ctypes.WinDLL("advapi32", use_last_error=True)
-    read = declare(advapi32, "GetFileSecurityW", BOOL, LPCWSTR, DWORD, c_void_p, DWORD, POINTER(DWORD))
-    write = declare(advapi32, "SetFileSecurityW", BOOL, LPCWSTR, DWORD, c_void_p)
-    descriptor = ctypes.create_string_buffer(0x10100)  # A list has at most 64 KiB.
-    succeeded(read(source, _DACL_SECURITY_INFORMATION, descriptor, len(descriptor), byref(DWORD())))
-    succeeded(write(target, _DACL_SECURITY_INFORMATION, descriptor))
+def access_list(path: str) -> bytes:
+    read = _security("GetFileSecurityW", c_void_p, DWORD, POINTER(DWORD))
+    descriptor, size = ctypes.create_string_buffer(0x10100), DWORD()  # A list has at most 64 KiB.
+    succeeded(read(path, _DACL_SECURITY_INFORMATION, descriptor, len(descriptor), byref(size)))
+    return descriptor.raw[: size.value or None]
+
+
+def set_access_list(path: str, descriptor: bytes) -> None:
+    succeeded(_security("SetFileSecurityW", c_void_p)(path, _DACL_SECURITY_INFORMATION, descriptor))
+
+
+@functools.cache
+def _security(name: str, *more: Any) -> Any:
+    return declare(ctypes.WinDLL("advapi32", use_last_error=True), name, BOOL, LPCWSTR, DWORD, *more)
 
 
 def open_for_append(path: str) -> int:

@@ -12,6 +12,7 @@ import tarfile
 import warnings
 from pathlib import Path
 
+import numpy
 from pytest import raises, warns
 
 import winsafe_mp
@@ -19,7 +20,7 @@ from tests.files.holds import held_until_retried
 from winsafe_mp import FileBusyError, FileBusyWarning
 from winsafe_mp.testing import held
 
-winsafe_mp.install(droppable=["old_*"])  # After `bz2` and `tarfile` have stored the stock `open`.
+winsafe_mp.install(droppable=["old_*"])  # After `bz2`, `tarfile` and NumPy have stored the stock `open`.
 
 
 def early_aliases_and_databases_wait():
@@ -91,23 +92,27 @@ def appends_are_kept_in_order():
         )
         assert other.stdout.split()[1:] == ["0", "1", "2"] and "still held" in other.stderr
         winsafe_mp.append("a.csv", "3\n")
-        kept_open = open("a.csv", "a")  # noqa: SIM115
+        kept_open = open("a.csv", "a+")  # noqa: SIM115
         print(4, file=kept_open, flush=True)
         shutil.copyfile("a.csv", "copy.csv")
         assert rows() == rows("copy.csv") == ["header", *"01234"] and on_disk() == ["header", "0"]
+        assert len(numpy.loadtxt("a.csv", skiprows=1)) == 5
         winsafe_mp.install(file_timeout=0.05)
         with raises(FileBusyError, match="lacks its latest rows"):
             os.rename("a.csv", "b.csv")
     assert len(warned) == 1 and "a.csv.unsaved-rows" in str(warned[0].message)
     print(5, file=kept_open, flush=True)
     print(6, file=kept_open)
+    kept_open.seek(0)
+    assert kept_open.read().split()[1:] == [*"0123456"]
     kept_open.close()
     assert on_disk() == ["header", *"0123456"] and not list(Path().glob("*.unsaved-*"))
 
 
 def kept_rows_go_the_way_of_their_file():
-    os.mkdir("logs")
-    for name in ("emptied", "logs/removed.csv", "at the exit"):
+    for folder in ("logs", "listed", "renamed"):
+        os.mkdir(folder)
+    for name in ("emptied", "logs/a.csv", "listed/a.csv", "renamed/a.csv"):
         record(0, name)
         with held(name), warns(FileBusyWarning):
             record(1, name)
@@ -115,6 +120,13 @@ def kept_rows_go_the_way_of_their_file():
     record(2, "emptied")
     assert on_disk("emptied") == ["header", "2"]
     shutil.rmtree("logs")
+    for path in sorted(Path("listed").iterdir()):
+        path.unlink()
+    os.rename("renamed", "moved")
+    assert on_disk("moved/a.csv") == ["header", "0", "1"]
+    record(0, "at the exit")
+    with held("at the exit"), warns(FileBusyWarning):
+        record(1, "at the exit")
 
 
 WINE = sys.argv[1] == "True"

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import io
 import json
+import multiprocessing
 import os
 import pickle
 import random
@@ -13,7 +14,8 @@ import threading
 import zlib
 from pathlib import Path
 
-OLD = b"old content " * 50
+OLD = b"old content " * 500
+APPEND = "open('d.json', 'a').write('from a worker')"
 
 
 def content(name):
@@ -22,7 +24,7 @@ def content(name):
 
 def fresh(name):
     with io.FileIO(name, "w") as file:
-        file.write(OLD)
+        file.write(OLD[: random.choice([600, None])])
     return name
 
 
@@ -79,7 +81,24 @@ def the_file_is_written_by_its_name_meanwhile():
         other.write("appended")
     with open(fresh("b.json"), "w"):
         subprocess.run([sys.executable, "-S", "-c", "open('b.json', 'w').write('other')"], check=True)
-    return content("a.json"), content("b.json")
+    with open(fresh("c.json"), "w") as file:
+        os.utime("c.json", (1, 1))
+        file.write("touched")
+    with open(fresh("d.json"), "w"):
+        worker = multiprocessing.get_context("spawn").Process(target=exec, args=(APPEND, {}))
+        worker.start()
+        worker.join()
+    return [content(f"{name}.json") for name in "abcd"]
+
+
+def a_tiny_file_shrinks_and_grows():
+    seen = []
+    for size in (5, 1, 1, 900, 3000, 2):
+        with open("tiny.json", "w") as file:
+            json.dump([0] * size, file)
+            file.write("end")
+        seen.append(hash_of(repr(content("tiny.json"))))
+    return seen
 
 
 def the_program_goes_on_after_a_failed_dump():
@@ -136,7 +155,11 @@ def the_folder_or_the_name_changes_first():
     return content("a.pkl"), os.listdir("elsewhere"), os.name == "nt" or content("c.pkl")
 
 
-for name, scene in list(globals().items()):
-    if name.startswith(("a_", "the_", "threads_")):
-        print(name, scene())
-print([random_calls(seed) for seed in range(150)], sorted(os.listdir()), "done")
+if __name__ == "__main__":
+    random.seed(0)
+    for name, scene in list(globals().items()):
+        if name.startswith(("a_", "the_", "threads_")):
+            print(name, scene())
+    print([random_calls(seed) for seed in range(150)], sorted(os.listdir()), "done")
+    left_open = open(fresh("left open.pkl"), "wb")  # noqa: SIM115
+    left_open.write(b"written as Python ends")

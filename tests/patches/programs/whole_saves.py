@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import pickle
+import shutil
 import stat
 import struct
 import subprocess
@@ -106,13 +107,21 @@ def a_kill():
 
 
 def many_saves():
-    for number in range(40):
+    for number in range(60):
         np.save(f"many {number % 20}", np.arange(size := number * 37 % 23 * 50))
         assert len(np.load(f"many {number % 20}.npy")) == size
         assert os.path.getsize(f"many {number % 20}.npy") == 128 + size * np.arange(1).itemsize
     for each in Path(tempfile.gettempdir()).glob(f".wsmp-*-{os.getpid()}-*"):  # As a cleaner of temp would.
         each.rmdir()
     np.save("after the cleaner", np.ones(1))
+    os.mkdir("gone")
+    np.save("gone/a", np.ones(1))
+    shutil.rmtree("gone")
+    with raises(FileNotFoundError, match=r"No such file or directory: 'gone/a\.npy'"):
+        np.save("gone/a", np.ones(1))
+    with mock.patch("builtins.open", mock.mock_open()):
+        np.save("after the cleaner", np.zeros(1))
+    assert np.load("after the cleaner.npy") == 1
     assert not [name for name in os.listdir() if name.startswith(".")]
 
 
