@@ -15,6 +15,7 @@ __all__ = [
     "Process",
     "Queue",
     "WorkerDied",
+    "WorkerTimeout",
     "append",
     "atomic",
     "atomic_path",
@@ -24,6 +25,7 @@ __all__ = [
     "get_context",
     "install",
     "locked",
+    "on_rescue",
     "remove",
     "replace",
     "retry_io",
@@ -35,7 +37,7 @@ __all__ = [
 
 TYPE_CHECKING = False  # Importing it from `typing` would double the cost of this import.
 if TYPE_CHECKING:
-    from ._base.errors import FactoryError, FileBusyError, FileBusyWarning, WorkerDied
+    from ._base.errors import FactoryError, FileBusyError, FileBusyWarning, WorkerDied, WorkerTimeout
     from ._check.probe import check_factory
     from ._files.atomic import atomic_path, atomic_write
     from ._files.atomic_call import atomic
@@ -44,13 +46,14 @@ if TYPE_CHECKING:
     from ._files.names import safe_name, worker_path
     from ._files.operations import remove, replace, retry_io, rmtree
     from ._install import install
+    from ._long_runs.rescue import on_rescue
     from ._processes.context import Pipe, Process, Queue, get_context
     from ._processes.teardown import shutdown
 else:
     # Every worker imports this file, so a name loads its module only when it is first used.
     _HOMES = {
         "_check.probe": ("check_factory",),
-        "_base.errors": ("FactoryError", "FileBusyError", "FileBusyWarning", "WorkerDied"),
+        "_base.errors": ("FactoryError", "FileBusyError", "FileBusyWarning", "WorkerDied", "WorkerTimeout"),
         "_files.atomic": ("atomic_path", "atomic_write"),
         "_files.atomic_call": ("atomic",),
         "_files.claims": ("claim_dir",),
@@ -58,6 +61,7 @@ else:
         "_files.names": ("safe_name", "worker_path"),
         "_files.operations": ("remove", "replace", "retry_io", "rmtree"),
         "_install": ("install",),
+        "_long_runs.rescue": ("on_rescue",),
         "_processes.context": ("Pipe", "Process", "Queue", "get_context"),
         "_processes.teardown": ("shutdown",),
     }

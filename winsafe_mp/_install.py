@@ -71,6 +71,10 @@ def apply(given: Mapping[str, Any], command: Sequence[str] = ()) -> None:
     if "log" in changes:
         log.open_log(changes["log"])  # Opened first, so that a failure changes no setting.
     vars(settings).update(changes, installed=True)
+    if "rescue" in changes:
+        from ._long_runs import rescue
+
+        rescue.lead()
     if "log" in changes:
         from ._long_runs.run_log import run_log
 

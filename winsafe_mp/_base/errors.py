@@ -75,6 +75,8 @@ def _died_as(also: Any, *fields: Any) -> WorkerDied:
 class WorkerTimeout(WorkerDied, BrokenPipeError, ConnectionResetError, TimeoutError):
     """A worker took too long and was killed. Its `traceback` is its stack at that moment."""
 
+    __module__ = "winsafe_mp"
+
 
 class WorkerTraceback(Exception):
     """The `__cause__` of an exception that came from a worker: its traceback there, as text."""

@@ -63,7 +63,10 @@ class Options:
         None, values.file, "FILE", "append the start, retries, crash reports and the ending to FILE"
     )
     rescue: str | os.PathLike[str] | None = _row(
-        None, values.folder, "DIR", "save SB3's model in DIR if learn() ends badly"
+        None, values.folder, "DIR", "save the model in DIR on a failure"
+    )
+    rescue_every: float | None = _row(
+        600.0, values.seconds_or_off, "SECONDS", "with rescue, keep a copy this often, or with 0 never"
     )
     allow_sleep: bool | None = _row(True, values.switch, "", "do not keep Windows awake during the run")
 

@@ -14,6 +14,8 @@ class Settings(Options):
     stall_report: float  # 0 is off.
     log: str | None
     rescue: str | None
+    rescue_every: float  # 0 is off.
+    rescue_run = 0, ""  # The process that was given `rescue`, and the name of its run.
 
     def __init__(self) -> None:
         vars(self).update({name: row.default for name, row in TABLE.items()})

@@ -73,6 +73,10 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _note_end(error: BaseException | None) -> None:
+    if settings.rescue:
+        from .._long_runs.rescue import rescuer
+
+        rescuer.script_ended(error)
     if settings.log:
         from .._long_runs.run_log import run_log
 

@@ -1,116 +1,264 @@
-"""Save a Stable-Baselines3 model whose `learn()` ends badly."""
+"""The option `rescue`: save what a run has learned when it ends badly, and keep a rolling copy until then.
+
+The process that was given the option leads. Its workers save for themselves, in silence. At its own end it
+says how to load what they have saved, or removes their rolling copies with its own.
+"""
 
 from __future__ import annotations
 
-import functools
-import itertools
+import dis
+import math
 import multiprocessing.util
-import numbers
 import os
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from types import FunctionType
-from typing import Any
+from types import FrameType
+from typing import Any, TypeVar
 
-from .._base import log
+from .._base import forks, log
+from .._base.backend import get_backend
 from .._base.settings import settings
-from .._files.atomic import atomic_path
-from .signals import before_being_ended
+from .._base.stack import callers, uncaught_error
+from .._base.this_process import this_process
+from .._crash import recorder
+from . import rolling, signals
+from .saving import NOTE, Saving
+from .updates import Updates
 
-_learning: set[int] = set()  # The ids of the models that are inside `learn()`.
+F = TypeVar("F", bound=Callable[[Path], object])
 
-
-def watch_learn(base: Any) -> None:
-    """Wrap `learn` in every algorithm, present or future: some never call the one of their base class."""
-
-    def init_subclass(algorithm: Any, /, **options: Any) -> None:
-        super(base, algorithm).__init_subclass__(**options)
-        _wrap(algorithm)
-
-    base.__init_subclass__ = classmethod(init_subclass)
-    _wrap(base)
-
-
-def _wrap(algorithm: Any) -> None:
-    if isinstance(stock := vars(algorithm).get("learn"), FunctionType):
-
-        @functools.wraps(stock)
-        def learn(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-            steps = kwargs.get("total_timesteps", args[0] if args else 0)
-            return _learn(self, steps, functools.partial(stock, self, *args, **kwargs))
-
-        algorithm.learn = learn
-    for subclass in algorithm.__subclasses__():
-        _wrap(subclass)
+savers: dict[str, Callable[[Saving], None]] = {}  # By library, once that has been imported.
+_own: list[Callable[[Path], object]] = []
+_NOTHING = (
+    "no torch optimizer or SB3 model was left to save, and no rolling copy had been taken. For earlier "
+    "copies, lower rescue_every. To save anything else, give winsafe_mp.on_rescue a function that does it."
+)
 
 
-def _learn(model: Any, steps: Any, learn: Callable[[], Any]) -> Any:
-    if settings.rescue is None or id(model) in _learning:
-        return learn()
-    rescue = _Rescue(model, steps, Path(settings.rescue))
-    cancel = before_being_ended(rescue.save)
-    _learning.add(id(model))
-    try:
-        return learn()
-    except BaseException as error:
-        reason = "Ctrl-C" if isinstance(error, KeyboardInterrupt) else type(error).__name__
-        rescue.save(reason, exit_follows=True)
-        raise
-    finally:
-        _learning.discard(id(model))
-        cancel()
+def on_rescue(save: F) -> F:
+    """Have `save(folder)` called at each rescue and rolling copy, for what the library cannot find.
+
+    `folder` is a new `pathlib.Path` to write into. It works as a decorator. Without the option `rescue` of
+    `install()`, or `--rescue`, it is never called.
+    """
+    if not callable(save):
+        raise TypeError(f"on_rescue() takes a function that is given a folder to save into, not {save!r}.")
+    if save not in _own:
+        _own.append(save)
+    rescuer.begin()
+    return save
 
 
-class _Rescue:
-    def __init__(self, model: Any, steps: Any, folder: Path) -> None:
-        self._steps = steps if isinstance(steps, numbers.Real) else 0
-        self._model, self._folder, self._pid = model, folder, os.getpid()
-        self._lock, self._done = threading.RLock(), False
-        nearest = next((each for each in (folder, *folder.parents) if os.path.lexists(each)), folder)
-        if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK)):  # Warn early, not after a night.
-            problem = (
-                f"No model can be rescued to {folder}: {nearest} is not a folder that may be written to."
-            )
-            log.warn(f"{problem} Give `rescue` another one.", RuntimeWarning)
+class _Rescuer:
+    def __init__(self) -> None:
+        self.updates, self._rolling = Updates(), rolling.Rolling()
+        self.rollouts = 0  # How many SB3 models are learning that say by themselves when an update is over.
+        self.is_saved = False  # Nothing has been learned since the last rescue.
+        self._has_begun = self._leads = self._has_failed = self._is_over = False
+        self._folders: set[Path] = set()
+        self._number, self._reason, self._outcome = 0, "", ""
+        self._script: FrameType | None = None  # The outermost frame, until `run` says how the script ended.
 
-    def save(self, reason: str, *, exit_follows: bool = False) -> None:
-        """Save only once: a closed console calls this from a thread, and makes `learn()` fail as well.
+    def begin(self, *, leads: bool = False) -> bool:
+        """Watch this process's endings. A worker begins when it trains: most have nothing to save."""
+        if not settings.rescue or this_process.is_starting:
+            return False
+        if leads or not self._has_begun:
+            if get_backend("multiprocessing").is_importing_script():
+                return False
+            parent = this_process.recorder and this_process.recorder.parent_pid
+            if not self._leads and (leads or parent != settings.rescue_run[0]):
+                self._leads, name = True, f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{os.urandom(3).hex()}"
+                settings.rescue_run = os.getpid(), name
+            self._folders.add(Path(settings.rescue))
+            if not self._has_begun:
+                self._has_begun = True
+                self._watch()
+        return True
 
-        If an orderly exit follows, the way to resume is printed again at its end, below the tracebacks.
-        """
-        with self._lock:
-            if self._done or self._pid != os.getpid():
+    def _watch(self) -> None:
+        theirs, theirs_in_thread = sys.excepthook, threading.excepthook
+
+        def hook(kind: Any, error: BaseException, frames: Any) -> None:
+            if error is uncaught_error():  # A prompt goes on after an error.
+                self.script_ended(error)
+            theirs(kind, error, frames)
+
+        def hook_in_thread(failure: threading.ExceptHookArgs) -> None:
+            if (error := failure.exc_value) and not isinstance(error, SystemExit):
+                self._has_failed = True
+                if self.updates.thread == threading.get_ident():
+                    self.rescue("the thread that trains", reason_of(error), error)
+            theirs_in_thread(failure)
+
+        threading.excepthook = hook_in_thread
+        if this_process.recorder:
+            recorder.when_formatted.append(self.script_ended)
+        else:
+            sys.excepthook = hook
+            *_, self._script = callers(sys._current_frames().get(threading.main_thread().ident or 0))
+        # Off Windows, a signal is also how a healthy run ends its workers.
+        if sys.platform == "win32" or not this_process.recorder:
+            signals.before_being_ended(self.being_ended)
+        signals.is_busy[:] = [self.updates.is_within_update]
+        # The low priority comes last: after the workers' ends and reports, and after any advice.
+        multiprocessing.util.Finalize(None, self._at_exit, exitpriority=-200)
+
+    def before_step(self, optimizer: object) -> None:
+        if self.begin():
+            updates = self.updates
+            updates.before_step(optimizer)
+            is_due = not self.rollouts and self._rolling.is_due()
+            if is_due or updates.hold_by < math.inf or signals.put_off:
+                if updates.begins_update(optimizer):
+                    self.between_updates(is_due)
+                elif time.monotonic() > updates.hold_by:
+                    self.between_updates(False)
+            self.is_saved = False
+
+    def after_step(self, optimizer: object) -> None:
+        if self._has_begun:
+            self.updates.after_step(optimizer)
+            if signals.put_off and not self.updates.is_within_update():
+                signals.go_on()
+
+    def between_updates(self, may_copy: bool = True) -> None:
+        with self.updates.standing_still():
+            signals.go_on()
+            if may_copy and self._rolling.is_due():
+                self._rolling.take(self._new_saving("rolling", None, is_last=False), _write)
+
+    def script_ended(self, error: BaseException | None) -> None:
+        self._script = None
+        if self._has_begun and error and not (isinstance(error, SystemExit) and error.code in (None, 0)):
+            self._end(reason_of(error), error)
+
+    def being_ended(self, reason: str) -> None:
+        self._end(reason, None)
+        if self._leads and not self._outcome:
+            self._say_last()
+
+    def _end(self, reason: str, error: BaseException | None) -> None:
+        with self.updates.held():  # A closed console comes from another thread, and fails the script too.
+            if not self._is_over:
+                self._has_failed, self._reason = True, reason
+                if not self.is_saved:
+                    self.rescue("learn()" if self.rollouts else "the run", reason, error)
+                self._is_over = True
+
+    def rescue(self, what: str, reason: str, error: BaseException | None, only: object = None) -> None:
+        with self.updates.held():
+            if self._is_over and self.is_saved:
                 return
-            try:
-                outcome = f"To resume: {self._write()}"
-                if exit_follows:
-                    # The lowest priority comes last: after the workers' reports, and after any advice.
-                    multiprocessing.util.Finalize(None, log.tell, (outcome,), exitpriority=-200)
-            except Exception as error:  # The error that ended learn() is the one to raise.
-                outcome = f"The rescue to {self._folder} failed: {error!r}"
-            self._done = True
-            with suppress(OSError):  # The console may be gone.
-                log.tell(f"learn() was ended by {reason}. {outcome}")
+            saving = self._new_saving("rescue", error, is_last=only is None)
+            saving.only = only
+            _write(saving)
+            if saving.advice() and (saving.folder.exists() or not self._leads):
+                saving.write_note()
+            self.is_saved = bool(saving.advice())
+            self._has_failed |= bool(saving.problems)
+            if not (outcome := saving.outcome()):
+                return
+            if not saving.advice():
+                outcome += f" So nothing was rescued to {settings.rescue}. Mend that before the next run."
+            self._outcome = outcome
+            if self._leads:
+                _tell(f"{what} was ended by {reason}. {outcome}")
+            else:
+                log.info(f"{what} was ended by {reason} in this worker. {outcome}")
+                where = f"What it had learned is in {settings.rescue}." if saving.advice() else outcome
+                rolling.tell("worker", f"a worker that trains was ended by {reason}. {where}")
 
-    def _write(self) -> str:
-        """Return the code that loads what was written."""
-        model, algorithm = self._model, type(self._model).__name__
-        self._folder.mkdir(parents=True, exist_ok=True)
-        stem = f"{algorithm}_{model.num_timesteps}_steps_{time.strftime('%Y-%m-%d_%H-%M-%S')}_{self._pid}"
-        paths = (self._folder / f"{stem}{f'_{n}' if n else ''}.zip" for n in itertools.count())
-        path = next(each for each in paths if not each.exists())
-        _save(model, path)
-        code = f"model = {algorithm}.load({path.as_posix()!r}, env); "
-        if (statistics := model.get_vec_normalize_env()) is not None:
-            _save(statistics, path := path.with_name(f"{path.stem}_vecnormalize.pkl"))
-            code = f"env = VecNormalize.load({path.as_posix()!r}, env); {code}"
-        left = max((getattr(model, "_total_timesteps", 0) or self._steps) - model.num_timesteps, 0)
-        return f"{code}model.learn({int(left)}, reset_num_timesteps=False)"
+    def _new_saving(self, kind: str, error: BaseException | None, *, is_last: bool) -> Saving:
+        assert settings.rescue
+        who = f"{kind}_{settings.rescue_run[1]}_{'main' if self._leads else f'worker{os.getpid()}'}"
+        self._number += 1
+        while os.path.lexists(path := Path(settings.rescue, f"{who}_{self._number}")):
+            self._number += 1  # An earlier worker had the same process id.
+        frames = list(callers(sys._current_frames().get(self.updates.thread)))[::-1]
+        for each in (error, error and error.__context__):  # The optimizer may be a variable of either.
+            frames += [frame for frame, _ in traceback.walk_tb(each.__traceback__ if each else None)]
+        return Saving(path, frames, is_rolling=kind == "rolling", is_last=is_last)
+
+    def _of_this_run(self, kind: str, rest: str = "*") -> list[Path]:
+        pattern = f"{kind}_{settings.rescue_run[1]}_{rest}"
+        return [path for folder in self._folders for path in folder.glob(pattern)]
+
+    def _at_exit(self) -> None:
+        if self._script and (error := uncaught_error()):  # The program has replaced our hook.
+            self.script_ended(error)
+        if not self._leads:
+            return
+        with self.updates.held():  # A console's thread may be saving.
+            # Python tells nobody the code of an exit. But a script that has run to its end has made none.
+            last = self._script and dis.opname[self._script.f_code.co_code[self._script.f_lasti]]
+            if not (self._has_failed or this_process.failed_workers) and (last or "RETURN").startswith(
+                "RETURN"
+            ):
+                for path in rolling.remove(self._of_this_run("rolling"), min(settings.file_timeout, 5)):
+                    _tell(f"the rolling copy {path} could not be removed. The run ended well, so delete it.")
+            self._say_last()
+            settings.rescue_every = 0  # A daemon thread may still be training.
+
+    def _say_last(self) -> None:
+        """Say how to load the rescue, below the tracebacks. If there is none, name the next best."""
+        ended = f"the run was ended by {self._reason}. " * bool(self._reason)
+        lines, who = [self._outcome] * bool(self._outcome), "worker" * self.is_saved
+        for kind, lead in (("rescue", "A rescue"), ("rolling", "The last rolling copy")):
+            notes = self._of_this_run(kind, f"{who}*/{NOTE}")
+            if notes := [each for each in notes if each.parent.suffix != ".tmp"]:
+                note = max(notes, key=os.path.getmtime)
+                others = f", beside {len(notes) - 1} more" * (len(notes) > 1)
+                text = note.read_text("utf-8").strip()
+                lines.append(f"{ended}{lead} is kept in {note.parent}{others}. {text}")
+                break
+        if not lines and (ended or (this_process.failed_workers and not self.updates.thread)):
+            lines.append(
+                f"{ended or 'a worker failed. '}Nothing was rescued to {settings.rescue}: {_NOTHING}"
+            )
+        for line in lines[:: -1 if self.is_saved and self.updates.thread else 1]:  # Who trains comes last.
+            _tell(line)
 
 
-def _save(owner: Any, path: Path) -> None:
-    with atomic_path(path) as temporary:
-        owner.save(str(temporary))
+rescuer = _Rescuer()
+forks.at_fork(forks.ForkStage.TABLES, in_child=lambda: _Rescuer.__init__(rescuer))
+
+
+def reason_of(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        return f"sys.exit({error.code!r})"
+    return "Ctrl-C" if isinstance(error, KeyboardInterrupt) else type(error).__name__
+
+
+def _write(saving: Saving) -> None:
+    """Write the most valuable first: after a closed console there are five seconds."""
+    try:
+        for library in sorted(savers):
+            with saving.part(f"the state of {library}"):
+                savers[library](saving)
+        for save in list(_own):
+            saving.call(save)
+        for write in saving.later:
+            write()
+    finally:  # These lead back to `saving`, and such a cycle would keep the program's objects alive.
+        saving.frames, saving.later = [], []
+
+
+def _tell(message: str) -> None:
+    with suppress(OSError):  # The console may be gone. The log has been written first.
+        log.tell(message)
+
+
+def lead() -> None:
+    """Begin in the process that is given the option. Warn of a bad folder now, not after a night."""
+    rescuer.begin(leads=True)
+    folder = Path(settings.rescue or "")
+    nearest = next((each for each in (folder, *folder.parents) if os.path.lexists(each)), folder)
+    if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK)):
+        problem = f"No model can be rescued to {folder}: {nearest} is not a folder that may be written to."
+        log.warn(f"{problem} Give `rescue` another one.", RuntimeWarning)

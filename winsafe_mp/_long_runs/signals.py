@@ -19,6 +19,17 @@ Action = Callable[[str], None]
 _actions: list[Action] = []
 _ending = threading.Event()
 
+PATIENCE = 1.0  # Seconds that an ending waits for a better moment.
+# Off Windows, a handler interrupts the main thread. If one of these returns True, its signal is put off.
+is_busy: list[Callable[[], bool]] = []
+put_off: list[int] = []
+
+
+def go_on() -> None:
+    """Say that the better moment has come."""
+    if put_off:
+        os.kill(os.getpid(), put_off[0])
+
 
 def before_being_ended(action: Action) -> Callable[[], None]:
     """Call `action` with the reason if the process is about to be ended. Return the way to cancel that.
@@ -75,6 +86,9 @@ else:
     def _on_signal(number: int, frame: FrameType | None) -> None:
         # Do nothing if a later handler has replaced this one and calls it: it would not call the default.
         if signal.getsignal(number) is _on_signal and not _ending.is_set():
+            if not put_off and threading.main_thread().is_alive() and any(each() for each in is_busy):
+                put_off.append(number)
+                return threading.Timer(PATIENCE, go_on).start()
             try:
                 _act(_REASONS[signal.Signals(number)])
             finally:
@@ -96,7 +110,8 @@ else:
         signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
 
     def _in_child() -> None:
-        _actions.clear()
+        for each in (_actions, is_busy, put_off):
+            each.clear()
         _listen(False)
         _after_fork()
 

@@ -72,9 +72,24 @@ old.save = lambda path: 1 / 0
 assert "failed: ZeroDivisionError" in fail(old, KeyError())
 assert len(list(folder.iterdir())) == 6
 
-winsafe_mp.install(rescue=os.path.join(__file__, "runs"))
+# A rolling copy changes no number, and loads as a rescue does. SB3's optimizers get no files of their own.
+trained = []
+for every in (0, 1e-9):
+    winsafe_mp.install(rescue=folder / "rolling", rescue_every=every)
+    trained.append(DQN("MlpPolicy", plain(), buffer_size=50, learning_starts=4, seed=1).learn(12))
+assert all(map(torch.equal, *(each.policy.parameters() for each in trained)))
+(copy,) = (folder / "rolling").iterdir()
+assert sorted(each.suffix for each in copy.iterdir()) == [".pkl", ".txt", ".zip"]
+env = plain()
+exec((copy / "how_to_load.txt").read_text("utf-8").partition("To resume: ")[2].rpartition("; ")[0])
+assert model.num_timesteps == model.replay_buffer.size() == 8
+winsafe_mp.install(rescue_every=0)
+exec(fail(trained[0], KeyError(), at=7).partition("To resume: ")[2].rpartition("; ")[0])
+assert (model.num_timesteps, model.replay_buffer.size()) == (7, 18)
+model = A2C("MlpPolicy", VecNormalize(plain())).learn(5)
+
 with warnings.catch_warnings(record=True) as warned:
-    model.learn(5)
+    winsafe_mp.install(rescue=os.path.join(__file__, "runs"))
 assert "No model can be rescued" in str(warned[0].message)
 
 winsafe_mp.install(rescue=folder / "closed")

@@ -1,0 +1,50 @@
+"""Find what the program calls its objects, so that the code that loads them can be pasted into it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from itertools import islice
+from types import ModuleType
+from typing import Any
+
+from .._base.stack import package_of
+from .saving import Saving
+
+_DEPTH, _WIDTH, _MOST = 3, 200, 2000  # A replay buffer must not slow the search.
+_NOT_THE_PROGRAM = ("winsafe_mp", "torch", *sys.stdlib_module_names)
+
+
+def expressions(saving: Saving) -> dict[int, str]:
+    """Return an expression such as `agent.actor` for the id of each object that a variable leads to."""
+    found: dict[int, str] = {}
+    frames = [each for each in saving.frames if package_of(each) not in _NOT_THE_PROGRAM]
+    spaces = [each.f_globals for each in frames]
+    # Before 3.13, reading a frame's variables keeps their values alive, and changes what `locals()` gave.
+    if saving.is_last or sys.version_info >= (3, 13):
+        spaces = [space for each in frames for space in (each.f_locals, each.f_globals)]
+    # The first variable that leads to an object names it. A later one, such as a loop's, may not last.
+    for space in {id(each): each for each in spaces}.values():
+        for variable, value in list(space.items()):
+            level = [(found.setdefault(id(value), variable), value)] * (str(variable)[:2] != "__")
+            for _ in range(_DEPTH):
+                parts = ((name + step, part) for name, each in level for step, part in _parts(each))
+                level = [each for each in islice(parts, _MOST) if id(each[1]) not in found]
+                found.update((id(part), name) for name, part in reversed(level))
+    return found
+
+
+def _parts(value: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the items or attributes of `value`, without running any of the program's code."""
+    kind = type(value)
+    if kind in (list, tuple, dict):
+        items = list(islice(value.items() if kind is dict else enumerate(value), _WIDTH))
+        yield from ((f"[{key!r}]", each) for key, each in items if type(key) in (int, str))
+    elif kind.__dictoffset__ and not issubclass(kind, (type, ModuleType)):
+        try:
+            names = dict(object.__getattribute__(value, "__dict__"))
+        except (AttributeError, TypeError):  # It has no attributes to search.
+            return
+        for group in ("_modules", "_parameters"):  # Where a torch module keeps some of its attributes.
+            names.update(held if isinstance(held := names.pop(group, None), dict) else {})
+        yield from ((f".{name}", each) for name, each in names.items() if str(name).isidentifier())
