@@ -22,7 +22,6 @@ import sys
 import tempfile
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -34,7 +33,7 @@ WINDOWS = sys.platform == "win32"
 ENDINGS = "kill", "worker's death", "Ctrl-C"
 COUNTED = "lived until its ending", "ended", "checkpoint loads", "rescue loads"
 OURS = "-m", "winsafe_mp", "run", "--rescue", "rescued", "--rescue-every", "0.5", "--log", "run.log"
-LONGEST_DELAY, START_LIMIT, EXIT_LIMIT = 1.5, 600, 60
+LONGEST_DELAY, START_LIMIT, EXIT_LIMIT = 1.5, 240, 60
 
 
 def scan(folder, rng, stop):
@@ -64,6 +63,7 @@ def end_one(trainer, side, number, seed):
     """Run and end one trainer in this folder. This process has a console of its own, for Ctrl-C."""
     folder, rng, stop = Path.cwd(), random.Random(f"{seed} {number}"), threading.Event()
     ending, delay = ENDINGS[number % 3], rng.uniform(0, LONGEST_DELAY)
+    began = time.monotonic()
     if WINDOWS:
         ctypes.windll.kernel32.SetConsoleCtrlHandler(None, False)  # Our starter may have switched Ctrl-C off.
     signal.signal(signal.SIGINT, lambda *_: None)
@@ -98,7 +98,7 @@ def end_one(trainer, side, number, seed):
             each.kill()
     process.wait()
     lived = lived and "PermissionError" not in Path("stderr.txt").read_text(errors="replace")
-    print(json.dumps([ending, lived, ended]))
+    print(json.dumps([ending, lived, ended, time.monotonic() - began]), flush=True)
 
 
 def loads(paths):
@@ -124,28 +124,31 @@ def rescued(folder, trainer, ending):
     return files if len(files) == (1 if trainer == "sb3" else 2) else []
 
 
-def trial(root, seed, trainer, side, number):
+def start(root, seed, trainer, side, number):
     (folder := root / f"{trainer}_{side}_{number}").mkdir()
     alone = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {"start_new_session": True}
     paths = [str(Path(winsafe_mp.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
-    began = time.monotonic()
-    result = subprocess.run(
-        [sys.executable, Path(__file__).absolute(), "--one", json.dumps([trainer, side, number, seed])],
-        cwd=folder,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(paths)},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        errors="replace",
-        **alone,
-    )
-    if result.returncode:
-        print(f"{folder.name}: the trial itself failed, and counts as a loss:\n{result.stderr}", flush=True)
+    with open(folder / "outcome.txt", "w") as out:
+        return folder, subprocess.Popen(
+            [sys.executable, Path(__file__).absolute(), "--one", json.dumps([trainer, side, number, seed])],
+            cwd=folder,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(paths)},
+            stdin=subprocess.DEVNULL,
+            stdout=out,
+            stderr=out,
+            **alone,
+        )
+
+
+def judge(trainer, side, folder):
+    outcome = (folder / "outcome.txt").read_text(errors="replace")
+    if not (line := re.search(r'(?m)^\[".*', outcome)):
+        print(f"{folder.name}: the trial itself failed, and counts as a loss:\n{outcome}", flush=True)
         return collections.Counter()
-    ending, lived, ended = json.loads(result.stdout)
-    seconds = time.monotonic() - began
+    ending, lived, ended, seconds = json.loads(line[0])
     found = lived, ended, loads(checkpoints(folder)[-1:]), loads(rescued(folder, trainer, ending))
     missed = [what for what, holds in zip(COUNTED, found, strict=True) if not holds]
-    print(f"{folder.name}: {ending}, {seconds:.0f} s, not so: {', '.join(missed) or '-'}", flush=True)
+    print(f"{folder.name}: {ending}, {seconds:.0f} s, failed: {', '.join(missed) or '-'}", flush=True)
     if side == "stock" or not missed:
         shutil.rmtree(folder, ignore_errors=True)
     return collections.Counter({**dict(zip(COUNTED, found, strict=True)), "seconds": seconds})
@@ -162,17 +165,21 @@ def main():
     options = parser.parse_args()
     if options.one:
         return end_one(*json.loads(options.one))
-    loads([])  # Import the libraries once, and not from two threads.
     trainers = [options.trainer] if options.trainer else ["cleanrl", "sb3"]
     sides = [options.side] if options.side else ["stock", "ours"]
     totals = {(trainer, side): collections.Counter() for trainer in trainers for side in sides}
     runs = [(*cell, number) for number in range(options.count) for cell in totals]
     root = Path(tempfile.mkdtemp(prefix="trial_night_"))
-    with ThreadPoolExecutor(options.jobs) as pool:
-        for run, counts in zip(
-            runs, pool.map(lambda run: trial(root, options.seed, *run), runs), strict=True
-        ):
-            totals[run[:2]].update(counts)
+    running = {}  # No threads: under Wine, a process that has loaded torch can crash in them.
+    while runs or running:
+        while runs and len(running) < options.jobs:
+            run = runs.pop(0)
+            running[run] = start(root, options.seed, *run)
+        for run, (folder, process) in list(running.items()):
+            if process.poll() is not None:
+                del running[run]
+                totals[run[:2]].update(judge(*run[:2], folder))
+        time.sleep(0.1)
     print(f"\n{f'Of {options.count} runs':24}", *(f"{' '.join(cell):>14}" for cell in totals))
     for what in COUNTED:
         print(f"{what:24}", *(f"{each[what]:14d}" for each in totals.values()))

@@ -89,7 +89,8 @@ def test_each_bad_ending_is_rescued_and_the_last_line_loads_it(run):
 def test_the_rolling_copy_is_of_one_moment_and_goes_only_after_a_good_ending(run):
     earlier = run.write("good/kept/rolling_2020-01-01_00-00-00_abcdef_main_1/net.pt", "").parent
     harmless = (
-        "before = generators(); ends = train('copy.deepcopy(agent); pickle.dumps(agent.optimizers)');"
+        "import gc; torch.manual_seed(1); Agent(); before = generators(); torch.manual_seed(1); gc.disable();"
+        "ends = train('pickle.dumps(copy.deepcopy(agent.optimizers))');"
         "assert before == generators() and not any(each() for each in ends)"
     )
     dies_in_third = "winsafe_mp.on_rescue(lambda folder: folder.name.endswith('3.tmp') and kill()); train()"
@@ -98,7 +99,7 @@ def test_the_rolling_copy_is_of_one_moment_and_goes_only_after_a_good_ending(run
         run,
         killed=protected("train('kill()')", *OFTEN),
         cut=protected(dies_in_third, *OFTEN),
-        good=protected(f"import gc; torch.optim.SGD(zero().parameters()); gc.collect(); {harmless}", *OFTEN),
+        good=protected(harmless, *OFTEN),
         good_by_install=installed("train()"),
         unknown=installed("train(); sys.exit(3)"),
         no_room=protected(f"{full}; train(); kill()", *OFTEN),
@@ -186,5 +187,5 @@ def test_an_update_begins_at_each_capital(steps):
 def test_only_a_slow_copy_stretches_the_gap(monkeypatch, every, cost, gap):
     monkeypatch.setattr(settings, "rescue_every", every)
     rolling = Rolling()
-    rolling._cost = cost
+    rolling._costs = 10**6, cost
     assert rolling._gap() == pytest.approx(gap)

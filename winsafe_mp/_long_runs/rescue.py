@@ -50,7 +50,8 @@ def on_rescue(save: F) -> F:
         raise TypeError(f"on_rescue() takes a function that is given a folder to save into, not {save!r}.")
     if save not in _own:
         _own.append(save)
-    rescuer.begin()
+    if rescuer.begin() and not savers:
+        log.info("on_rescue: rolling copies are taken only between the steps of a torch optimizer")
     return save
 
 
@@ -101,7 +102,7 @@ class _Rescuer:
             recorder.when_formatted.append(self.script_ended)
         else:
             sys.excepthook = hook
-            *_, self._script = callers(sys._current_frames().get(threading.main_thread().ident or 0))
+            self._script = [*callers(sys._current_frames().get(threading.main_thread().ident or 0))][-1]
         # Off Windows, a signal is also how a healthy run ends its workers.
         if sys.platform == "win32" or not this_process.recorder:
             signals.before_being_ended(self.being_ended)
@@ -140,8 +141,8 @@ class _Rescuer:
 
     def being_ended(self, reason: str) -> None:
         self._end(reason, None)
-        if self._leads and not self._outcome:
-            self._say_last()
+        if self._leads:
+            self._say_last(again=False)
 
     def _end(self, reason: str, error: BaseException | None) -> None:
         with self.updates.held():  # A closed console comes from another thread, and fails the script too.
@@ -205,7 +206,7 @@ class _Rescuer:
             self._say_last()
             settings.rescue_every = 0  # A daemon thread may still be training.
 
-    def _say_last(self) -> None:
+    def _say_last(self, *, again: bool = True) -> None:
         """Say how to load the rescue, below the tracebacks. If there is none, name the next best."""
         ended = f"the run was ended by {self._reason}. " * bool(self._reason)
         lines, who = [self._outcome] * bool(self._outcome), "worker" * self.is_saved
@@ -222,7 +223,8 @@ class _Rescuer:
                 f"{ended or 'a worker failed. '}Nothing was rescued to {settings.rescue}: {_NOTHING}"
             )
         for line in lines[:: -1 if self.is_saved and self.updates.thread else 1]:  # Who trains comes last.
-            _tell(line)
+            if again or (line != self._outcome and log.is_first_time(line)):
+                _tell(line)
 
 
 rescuer = _Rescuer()
@@ -246,7 +248,8 @@ def _write(saving: Saving) -> None:
         for write in saving.later:
             write()
     finally:  # These lead back to `saving`, and such a cycle would keep the program's objects alive.
-        saving.frames, saving.later = [], []
+        saving.frames.clear()
+        saving.later.clear()
 
 
 def _tell(message: str) -> None:

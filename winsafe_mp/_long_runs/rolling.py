@@ -21,13 +21,14 @@ _SHARE = 0.01  # Of the run's time, at the default `rescue_every`. Whoever asks 
 
 class Rolling:
     def __init__(self) -> None:
-        self._last, self._cost = math.inf, 0.0
+        self._last = math.inf
+        self._costs = 0.0, 0.0  # Of the last two copies. One alone may be slow by chance, as across a sleep.
         self._copies: list[Path] = []
         self._complete: Path | None = None  # The newest of which no part has failed.
 
     def _gap(self) -> float:
         every = settings.rescue_every
-        return float(max(every, self._cost / _SHARE * min(1, every / TABLE["rescue_every"].default)))
+        return float(max(every, min(self._costs) / _SHARE * min(1, every / TABLE["rescue_every"].default)))
 
     def is_due(self) -> bool:
         self._last = min(self._last, now := time.monotonic())
@@ -37,9 +38,10 @@ class Rolling:
         began, self._last = time.monotonic(), math.inf  # A step within `write` starts no second copy.
         try:
             write(saving)
+            self._costs = self._costs[1], time.monotonic() - began
             if saving.advice():
                 saving.write_note()
-                replace(saving.folder, saving.final, timeout=min(settings.file_timeout, 5))
+                replace(saving.folder, saving.final)
                 self._complete = self._complete if saving.problems else saving.final
                 older = [each for each in self._copies if each != self._complete]
                 self._copies = [each for each in self._copies if each not in older] + [saving.final]
@@ -50,7 +52,6 @@ class Rolling:
         finally:
             self._copies += remove([saving.folder], timeout=0)
             self._last = time.monotonic()
-            self._cost = self._last - began
         if saving.problems:
             tell(
                 "failed",
@@ -61,7 +62,7 @@ class Rolling:
         if self._gap() > settings.rescue_every:
             tell(
                 "slow",
-                f"a rolling copy took {self._cost:.0f} s, so to keep training fast the next comes in "
+                f"a rolling copy took {self._costs[1]:.0f} s, so to keep training fast the next comes in "
                 f"{self._gap():.0f} s. For more copies, give `rescue` a folder on a faster disk.",
             )
 

@@ -7,7 +7,7 @@ import re
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Mapping
-from itertools import chain, compress, count, starmap, tee
+from itertools import chain, compress, count, starmap
 from typing import Any
 
 from .._files.atomic import atomic_write
@@ -46,9 +46,11 @@ def _instances(*bases: type) -> list[Any]:
     kinds = list(bases)
     for kind in kinds:
         kinds += type.__subclasses__(kind)
-    # One native call does it all: if another thread ran meanwhile, a tuple that it builds could not grow.
-    objects, again = tee(chain.from_iterable(starmap(gc.get_objects, [()])))
-    return list(compress(objects, map(set(map(id, kinds)).__contains__, map(id, map(type, again)))))
+    objects: list[Any] = []
+    fill = map(objects.extend, starmap(gc.get_objects, [()]))
+    wanted = compress(objects, map(set(map(id, kinds)).__contains__, map(id, map(type, objects))))
+    # One native call does all three steps: if another thread ran between, a tuple it builds could not grow.
+    return [each for each in list(chain(fill, wanted, map(list.clear, [objects]))) if each is not None]
 
 
 def _save(saving: Saving) -> None:

@@ -71,14 +71,15 @@ class Updates:
     def held(self) -> Iterator[None]:
         """For any thread: let an update finish if it does so soon, and keep the next from beginning."""
         is_locked = self._lock.acquire(timeout=_LONGEST_SAVE)
+        before = self.hold_by  # Within another hold, there is no second wait.
         try:
-            self.hold_by = deadline = time.monotonic() + PATIENCE
+            self.hold_by = deadline = min(before, time.monotonic() + PATIENCE)
             while self.thread != threading.get_ident() and self.is_within_update():
                 if time.monotonic() > deadline + 0.25:  # The step that was running has had time to end.
                     break
                 time.sleep(0.005)
             yield
         finally:
-            self.hold_by = math.inf
+            self.hold_by = before
             if is_locked:
                 self._lock.release()
