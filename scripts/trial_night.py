@@ -34,13 +34,14 @@ ENDINGS = "kill", "worker's death", "Ctrl-C"
 COUNTED = "lived until its ending", "ended", "checkpoint loads", "rescue loads"
 OURS = "-m", "winsafe_mp", "run", "--rescue", "rescued", "--rescue-every", "0.5", "--log", "run.log"
 LONGEST_DELAY, START_LIMIT, EXIT_LIMIT = 1.5, 240, 60
+BATCH = 40  # The runs whose files are loaded with one import of torch.
 
 
 def scan(folder, rng, stop):
     """Hold the log, the newest checkpoint or a file of the rolling copy, as a viewer or a scanner does."""
     while WINDOWS and not stop.is_set():
-        # A file may be open in its writer, or gone already.
-        with contextlib.suppress(PermissionError, FileNotFoundError):
+        # A file may be open in its writer, or gone already. Ctrl-C ends the holder too.
+        with contextlib.suppress(PermissionError, FileNotFoundError, RuntimeError):
             choices = [[folder / "progress.csv"], checkpoints(folder)[-1:], [*folder.glob("rescued/*/*")]]
             if paths := choices[rng.randrange(3)]:
                 with held(rng.choice(paths), share=rng.choice(["none", "read", "write", "delete"])):
@@ -98,7 +99,9 @@ def end_one(trainer, side, number, seed):
             each.kill()
     process.wait()
     lived = lived and "PermissionError" not in Path("stderr.txt").read_text(errors="replace")
-    print(json.dumps([ending, lived, ended, time.monotonic() - began]), flush=True)
+    for path in checkpoints(folder)[:-1]:
+        path.unlink()
+    Path("ended.json").write_text(json.dumps([trainer, ending, time.monotonic() - began, lived, ended]))
 
 
 def loads(paths):
@@ -124,13 +127,23 @@ def rescued(folder, trainer, ending):
     return files if len(files) == (1 if trainer == "sb3" else 2) else []
 
 
-def start(root, seed, trainer, side, number):
-    (folder := root / f"{trainer}_{side}_{number}").mkdir()
+def load_all(*folders):
+    import torch
+
+    torch.set_num_threads(1)
+    for folder in map(Path, folders):
+        trainer, ending, *rest = json.loads((folder / "ended.json").read_text())
+        rest += loads(checkpoints(folder)[-1:]), loads(rescued(folder, trainer, ending))
+        (folder / "loaded.json").write_text(json.dumps([ending, *rest]))
+
+
+def start(folder, step, *arguments):
+    """Run a function of this file in a process with a console of its own."""
     alone = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {"start_new_session": True}
     paths = [str(Path(winsafe_mp.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
-    with open(folder / "outcome.txt", "w") as out:
-        return folder, subprocess.Popen(
-            [sys.executable, Path(__file__).absolute(), "--one", json.dumps([trainer, side, number, seed])],
+    with open(folder / "trial.txt", "a") as out:
+        return subprocess.Popen(
+            [sys.executable, Path(__file__).absolute(), "--step", json.dumps([step, *arguments])],
             cwd=folder,
             env={**os.environ, "PYTHONPATH": os.pathsep.join(paths)},
             stdin=subprocess.DEVNULL,
@@ -140,18 +153,26 @@ def start(root, seed, trainer, side, number):
         )
 
 
-def judge(trainer, side, folder):
-    outcome = (folder / "outcome.txt").read_text(errors="replace")
-    if not (line := re.search(r'(?m)^\[".*', outcome)):
-        print(f"{folder.name}: the trial itself failed, and counts as a loss:\n{outcome}", flush=True)
-        return collections.Counter()
-    ending, lived, ended, seconds = json.loads(line[0])
-    found = lived, ended, loads(checkpoints(folder)[-1:]), loads(rescued(folder, trainer, ending))
-    missed = [what for what, holds in zip(COUNTED, found, strict=True) if not holds]
-    print(f"{folder.name}: {ending}, {seconds:.0f} s, failed: {', '.join(missed) or '-'}", flush=True)
-    if side == "stock" or not missed:
-        shutil.rmtree(folder, ignore_errors=True)
-    return collections.Counter({**dict(zip(COUNTED, found, strict=True)), "seconds": seconds})
+def judge(root, cells, totals):
+    """Load what these runs have left. Another process does it: under Wine, torch can crash a long one."""
+    for _ in range(3):
+        left = [
+            each for each in cells if (each / "ended.json").exists() and not (each / "loaded.json").exists()
+        ]
+        if left:
+            process = start(root, "load_all", *map(str, left))
+            wait_for(lambda process=process: process.poll() is not None, START_LIMIT)
+            process.kill()
+    for folder, cell in cells.items():
+        if not (folder / "loaded.json").exists():
+            print(f"{folder.name}: the trial itself failed, which counts as a loss. See its trial.txt.")
+            continue
+        ending, seconds, *found = json.loads((folder / "loaded.json").read_text())
+        totals[cell].update({**dict(zip(COUNTED, found, strict=True)), "seconds": seconds})
+        missed = [what for what, holds in zip(COUNTED, found, strict=True) if not holds]
+        print(f"{folder.name}: {ending}, {seconds:.0f} s, failed: {', '.join(missed) or '-'}", flush=True)
+        if cell[1] == "stock" or not missed:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def main():
@@ -161,33 +182,35 @@ def main():
     parser.add_argument("--trainer", choices=["cleanrl", "sb3"], help="default: both")
     parser.add_argument("--side", choices=["stock", "ours"], help="default: both")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--one", help=argparse.SUPPRESS)
+    parser.add_argument("--step", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.one:
-        return end_one(*json.loads(options.one))
+    if options.step:
+        name, *arguments = json.loads(options.step)
+        return {"end_one": end_one, "load_all": load_all}[name](*arguments)
     trainers = [options.trainer] if options.trainer else ["cleanrl", "sb3"]
     sides = [options.side] if options.side else ["stock", "ours"]
     totals = {(trainer, side): collections.Counter() for trainer in trainers for side in sides}
     runs = [(*cell, number) for number in range(options.count) for cell in totals]
     root = Path(tempfile.mkdtemp(prefix="trial_night_"))
-    running = {}  # No threads: under Wine, a process that has loaded torch can crash in them.
-    while runs or running:
-        while runs and len(running) < options.jobs:
-            run = runs.pop(0)
-            running[run] = start(root, options.seed, *run)
-        for run, (folder, process) in list(running.items()):
-            if process.poll() is not None:
-                del running[run]
-                totals[run[:2]].update(judge(*run[:2], folder))
-        time.sleep(0.1)
+    for first in range(0, len(runs), BATCH):
+        running, cells = [], {}
+        for trainer, side, number in runs[first : first + BATCH]:
+            while sum(each.poll() is None for each in running) >= options.jobs:
+                time.sleep(0.1)
+            (folder := root / f"{trainer}_{side}_{number}").mkdir()
+            cells[folder] = trainer, side
+            running.append(start(folder, "end_one", trainer, side, number, options.seed))
+        for each in running:
+            each.wait()
+        judge(root, cells, totals)
     print(f"\n{f'Of {options.count} runs':24}", *(f"{' '.join(cell):>14}" for cell in totals))
     for what in COUNTED:
         print(f"{what:24}", *(f"{each[what]:14d}" for each in totals.values()))
     print(
         f"{'seconds for each':24}", *(f"{each['seconds'] / options.count:14.1f}" for each in totals.values())
     )
-    if not any(root.iterdir()):
-        root.rmdir()
+    if not any(each.is_dir() for each in root.iterdir()):
+        shutil.rmtree(root, ignore_errors=True)
         return 0
     print(f"The folders of the failures are in {root}.")
     return 1
