@@ -181,6 +181,14 @@ def test_an_update_begins_at_each_capital(steps):
     assert seen[-len(steps) :] == steps
 
 
+def test_a_late_copy_stops_waiting_for_an_optimizer_that_may_be_retired():
+    updates, old, new = Updates(), Updates(), Updates()
+    for each in (old, *[new] * 10):
+        updates.before_step(each)
+        updates.after_step(each)
+    assert updates.begins_update(new, is_late=True) and not updates.begins_update(new)
+
+
 @pytest.mark.parametrize(
     ("every", "cost", "gap"), [(600, 1, 600), (600, 30, 3000), (1, 2, 1), (3600, 9, 3600)]
 )

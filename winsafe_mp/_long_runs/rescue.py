@@ -116,7 +116,7 @@ class _Rescuer:
             updates.before_step(optimizer)
             is_due = not self.rollouts and self._rolling.is_due()
             if is_due or updates.hold_by < math.inf or signals.put_off:
-                if updates.begins_update(optimizer):
+                if updates.begins_update(optimizer, is_late=is_due and self._rolling.is_late()):
                     self.between_updates(is_due)
                 elif time.monotonic() > updates.hold_by:
                     self.between_updates(False)

@@ -34,6 +34,9 @@ class Rolling:
         self._last = min(self._last, now := time.monotonic())
         return bool(settings.rescue_every) and now - self._last >= self._gap()
 
+    def is_late(self) -> bool:
+        return time.monotonic() - self._last > self._gap() * 1.05 + 1
+
     def take(self, saving: Saving, write: Callable[[Saving], None]) -> None:
         began, self._last = time.monotonic(), math.inf  # A step within `write` starts no second copy.
         try:

@@ -17,7 +17,7 @@ from typing import Any
 
 from .signals import PATIENCE
 
-_IN_USE = 100  # An optimizer is in use if it has made one of this many last steps.
+_IN_USE, _IN_USE_IF_LATE = 100, 10  # An optimizer is in use if it has made one of this many last steps.
 _LONGEST_SAVE = 600.0
 
 
@@ -33,8 +33,8 @@ class Updates:
     def optimizers(self) -> list[Any]:
         return [each for ref in self.stepped.valuerefs() if (each := ref()) is not None]
 
-    def _in_use(self, *also: int) -> list[int]:
-        recent = {*self._recent, *also}
+    def _in_use(self, *also: int, steps: int = _IN_USE) -> list[int]:
+        recent = {*list(self._recent)[-steps:], *also}
         return [id(each) for each in self.optimizers() if id(each) in recent]
 
     def before_step(self, optimizer: object) -> None:
@@ -46,8 +46,8 @@ class Updates:
         self._recent.append(id(optimizer))
         self._place = "after a step"
 
-    def begins_update(self, optimizer: object) -> bool:
-        first, *others = self._in_use(id(optimizer))
+    def begins_update(self, optimizer: object, *, is_late: bool = False) -> bool:
+        first, *others = self._in_use(id(optimizer), steps=_IN_USE_IF_LATE if is_late else _IN_USE)
         return first == id(optimizer) and not (others and self._recent[-1] == first)
 
     def is_within_update(self) -> bool:

@@ -1,5 +1,6 @@
 """On Windows: a scanner holds a file of the rolling copy, and then the console closes within an update."""
 
+import gc
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,6 +18,7 @@ winsafe_mp.install(rescue="kept", rescue_every=1e-9)
 with ExitStack() as holds:
     learns.hold = lambda: holds.enter_context(held(next(Path("kept").glob("*/*.pt"))))
     learns.train("hold()")
+gc.collect()  # torch's first imports leave the first trainer's optimizers in a cycle.
 learns.train(updates=2)
 (copy,) = Path("kept").iterdir()
 
