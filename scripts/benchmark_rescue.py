@@ -19,6 +19,11 @@ def seconds_per_step(optimizer, steps):
     return (time.perf_counter() - began) / steps
 
 
+class Idle(torch.optim.Optimizer):
+    def step(self):
+        pass
+
+
 def trained(width):
     net = torch.nn.Linear(width, width)
     optimizer = torch.optim.Adam(net.parameters())
@@ -29,11 +34,11 @@ def trained(width):
 
 def main(folder):
     torch.set_num_threads(1)
-    _net, optimizer = trained(64)
-    stock = min(seconds_per_step(optimizer, 200) for _ in range(50))
+    optimizer = Idle([torch.zeros(1)], {})
+    stock = min(seconds_per_step(optimizer, 200) for _ in range(300))
     winsafe_mp.install(rescue=folder)
-    ours = min(seconds_per_step(optimizer, 200) for _ in range(50))
-    print(f"Adam's step for 4,160 weights: {stock * 1e6:.0f} us stock, {ours * 1e6:.0f} us with rescue")
+    ours = min(seconds_per_step(optimizer, 200) for _ in range(300))
+    print(f"A step that does nothing: {stock * 1e6:.1f} us stock, {ours * 1e6:.1f} us with rescue")
     for width in (64, 1000, 5000):
         winsafe_mp.install(rescue_every=0)
         _net, optimizer = trained(width)

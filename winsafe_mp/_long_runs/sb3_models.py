@@ -86,8 +86,11 @@ def _save_models(saving: Saving) -> None:
     models = [model for ref in _models.valuerefs() if (model := ref()) is not None]
     chosen = [each for each in models if id(each) in _learning] or models[-1:]
     for model in chosen if saving.only is None else [saving.only]:
+        before = len(saving.last)
         with saving.part(f"the {type(model).__name__} model"):
             _save_model(saving, model)
+        if len(saving.last) == before:  # Its weights are then saved as those of any other trainer.
+            models = [each for each in models if each is not model]
     for model in models:
         for owner in (model, *getattr(getattr(model, "policy", None), "modules", tuple)()):
             saving.handled.update(map(id, vars(owner).values()))

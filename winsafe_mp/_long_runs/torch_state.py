@@ -95,9 +95,10 @@ def _save(saving: Saving) -> None:
                 trained[id(tensor)] = tensor
                 names.setdefault(id(tensor), f"{name_of(optimizer)}.param_groups[{i}]['params'][{j}]")
     saved: set[int] = set()
-    for module, held in _outermost(live, list(trained), names):
-        if not held <= saved and write(module, module.state_dict):
-            saved |= held
+    with saving.part("the modules"):  # If they cannot be found, each parameter is saved by itself.
+        for module, held in _outermost(live, list(trained), names):
+            if not held <= saved and write(module, module.state_dict):
+                saved |= held
     for key, tensor in trained.items():
         if key not in saved:
             write(tensor, tensor.detach, "data.copy_")

@@ -70,7 +70,8 @@ assert len(list(folder.iterdir())) == 6
 
 old.save = lambda path: 1 / 0
 assert "failed: ZeroDivisionError" in fail(old, KeyError())
-assert len(list(folder.iterdir())) == 6
+assert len(list(folder.glob("*.*"))) == 6
+assert torch.load(*folder.glob("*/old_policy.pt")).keys() == old.policy.state_dict().keys()
 
 # A rolling copy changes no number, and loads as a rescue does. SB3's optimizers get no files of their own.
 trained = []
