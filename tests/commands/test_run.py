@@ -150,6 +150,8 @@ def test_the_public_names():
             "shutdown",
             "check_factory",
             "WorkerDied",
+            "WorkerTimeout",
+            "on_rescue",
             "FileBusyError",
             "FileBusyWarning",
             "FactoryError",

@@ -223,8 +223,10 @@ OTHERS = (
     Patch("multiprocessing.util", "", "_patches.uncaught.advise_at_exit"),
     Patch("threading", "excepthook", "_patches.uncaught.advise_in_thread", when=_WINDOWS),
     Patch("os", "", "_patches.uncaught.leave_ctrl_c_to_python", when=_WINDOWS),
-    Patch("stable_baselines3.common.base_class", "BaseAlgorithm", "_long_runs.rescue.watch_learn",
+    Patch("stable_baselines3.common.base_class", "BaseAlgorithm", "_long_runs.sb3_models.watch_learn",
           "BaseAlgorithm.learn; BaseAlgorithm.save; BaseAlgorithm.get_vec_normalize_env", option="rescue"),
+    Patch("torch.optim.optimizer", "", "_long_runs.torch_state.watch_steps",
+          "register_optimizer_step_pre_hook; register_optimizer_step_post_hook", option="rescue"),
     Patch(_SUBPROC, "SubprocVecEnv", "_vector.fast_envs.sb3", option="fast_envs"),
     Patch(_ASYNC, "AsyncVectorEnv", "_vector.fast_envs.gymnasium", option="fast_envs"),
 )
