@@ -1,6 +1,7 @@
 """A worker's failure reaches the user's screen, soon, and with its true cause."""
 
 import multiprocessing
+import re
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,8 @@ from winsafe_mp._crash.exit_codes import fatal_dump
 from ..support import METHODS, RUN, posix_only, succeeded, windows_only
 
 ONE_WORKER = Path(__file__).with_name("programs") / "one_worker.py"
+SILENT_DEATHS = ONE_WORKER.with_name("silent_deaths.py")
+WITHOUT_SERVER = [each for each in METHODS if each != "forkserver"]
 
 
 def wait_for_line(run, parent, words):
@@ -26,6 +29,34 @@ def wait_for_line(run, parent, words):
 def test_a_crash_is_shown_while_the_parent_is_busy_elsewhere(run, method, switch):
     parent = run.start(*RUN, ONE_WORKER, method, "crash", "wait", env={"PYTHONFAULTHANDLER": switch})
     wait_for_line(run, parent, " in fail")
+
+
+def ending_of(run):
+    return re.search(r"run ended after \S+ (.*)", (run.folder / "run.log").read_text("utf-8"))[1]
+
+
+@pytest.mark.parametrize("method", WITHOUT_SERVER)
+def test_silent_deaths_are_named_while_the_parent_joins_another_and_are_counted(run, method):
+    parent = run.start(*RUN, "--log", "run.log", SILENT_DEATHS, method, "unnoticed")
+    named = set()
+    while named != {"learner", "simulator"}:
+        line = parent.stderr.readline()
+        assert line
+        named.update(re.findall(r"Worker '(\w+)' .* died with exit code", line))
+    (run.folder / "reported").touch()
+    assert (run.finish(parent).stdout, ending_of(run)) == ("9\n", "with 2 failed workers")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_programs_own_kill_is_no_crash(run, method):
+    succeeded(run.protected("--log", "run.log", SILENT_DEATHS, method, "on_purpose"))
+    assert ending_of(run) == "with success"
+    assert "crash" not in (run.folder / "run.log").read_text("utf-8").rpartition("\n  with ")[2]
+
+
+def test_sys_exit_with_a_code_is_counted_but_not_printed(run):
+    succeeded(run.protected("--log", "run.log", SILENT_DEATHS, "spawn", "exit_code"))
+    assert ending_of(run) == "with 1 failed worker"
 
 
 def test_a_crash_is_shown_by_the_join_that_finds_it(run):

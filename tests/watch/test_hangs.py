@@ -21,6 +21,7 @@ SCENES = {
         "simple_queue_get": [DIED],
         "chain_of_queues": [DIED],
         **({"queue_put": [DIED], "queue_join": [DIED]} if LOCKS else {}),
+        **({"actors_of_a_killed_learner": [KILLED] * 2} if LOCKS else {}),
     },
     "locks": {"event_wait": [DIED], "lock_acquire": [DIED] * 2, "barrier_among_workers": [DIED] * 2}
     if LOCKS

@@ -36,6 +36,13 @@ def is_starting(pid: int) -> bool:
     return any(not each.said(Notice.RUNNING) for each in found)
 
 
+def note_signal(pid: int, number: int) -> bool:
+    """Note that the program sends this signal to `pid`. Return whether that is a worker of this process."""
+    if worker := next((each for each in living() if each.pid == pid), None):
+        worker.signals.add(number)
+    return worker is not None
+
+
 def remembered() -> list[Worker]:
     """Return the ended workers that still matter: those that failed, or left forks behind."""
     return list(_remembered)

@@ -15,6 +15,7 @@ from .._base import forks, log
 from .._base.background import background
 from .._base.errors import WorkerDied, died_class
 from .._base.log import NOTE_DELAY
+from .._base.this_process import this_process
 from .._base.timer import Timer
 from .children import living, remembered
 from .hooks import watch_hooks
@@ -24,13 +25,14 @@ from .shown import on_screen, printed_itself, remember, source, sources, was_ctr
 
 _RAISED_WITHIN = 2.0  # How long a report waits for Python to print it as part of an error.
 _PROVED_WITHIN = 10.0
+_NAMED_WITHIN = 1.0  # In place of both, for a worker that has died with no Python traceback.
 _BUSY_SECONDS = 20.0
 
 
 class _Schedule:
     def __init__(self) -> None:
         self.due: dict[Worker, Timer] = {}  # The failures that are printed once their timers expire.
-        self.next_look = Timer(0.9)
+        self.next_look = Timer(0.5)
         self.busy_until = 0.0  # Until then, the workers' reports are read five times a second.
 
 
@@ -53,34 +55,40 @@ def _tick() -> None:
         take_failures()
     for worker, timer in list(_schedule.due.items()):
         if timer.expired():
-            _show(worker)
+            _show(worker, Event.OVERDUE)
     background.stop_calling(_tick)
     if living() or _schedule.due:
         follow_workers()
 
 
 def take_failures(among: Iterable[Worker] | None = None) -> None:
-    """Read the workers' reports, answer them, and take over the printing of any failure.
-
-    A healthy child is not even polled.
-    """
+    """Read the workers' reports, answer them, and take over the printing of any failure."""
     for worker in living() if among is None else among:
-        worker.report.refresh()
+        worker.refresh()
         _tell_notes(worker, NOTE_DELAY)
         if answer_request := worker.answer_request:
             answer_request()
-        if worker.report.dumps:
-            worker.refresh()
         if worker.ending:
             _consider(worker)
 
 
-def ended(worker: Worker, *, joined: bool) -> None:
+def ended(worker: Worker, exitcode: int, *, joined: bool) -> None:
     """Print or schedule the failure of a child that has exited. Once `joined`, no error will carry it."""
+    if worker.ended(exitcode):
+        is_crash = worker.failed and not worker.killed_by_program
+        _count_failures((is_crash and not was_ctrl_c(worker)) + (worker.report.value(Notice.FAILURES) or 0))
+        if is_crash:
+            log.info(f"crash report: {worker.error()}")
     _tell_notes(worker, 0)
     _consider(worker)
     if joined and worker.ending is not Ending.INTERRUPT and not worker.raised:
         _show(worker)
+
+
+def _count_failures(count: int) -> None:
+    this_process.failed_workers += count
+    if count and this_process.recorder:
+        this_process.recorder.say(Notice.FAILURES, this_process.failed_workers)
 
 
 def _tell_notes(worker: Worker, delay: float) -> None:
@@ -93,25 +101,25 @@ def _tell_notes(worker: Worker, delay: float) -> None:
 
 def _consider(worker: Worker) -> None:
     """Decide whether this process is to print how `worker` ended, and if so, schedule that."""
-    if printed_itself(worker):
+    if printed_itself(worker) or worker.killed_by_program:
         mark_reported(worker)
     elif not worker.failed or worker.ending in (Ending.EXIT, Ending.RELEASED):
         _schedule.due.pop(worker, None)
-    elif worker.traceback or worker.explicit:
+    else:
         worker.advance(Event.FAILED)
         _print_soon(worker)
 
 
 def _print_soon(worker: Worker) -> None:
-    if worker.printing is Printing.PARENT:
-        _schedule.due.setdefault(worker, Timer(_RAISED_WITHIN))
+    if worker.printing is Printing.PARENT or not (worker.shown or worker.ending):
+        _schedule.due.setdefault(worker, Timer(_RAISED_WITHIN if worker.ending else _NAMED_WITHIN))
         follow_workers()
 
 
 def expect(worker: Worker) -> None:
     """Put off printing `worker`'s failure: a call waits for it, and may soon raise it as an error."""
     _consider(worker)
-    if timer := _schedule.due.get(worker):
+    if worker.ending and (timer := _schedule.due.get(worker)):
         timer.seconds = _PROVED_WITHIN
 
 
@@ -164,7 +172,7 @@ def show_while_waiting(
 ) -> None:
     """Show failures that have not ended the wait for `what`, and name once what may yet end it."""
     untold = [each for each in failed if not (each.told_wait_goes_on or each.ending is Ending.INTERRUPT)]
-    untold = [each for each in untold if though_raised or not each.raised]
+    untold = [each for each in untold if (though_raised or not each.raised) and not each.killed_by_program]
     for worker in untold:
         worker.told_wait_goes_on = True
         show_now(worker)
@@ -195,7 +203,7 @@ def flush() -> None:
         *_schedule.due,
         *(each for each in remembered() if each.traceback and each.ending is not Ending.EXIT),
     ]:
-        _show(worker, Event.EXITING)
+        _show(worker, Event.OVERDUE)
 
 
 forks.at_fork(forks.ForkStage.TABLES, in_child=_schedule.due.clear)

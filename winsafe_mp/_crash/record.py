@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable
@@ -23,7 +24,7 @@ class Printing(enum.Enum):
     """Who prints a worker's failure."""
 
     CHILD = "the child, if it has anything to say"
-    CALLER = "the caller that started it, in its own way; else this process, at exit"
+    CALLER = "the caller that started it, in its own way; else this process, once that is overdue"
     PARENT = "this process, in a moment, unless Python prints an error that carries it"
     DONE = "nobody: it is on the screen"
 
@@ -35,7 +36,7 @@ class Event(enum.Enum):
     FAILED = enum.auto()
     RAISED = enum.auto()
     TIME_TO_PRINT = enum.auto()
-    EXITING = enum.auto()
+    OVERDUE = enum.auto()
     SEEN = enum.auto()
 
 
@@ -45,7 +46,7 @@ _NEXT = {
     Event.FAILED: {Printing.CHILD: Printing.PARENT},
     Event.RAISED: {Printing.CHILD: Printing.PARENT, Printing.CALLER: Printing.PARENT},
     Event.TIME_TO_PRINT: {Printing.PARENT: Printing.DONE},
-    Event.EXITING: {Printing.PARENT: Printing.DONE, Printing.CALLER: Printing.DONE},
+    Event.OVERDUE: {Printing.PARENT: Printing.DONE, Printing.CALLER: Printing.DONE},
     Event.SEEN: dict.fromkeys(Printing, Printing.DONE),
 }
 
@@ -58,9 +59,8 @@ class Handle(Protocol):
 
 
 class Worker:
-    def __init__(self, name: str, *, daemon: bool, explicit: bool) -> None:
+    def __init__(self, name: str, *, daemon: bool) -> None:
         self.name, self.daemon = name, daemon
-        self.explicit = explicit  # Started through our own classes, not merely under `install()`.
         self.is_manager = False  # A `Manager`'s server, which the exit must not wait for.
         self.role = ""  # What it does, such as "env 3".
         self.pid: int | None = None
@@ -73,6 +73,7 @@ class Worker:
         self.answer_request: Callable[[], None] | None = None  # Sends what it has asked for, if anything.
         self.stopped = False  # This process called terminate(), kill() or interrupt() on it.
         self.stopped_at_exit = False
+        self.signals: set[int] = set()  # What this process or a sibling has sent to it by its pid.
         self._stopped_first = False  # It was stopped before it had reported any failure.
         self.raised = False  # A `WorkerDied` has been made for it.
         self.notes: dict[int, float] = {}  # When each of its notes for the user was first seen.
@@ -92,17 +93,25 @@ class Worker:
         self.report.close_place()
         children.add(self)
 
-    def ended(self, exitcode: int) -> None:
+    def ended(self, exitcode: int) -> bool:
+        """Note its exit code. Return whether that is new."""
+        for each in children.living() if exitcode and not self.stopped else [self]:
+            each._read_report()  # A sibling may have killed it.
         with self._lock:
             if self.exitcode is not None:
-                return
-            self.report.refresh()
+                return False
             self.exitcode, self._handle = exitcode, None
             self._held_ends = bool(self.ends)
             children.note_end(self)
         self.ends, self.kept, self.proxies, self.answer_request = [], [], [], None
-        if self.failed:
-            log.info(f"crash report: {self.error()}")
+        return True
+
+    def _read_report(self) -> None:
+        self.report.refresh()
+        for (kind, pid), number in list(self.report.records.items()):
+            if kind is Notice.SIGNALLED:
+                children.note_signal(pid, number)
+                self.report.records.pop((kind, pid), None)  # A later worker may get the same pid.
 
     def left_forks(self) -> bool:
         """Has it ended, while a process that it forked lives on?"""
@@ -126,7 +135,7 @@ class Worker:
     def refresh(self) -> None:
         if handle := self._handle:
             handle.collect()
-            self.report.refresh()
+            self._read_report()
 
     def wait(self, seconds: float, enough: Callable[[], object] = lambda: False) -> None:
         """Wait for an exit that is due any moment. If the child fails, it leaves the printing to us."""
@@ -155,6 +164,12 @@ class Worker:
         return self.ending is not None or (bool(self.exitcode) and not self.stopped)
 
     @property
+    def killed_by_program(self) -> bool:
+        """Has the program ended it by its pid? That is not reported, but it still ends a hopeless wait."""
+        code = abs(self.exitcode or 0)
+        return bool(code) and not self.traceback and not self.signals.isdisjoint({code, signal.SIGTERM})
+
+    @property
     def traceback(self) -> str:
         if ending := self.ending:
             return str(self.report.value(ending))
@@ -171,6 +186,8 @@ class Worker:
         if self.ending is Ending.NO_GUARD:
             summary += ": the script has no main guard."
             advice = GUARD_ADVICE
+        elif self.killed_by_program:
+            summary, advice = f"{summary}: the program itself has killed it.", ""
         else:
             summary += f": {exit_codes.last_line(self.traceback)}" if self.ending else "."
             advice = self.report.value(Notice.ADVICE) or exit_codes.advise(

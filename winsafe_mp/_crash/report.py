@@ -63,6 +63,8 @@ class Notice(enum.Enum):
     NOTE = "a warning for the user; the number tells one from another"
     CLOSED = "it has closed the end whose token is the number"
     PASSED = "it has passed that end on to another process"
+    SIGNALLED = "it sends this signal to the process whose id is the number"
+    FAILURES = "so many of its own workers, and of theirs, have failed"
 
 
 Kind = Question | Ending | Notice

@@ -13,6 +13,7 @@ from .record import Event, Worker
 from .report import Ending, Notice
 
 _SAME_FAULT_WITHIN = 10.0  # Seconds. Sixteen workers with one bug make one message.
+_ENDED_BY_CTRL_C = (-2, 0xC000013A)  # The exit codes of a worker that has no handler for it.
 _printed: dict[object, float] = {}  # When each fault was last shown. `_key` tells one from another.
 sources: weakref.WeakKeyDictionary[BaseException, Worker] = weakref.WeakKeyDictionary()
 
@@ -54,7 +55,7 @@ def _lately(key: object) -> bool:
 
 def was_ctrl_c(worker: Worker) -> bool:
     if worker.ending is not Ending.INTERRUPT:
-        return False
+        return worker.exitcode in _ENDED_BY_CTRL_C and interrupted_here()
     others = [each for each in [*living(), *remembered()] if each is not worker]
     spared = any(each.ending is not Ending.INTERRUPT for each in living())
     return interrupted_here() or (not spared and any(each.ending is Ending.INTERRUPT for each in others))

@@ -23,8 +23,10 @@ from .._base import log
 from .._base.backend import get_backend
 from .._base.settings import settings
 from .._base.stack import callers, uncaught_error, without_our_frames
+from .._base.this_process import this_process
 from .signals import before_being_ended
 
+_GOOD = _SUCCESS, _NO_ERROR = "with success", "with no uncaught error"
 _PACKAGES = ("numpy", "torch", "gymnasium", "gym", "stable_baselines3")
 
 
@@ -57,7 +59,7 @@ class _RunLog:
         """Log a failure at once. Leave a good end for the exit: threads and workers may go on for hours."""
         if error is None or isinstance(error, SystemExit):
             code = error and error.code
-            self._good_ending = "with success" if code in (None, 0) else f"by sys.exit({code!r})"
+            self._good_ending = _SUCCESS if code in (None, 0) else f"by sys.exit({code!r})"
         else:
             self._write(f"by {_kind(error)}:\n{_format(error)}")
 
@@ -80,13 +82,19 @@ class _RunLog:
             self.script_ended(error)
         # Only `run` learns the code of a `sys.exit()`, and multiprocessing catches a worker's error.
         is_worker = multiprocessing.parent_process()
-        self._write(self._good_ending or ("as this worker exited" if is_worker else "with no uncaught error"))
+        self._write(self._good_ending or ("as this worker exited" if is_worker else _NO_ERROR))
         stop_listening()
 
     def _write(self, how: str) -> None:
         """Write the ending, unless there is one. A child of `os.fork()` gets here too, and writes none."""
         if os.getpid() == self._pid and not self._has_ended:
             self._has_ended = True
+            if count := this_process.failed_workers:
+                failed, (kind, colon, trace) = (
+                    f"with {count} failed worker{'s' * (count > 1)}",
+                    how.partition(":\n"),
+                )
+                how = failed if how in _GOOD else f"{kind}, {failed}{colon}{trace}"
             log.info(f"run ended after {timedelta(seconds=round(time.time() - self._started))} {how}")
 
 

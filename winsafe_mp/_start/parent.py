@@ -128,7 +128,7 @@ class Start(handover.Handover):
     """One call of `Process.start()`. It runs the stock one, which calls `dump` back unless it forks."""
 
     def __init__(self, backend: Backend, process: Any, facts: Facts) -> None:
-        super().__init__(backend, Worker(process.name, daemon=process.daemon, explicit=facts.is_own_class))
+        super().__init__(backend, Worker(process.name, daemon=process.daemon))
         self.process, self.facts, self.plan = process, facts, make_plan(facts)
         self.worker.is_manager = _is_manager(process)
         # Only the parent needs these two attributes, so they are removed before the process is pickled.

@@ -58,7 +58,7 @@ class Join:
                 self._act(*proved)
                 seconds = 0.5
                 continue
-            seconds = min(seconds * 2, LONGEST_PAUSE)
+            seconds = min(seconds * 2, 2.0 if survey.failures() else LONGEST_PAUSE)
 
     def _conclude(self, brief: Activity, seen: Survey) -> Verdict | None:
         # Reading a queue early takes nothing from a signal handler, so handlers are ignored for that.

@@ -14,6 +14,7 @@ from typing import Any
 
 from .._base import log
 from .._base.backend import Backend
+from .._base.background import background
 from .._base.errors import SettingsLost
 from .._base.stack import callers, module_of
 from .._base.this_process import this_process
@@ -61,6 +62,7 @@ def _watched(stock: type) -> type:
 class _WatchedPopen:
     _winsafe_worker: Worker
     _winsafe_reaping: Any
+    pid: int
     sentinel: int
     returncode: int | None
 
@@ -68,11 +70,22 @@ class _WatchedPopen:
         """Pass an exit code, if there is one yet, to the child's `Worker` object. Return the code."""
         worker = self._winsafe_worker
         if code is not None and (worker.exitcode is None or joined):
-            worker.ended(code)
-            printing.ended(worker, joined=joined)
+            printing.ended(worker, code, joined=joined)
         return code
 
     def collect(self) -> None:
+        """Learn the exit code, and leave it there for the program, which may call `os.wait`."""
+        if sys.platform != "win32" and hasattr(os, "waitid"):
+            with suppress(ChildProcessError):  # It is a fork server's child, or has been collected.
+                if end := os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                    self._winsafe_note(end.si_status if end.si_code == os.CLD_EXITED else -end.si_status)
+                return
+        elif (
+            sys.platform != "win32"
+            and threading.get_ident() in background.thread_ids
+            and not self._winsafe_worker.report.dumps
+        ):
+            return  # macOS before Python 3.13 cannot leave it there, so ask only in a wait or after a crash.
         self.poll()
 
     def poll(self, *flag: int) -> int | None:

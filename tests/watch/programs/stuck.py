@@ -138,6 +138,17 @@ def barrier_among_workers():
         worker.join()
 
 
+def act(weights):
+    outcome(weights.get)
+
+
+def actors_of_a_killed_learner():
+    winsafe_mp.install(stall_report=None)
+    weights = context.Queue()
+    for worker in [started(target, weights) for target in (act, act, be_killed)]:
+        worker.join()
+
+
 def explode_with_a_helper(link):
     multiprocessing.Process(target=time.sleep, args=(30,)).start()
     be_killed()

@@ -1,0 +1,31 @@
+"""Note the signals that the program itself sends, so that a worker which one of them ends is no crash."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+from .._base.this_process import this_process
+from .._crash import children
+from .._crash.report import Notice
+
+
+def kill(stock: Callable[..., None]) -> Callable[..., None]:
+    """Wrap `os.kill`, `os.killpg`, or psutil's call for Windows, which takes no signal."""
+    finalizing = sys.is_finalizing  # A `__del__` may call this after the globals of this module are gone.
+
+    def kill(*args: int) -> None:
+        if not finalizing() and args and all(isinstance(each, int) for each in args):
+            note_signal(*args[:2])
+        stock(*args)
+
+    return kill
+
+
+def note_signal(pid: int, number: int = signal.SIGTERM) -> None:
+    """Call this before the signal is sent. If `pid` is no child of ours, it may be a sibling."""
+    pid, recorder = abs(pid), this_process.recorder
+    if number and not children.note_signal(pid, int(number)) and recorder and pid != os.getpid():
+        recorder.say(Notice.SIGNALLED, int(number), pid)
