@@ -27,6 +27,19 @@ def test_the_env_is_named_and_the_others_are_closed(run, library):
     assert "Exception ignored" not in result.stderr
 
 
+@needs("gymnasium")
+def test_nothing_follows_the_cause_when_a_step_is_left_pending(run):
+    source = """
+        import os, gymnasium as gym
+        def make():
+            return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda _: os._exit(3))
+        if __name__ == "__main__":
+            envs = gym.vector.AsyncVectorEnv([make], context="spawn")
+            envs.reset(), envs.step([0])
+    """
+    assert run.protected(run.write("script.py", source)).stderr.endswith("when memory ran out.\n")
+
+
 @needs("torch")
 @pytest.mark.parametrize("busy", [pytest.param(0, marks=slow_on_windows), *[100] * (not WINDOWS)])
 def test_a_data_loaders_error_ends_with_the_cause(run, busy):

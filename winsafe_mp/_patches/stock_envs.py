@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import sys
 import time
+import weakref
 from collections.abc import Callable, Sequence
+from multiprocessing import util
 from typing import Any
 
 from .._base import log
@@ -35,8 +37,16 @@ def name_workers(stock: Callable[..., None]) -> Callable[..., None]:
         finally:
             for index, record in records_of(getattr(self, "processes", ())).items():
                 record.role = f"env {index}"
+            if hasattr(self, "_state"):  # Gymnasium's.
+                util.Finalize(self, _drop_pending_call, (weakref.ref(self),), exitpriority=-1)
 
     return __init__
+
+
+def _drop_pending_call(reference: Callable[[], Any]) -> None:
+    """At exit, once the workers are gone. `__del__` would wait for their replies, and print errors."""
+    if (envs := reference()) is not None:
+        envs._state = type(envs._state).DEFAULT
 
 
 def name_failed_envs(stock: Callable[..., None]) -> Callable[..., None]:
