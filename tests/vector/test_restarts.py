@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+from ..programs.faults import fail
 from ..support import needs
 
 gym = pytest.importorskip("gymnasium", minversion="1.0")
@@ -120,3 +121,52 @@ def test_a_rebuilt_monitor_continues_its_file(tmp_path):
     rows = load_results(str(tmp_path))  # Sorted by time.
     assert (rows["l"].tolist(), rows["index"].tolist()) == (lengths, list(range(len(lengths))))
     assert len(lengths) > 8
+
+
+class Logging(Faulty):
+    def __init__(self, folder):
+        super().__init__()
+        self.path = folder / "log.txt"
+        with open(self.path, "w") as file:
+            file.write("header")
+
+    def step(self, action):
+        self.path.write_text(f"action {action}")
+        if action:
+            fail("os._exit" if action == 1 else "raise")
+        return super().step(action)
+
+
+def test_what_a_rebuilt_env_overwrites_is_kept_once_for_each_restart(tmp_path):
+    with closing(AsyncVectorEnv([partial(Logging, tmp_path), Faulty], restarts=2, workers=1)) as envs:
+        envs.reset()
+        for fault in (1, 2):
+            with pytest.warns(RuntimeWarning, match="Restarting"):
+                envs.step([fault, 0])
+            envs.step([0, 0]), envs.step([0, 0])
+    assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {
+        "log.before-restart-1.txt": "action 1",
+        "log.before-restart-2.txt": "action 2",
+        "log.txt": "action 0",
+    }
+
+
+class Filmed(Faulty):
+    metadata, render_mode = {"render_modes": ["rgb_array"], "render_fps": 5}, "rgb_array"
+
+    def render(self):
+        return np.random.randint(0, 255, (16, 16, 3), np.uint8)
+
+
+@needs("moviepy")
+def test_a_rebuilt_env_keeps_its_finished_video(tmp_path):
+    def make():
+        return gym.wrappers.RecordVideo(Filmed(), str(tmp_path), lambda episode: episode == 0)
+
+    with closing(AsyncVectorEnv([make], restarts=1)) as envs:
+        envs.reset(), envs.step([0]), envs.reset()
+        finished = (tmp_path / "rl-video-episode-0.mp4").read_bytes()
+        envs.processes[0].kill()
+        with pytest.warns(RuntimeWarning, match="Restarting"):
+            envs.step([0])
+    assert (tmp_path / "rl-video-episode-0.before-restart-1.mp4").read_bytes() == finished

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from .buffers import Layout
 from .control import NO_ENV
+from .generators import describe_generators
 from .group import EnvWorker, WorkerGroup, name_envs
 from .remote_errors import RemoteError
 from .worker import EnvHost
@@ -62,6 +63,7 @@ class Messenger:
         self.restarts_left, self._interrupt_is_death = restarts, interrupt_is_death
         self.processes: list[Any] = [None] * len(group.workers)
         self.call: PendingCall | None = None  # The current call. The workers have no other call's result.
+        self._fixed: set[tuple[str, bytes]] = set()  # The generators that begin alike in every worker.
         self.closed = False
 
     def close(self, timeout: float | None, *, quietly: bool) -> None:
@@ -86,15 +88,24 @@ class Messenger:
             self.processes[worker.number] = worker.process
             if worker.lost and failures is None:
                 raise worker.lost()
-        message = EnvHost.do_prepare, self._spec.preparation, self._runner
-        self._set_up(dict.fromkeys(workers, message), "the start", failures)
+        compares = failures is None and any(len(each.envs) > 1 for each in workers)
+        message = EnvHost.do_prepare, self._spec.preparation, self._runner, compares
+        if replies := self._set_up(dict.fromkeys(workers, message), "the start", failures):
+            # Only a second process can tell a seed that is always the same from one such as the process id.
+            found = [pickle.loads(data) for _, data in replies]
+            self._fixed = set.intersection(*found, *([] if found[1:] else [describe_generators()]))
 
     def build(
         self, envs: Mapping[EnvWorker, Sequence[int]], failures: list[Failure] | None = None
     ) -> Replies:
         again = failures is not None
         messages = {
-            worker: (EnvHost.do_build, {index: self._spec.factory(index) for index in indices}, again)
+            worker: (
+                EnvHost.do_build,
+                {index: self._spec.factory(index) for index in indices},
+                again,
+                self._fixed,
+            )
             for worker, indices in envs.items()
         }
         return self._set_up(messages, "the factory call", failures)

@@ -22,6 +22,7 @@ from .buffers import Buffers, Layout, assemble
 from .control import AWAKE_SECONDS, CALL, CLOSE, COMMAND, MAILBOX_BYTES, MORE, NO_ENV, STEP, Control, slot_of
 from .deferred_imports import defer_sb3
 from .env_runners import EnvRunner
+from .generators import Generators, describe_generators
 from .monitor_rows import keeping_monitor_rows
 from .permits import Permits
 from .remote_errors import RemoteError, capture
@@ -60,6 +61,7 @@ def serve(given: WorkerArguments) -> None:
     finally:
         worker.interrupts.allowed = False
         for index in list(worker.envs):  # After `sys.exit()` in one env, all still get their `close()`.
+            worker.turn_to(index)
             worker.close_env(index, quietly=True)
         if children := [each for backend in loaded_backends() for each in backend.process.active_children()]:
             shutdown(children, timeout=1)
@@ -69,12 +71,13 @@ class EnvHost:
     """Runs a worker's envs. A message from the parent is one of the `do_` methods, then its arguments."""
 
     def __init__(self, given: WorkerArguments) -> None:
-        self.given, self.number, self.packed = given, given.number, len(given.envs) > 1
+        self.given, self.number = given, given.number
         self.control = Control(given.memory, given.control, given.workers)
         for wakeup in (given.go, given.done):
             wakeup.attach(self.control.mapping, first=False)
         self.interrupts = Interrupts(self.control, given.number, given.handled_signals)
         self.envs: dict[int, EnvRunner] = {}
+        self.generators: Generators | None = None  # Only if it has several envs.
         self.reply: Reply = []
         self.message = bytearray()
 
@@ -184,26 +187,41 @@ class EnvHost:
 
     def turn_to(self, index: int) -> None:
         self.control.at_env[self.number] = index
-        if self.packed:
+        if self.generators:
             this_process.env_index = index
+            self.generators.turn_to(index)
 
     def fail(self, index: int, error: BaseException, *, whole: bool = False) -> None:
         """Add `error` to the reply. With `whole`, other envs may have missed the call, so all are rebuilt."""
         self.reply.append((index, capture(error, needs_new_process=whole or isinstance(error, MemoryError))))
 
-    def do_prepare(self, slot: int, preparation: Any, runner: Callable[[Any], EnvRunner]) -> None:
+    def do_prepare(
+        self, slot: int, preparation: Any, runner: Callable[[Any], EnvRunner], is_witness: bool
+    ) -> None:
         self.runner = runner
         prepare(self.given.inheritance, preparation)
+        if is_witness:
+            self.reply.append((NO_ENV, pickle.dumps(describe_generators())))
 
-    def do_build(self, slot: int, factories: dict[int, Any], again: bool) -> None:
+    def do_build(
+        self, slot: int, factories: dict[int, Any], again: bool, fixed: set[tuple[str, bytes]]
+    ) -> None:
         """Build the envs, in place of any that have failed, and reply with their spaces."""
+        if len(self.given.envs) > 1 and not self.generators:
+            self.generators = Generators(min(factories), fixed)
         for index, data in factories.items():
             self.turn_to(index)
             if index in self.envs:
                 self.close_env(index, quietly=True)
             try:
+                if again:
+                    from .earlier_files import keep_earlier_files
+
+                    keep_earlier_files()
                 with keeping_monitor_rows() if again else nullcontext():
                     env = load_factory(self.given.inheritance, index, data)()
+                if self.generators:
+                    self.generators.after_build()
                 comparison.check_libraries(env)
                 if any(each.env is env for each in self.envs.values()):
                     raise ValueError("Two factories returned the same env. Build a new one in each call.")
@@ -255,11 +273,12 @@ class EnvHost:
         ]
 
     def step(self, slot: int, actions: Iterable[Any]) -> None:
-        at_env, me, envs, packed = self.control.at_env, self.number, self.envs, self.packed
+        at_env, me, envs, generators = self.control.at_env, self.number, self.envs, self.generators
         for (index, store), action in zip(self.stores[slot].items(), actions):  # noqa: B905
             at_env[me] = index
-            if packed:
+            if generators:
                 this_process.env_index = index
+                generators.turn_to(index)
             try:
                 if data := store(envs[index].step(action)):
                     self.reply.append((index, data))
