@@ -30,6 +30,7 @@ ANYWHERE = {
     "raise OSError('[WinError 1314] A required privilege is not held by the client')": "Developer Mode",
     'raise RuntimeError("Distributed package doesn\'t have NCCL built in")': "gloo",
     "raise RuntimeError('cuda runtime error (801) : operation not supported')": "tensor.cpu()",
+    'raise RuntimeError("Couldn\'t open shared event: <a>, error code: <2>")': "sender had exited",
     "raise OSError('exception: access violation reading 0x0')": "Build it in the worker",
 }
 ON_WINDOWS = {
@@ -74,6 +75,18 @@ def test_a_line_in_an_installed_package_needs_own_package(run):
     statement = "sys.path.append(os.path.abspath('site-packages')); import grader"
     assert "`--own-package grader`" in last_line(run, statement, "parent", "--like-linux")
     assert succeeded(run.protected("--like-linux", "--own-package", "grader", "main.py")) == ""
+
+
+def test_a_crash_in_the_reading_of_a_tensor_is_blamed_on_its_sender(run):
+    source = """
+        import multiprocessing, faults
+        def rebuild_storage_filename():
+            faults.fail("crash")
+        if __name__ == "__main__":
+            multiprocessing.Process(target=rebuild_storage_filename).start()
+    """
+    advice = run.protected(run.write("main.py", source)).stderr.splitlines()[-1]
+    assert "sender had exited" in advice and "env" not in advice
 
 
 @pytest.mark.parametrize("statement", ["import no_such_module", "open('absent.txt')", "os.no_such_name"])

@@ -13,6 +13,7 @@ ERROR = "an error's traceback, also of one that was raised in another process"
 WINDOWS_ERROR = "the same, on Windows only"
 WORKER_ERROR = "the last line of the traceback of a worker that has failed"
 EXIT_CODE = "a worker's exit code, as 0xC0000005 or SIGSEGV"
+CRASH = "the stacks of a worker's threads at a native crash"
 OBJECT = "what cannot be pickled: shared, file, env or nothing, and then a line for each of its classes"
 FILE_CALL = "a failed file call on Windows: what it does, the name of errno, and the Windows code"
 TRIAL_ERROR = "an error in the worker of `check`: the names of its classes"
@@ -40,6 +41,12 @@ MEMORY = (
 ENV_FROM_PARENT = (
     "If an env was built in the parent and sent to the worker, its native pointers mean nothing there. "
     "Build it in the worker: write `lambda: make_env()`, and not `lambda: env`."
+)
+
+_SENDER_GONE = (
+    "A torch tensor was read from a queue or pipe after its sender had exited. Only the name of its shared "
+    "memory travels, and Windows frees that with the sender. Keep the sender alive until the tensor has been "
+    "read, or send `tensor.numpy()`."
 )
 
 
@@ -152,6 +159,10 @@ TABLE = (
         "Windows cannot share a CUDA tensor with another process. Send `tensor.cpu()`, or keep the shared "
         "model on the CPU, and move it to the GPU in the worker.",
         "cuda runtime error (801)",
+    ),
+    Advice(ERROR, r"Couldn't open shared .*error code: <2>", _SENDER_GONE, "Couldn't open shared event"),
+    Advice(
+        CRASH, r"Current thread.*\n(?:  File .*\n){1,3}?(?<= in rebuild_storage_filename\n)", _SENDER_GONE
     ),
     Advice(ERROR, r"OSError: exception: access violation", ENV_FROM_PARENT, "exception: access violation"),
     Advice(ERROR, r"WinError 1455\]|error code: <1455>|paging file is too small", MEMORY, "[WinError 1455]"),

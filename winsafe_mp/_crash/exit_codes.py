@@ -6,7 +6,7 @@ import re
 import signal
 
 from .._advice import look_up
-from .._advice.table import EXIT_CODE, NATIVE, WORKER_ERROR
+from .._advice.table import CRASH, EXIT_CODE, NATIVE, WORKER_ERROR
 
 _EXCEPTIONS = {  # Those that `faulthandler` names. It gives the others by their codes.
     0xC0000005: "access violation",
@@ -34,6 +34,8 @@ def advise(exitcode: int, traceback: str, native: bool) -> str:
     """Return advice for a worker's death, if any. With `native`, `traceback` is a native crash's stack."""
     if traceback and not native:
         return look_up(WORKER_ERROR, last_line(traceback))[1]
+    if fix := look_up(CRASH, traceback)[1]:
+        return fix
     fix = look_up(EXIT_CODE, _code_name(exitcode))[1]
     return NATIVE if native and not fix.startswith(NATIVE) else fix
 
