@@ -56,6 +56,6 @@ def _keep(path: str) -> None:
     if os.path.isfile(path) and os.path.getsize(path):
         folder, name = os.path.split(path)
         copies = (os.path.join(folder, tagged(name, f".before-restart-{n}")) for n in itertools.count(1))
-        shutil.copy2(path, copy := next(each for each in copies if not os.path.lexists(each)))
+        shutil.copy(path, copy := next(each for each in copies if not os.path.lexists(each)))
         log.info(f"a restarted env overwrites {path}, so what that held is now in {copy}")
     written.add(path)

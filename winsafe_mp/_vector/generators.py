@@ -196,7 +196,7 @@ class Generators:
             each.begin()
 
     def after_build(self) -> None:
-        """If the factory has imported torch, its env keeps the state that torch has now: that counts as used."""
+        """If the factory has imported torch, its env gets the state that torch has now."""
         for kind in _kinds()[len(self._all) :]:
             self._all.append(kind(False))
 
