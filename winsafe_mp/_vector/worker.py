@@ -61,7 +61,6 @@ def serve(given: WorkerArguments) -> None:
     finally:
         worker.interrupts.allowed = False
         for index in list(worker.envs):  # After `sys.exit()` in one env, all still get their `close()`.
-            worker.turn_to(index)
             worker.close_env(index, quietly=True)
         if children := [each for backend in loaded_backends() for each in backend.process.active_children()]:
             shutdown(children, timeout=1)
