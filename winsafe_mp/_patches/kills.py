@@ -27,5 +27,8 @@ def kill(stock: Callable[..., None]) -> Callable[..., None]:
 def note_signal(pid: int, number: int = signal.SIGTERM) -> None:
     """Call this before the signal is sent. If `pid` is no child of ours, it may be a sibling."""
     pid, recorder = abs(pid), this_process.recorder
+    for worker in children.living():
+        if worker.pid == pid:
+            worker.refresh()  # If it is dead already, that is not from this signal.
     if number and not children.note_signal(pid, int(number)) and recorder and pid != os.getpid():
         recorder.say(Notice.SIGNALLED, int(number), pid)
