@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from os import kill  # The stock one, in a worker: the patched one would load more of our code.
 
 _NO_SUCH_PROCESS = 87  # ERROR_INVALID_PARAMETER
 
@@ -30,7 +31,7 @@ def is_running(pid: int) -> bool:
             _winapi.CloseHandle(handle)
     else:
         try:
-            os.kill(pid, 0)
+            kill(pid, 0)
             if sys.platform == "linux" and os.path.isdir("/proc/self"):
                 with open(f"/proc/{pid}/stat", "rb") as file:
                     return file.read().rpartition(b") ")[2][:1] != b"Z"  # Dead, but not yet collected.

@@ -15,6 +15,7 @@ class _ThisProcess:
     def __init__(self) -> None:
         self.is_exiting = False  # The exit of multiprocessing has begun.
         self.interrupted_at: float | None = None  # When it was last seen to have had Ctrl-C.
+        self.failed_workers = 0  # Theirs count too.
         self.told: set[object] = set()  # What the user is told only once.
         # By the script's text: why a worker cannot import it, or None. A reason, once found, is kept.
         self.unguarded: dict[str, str | None] = {}
@@ -34,7 +35,7 @@ class _ThisProcess:
     def forget_after_fork(self) -> None:
         if self.recorder:
             self.recorder.after_fork()
-        self.recorder, self.is_exiting = None, False
+        self.recorder, self.is_exiting, self.failed_workers = None, False, 0
 
 
 this_process = _ThisProcess()

@@ -175,7 +175,7 @@ _LOADER = "torch.utils.data.dataloader"
 _WORKERS_OF_LIBRARIES = _rows(
     Patch(_SUBPROC, "SubprocVecEnv.__init__", "_patches.stock_envs.name_workers"),
     Patch(_SUBPROC, "SubprocVecEnv.close", "_patches.stock_envs.close_sb3", "(self)"),
-    Patch(_ASYNC, "AsyncVectorEnv.__init__", "_patches.stock_envs.name_workers"),
+    Patch(_ASYNC, "AsyncVectorEnv.__init__", "_patches.stock_envs.name_workers", "AsyncState.DEFAULT; : _state"),
     Patch(_ASYNC, "AsyncVectorEnv._raise_if_errors", "_patches.stock_envs.name_failed_envs", "(self, successes)"),
     Patch(_ASYNC, "AsyncVectorEnv.close_extras", "_patches.stock_envs.close_gymnasium", "(self, timeout, terminate)"),
     Patch(_LOADER, "_MultiProcessingDataLoaderIter.__init__", "_patches.data_loader.remember", ": _workers"),
@@ -219,6 +219,9 @@ OTHERS = (
     ),
     *_WORKERS_OF_LIBRARIES,
     Patch(_LOADER, "DataLoader.multiprocessing_context", "_patches.start_methods.accept_fork", when=_WINDOWS),
+    Patch("os", "kill", "_patches.kills.kill", protects="the program's own kills", late=True),
+    Patch("os", "killpg", "_patches.kills.kill", protects="the program's own kills", when=not _WINDOWS, late=True),
+    Patch("psutil", "_psplatform.cext.proc_kill", "_patches.kills.kill", when=_WINDOWS, late=True),
     Patch("multiprocess", "", "_patches.protect_multiprocess"),
     Patch("multiprocessing.util", "", "_patches.uncaught.advise_at_exit"),
     Patch("threading", "excepthook", "_patches.uncaught.advise_in_thread", when=_WINDOWS),

@@ -29,6 +29,7 @@ from .._pickling.messages import name_faults
 from .._pickling.substitutes import Call
 from .._state import guard
 from .._state.checksums import take_checksums
+from .._files import holds
 from .._watch import backlog, ends, handover, popen
 from . import child
 from .asking import asker
@@ -148,6 +149,8 @@ class Start(handover.Handover):
             else:
                 slow_starts.note(worker)
         backlog.before_start()
+        for file in list(holds.unemptied.values()):  # The worker may append to it.
+            file.use("outside")
         try:
             with self:
                 self._fork(stock) if self.plan.state == "inherited" else stock(process)

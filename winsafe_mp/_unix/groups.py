@@ -23,6 +23,7 @@ from .._base import log
 from .._base.machine import is_running
 from .._base.own_code import is_called_by_own_code
 from .._base.settings import settings
+from .._patches.kills import note_signal
 from .._win32 import win_jobs, win_processes
 from .._win32.win_processes import opened_process
 from .signals import as_ours, send_to_handler
@@ -138,6 +139,8 @@ def killpg(group: int, sent: int, /) -> None:
         if number is None:
             return
         members.sort(key=lambda pid: pid == os.getpid())
+        for pid in members:
+            note_signal(pid, number)
         to_end = [pid for pid in members if not send_to_handler(pid, number)]
         if to_end == members:  # This also gets the processes that they are starting just now.
             _win32.call("TerminateJobObject", HANDLE(job), int(number))

@@ -44,7 +44,7 @@ def copying_first(writer: Writer, stock: Callable[..., Any]) -> Callable[..., An
         path, (mode, *_) = writer.path_in(args, kwargs), (*args[writer.position + 1 :], kwargs.get("mode"))
         overwrites = not writer.updates or (isinstance(mode, str) and "w" in mode)
         if overwrites and not finalizing() and isinstance(path, (str, bytes, os.PathLike)):
-            _keep(os.path.abspath(os.fsdecode(path)))
+            _keep(os.path.abspath(writer.saves_to(os.fsdecode(path))))
         return stock(*args, **kwargs)
 
     return write
