@@ -64,5 +64,6 @@ def test_one_copy_is_room_enough_and_a_full_disk_is_named(run):
 @needs("numpy")
 def test_a_hold_that_outlasts_the_timeout_ends_no_run(run):
     assert succeeded(run(PROGRAMS / "long_holds.py", WINE)) == "done\n"
-    assert (run.folder / "at the exit").read_text("utf-8-sig").split() == ["header", "0", "1"]
+    for name in ("at the exit", "from a worker"):
+        assert (run.folder / name).read_text("utf-8-sig").split() == ["header", "0", "1"]
     assert list(run.folder.glob("*.unsaved-*")) == []

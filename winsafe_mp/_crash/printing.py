@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 import weakref
 from collections.abc import Iterable, Sequence
@@ -97,6 +98,10 @@ def _tell_notes(worker: Worker, delay: float) -> None:
     for (kind, number), text in list(worker.report.records.items()):
         if kind is Notice.NOTE and text and now - worker.notes.setdefault(number, now) >= delay:
             log.tell_once(f"warning: {text}")
+        if sys.platform == "win32" and kind is Notice.KEEPS_ROWS and worker.exitcode is not None:
+            from .._files.kept_rows import add_at_exit
+
+            add_at_exit(text)
 
 
 def _consider(worker: Worker) -> None:

@@ -69,6 +69,9 @@ class Recorder:
     def note(self, key: str, text: str) -> bool:
         return self.say(Notice.NOTE, text, zlib.crc32(ascii(key).encode()))
 
+    def keeps_rows(self, path: str) -> None:
+        self.say(Notice.KEEPS_ROWS, path, zlib.crc32(ascii(path).encode()))
+
     def exiting(self, error: SystemExit) -> None:
         if error.code not in (None, 0):
             self.say(Ending.EXIT, format_error(error))

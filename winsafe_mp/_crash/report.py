@@ -64,6 +64,7 @@ class Notice(enum.Enum):
     CLOSED = "it has closed the end whose token is the number"
     PASSED = "it has passed that end on to another process"
     SIGNALLED = "it sends this signal to the process whose id is the number"
+    KEEPS_ROWS = "it has kept rows beside the held file at this path"
     FAILURES = "so many of its own workers, and of theirs, have failed"
 
 

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from .._base.stack import callers
 from .classify import DELETE_PENDING, NOT_EMPTY, SHARING, Cause, Diagnosis, diagnose
-from .holds import clean_ups, deleted, still_held
+from .holds import bypassed
+from .known import clean_ups, deleted, still_held
 
 if sys.platform == "win32":
     from .._win32 import win_files
@@ -38,7 +39,7 @@ def refuse_if_written(path: str) -> None:
     for key, each in list(clean_ups.items()):
         if time.time() > each.waits[-1][1] + _GOES_ON_FOR:
             clean_ups.pop(key, None)
-    if (clean_up := clean_ups.get(_callers())) and path not in clean_up.refused:
+    if not bypassed() and (clean_up := clean_ups.get(_callers())) and path not in clean_up.refused:
         try:
             written = os.lstat(path).st_mtime
         except (OSError, ValueError):  # The deletion will say what is wrong.

@@ -22,10 +22,10 @@ from typing import Any
 from .._base import log
 from .._base.errors import FileBusyError, FileBusyWarning
 from .._base.this_process import this_process
-from . import holds, temps
+from . import holds, known, temps
 from .appends import Turn, take_turns
 from .classify import ACCESS_DENIED
-from .holds import KEPT_ROWS
+from .known import KEPT_ROWS
 from .names import plain, reachable
 from .target import sync
 from .unsaved import unsaved_path
@@ -35,7 +35,21 @@ _SHADOWED = ("write", "seek", "tell", "truncate", "close", "readinto", "readall"
 _diverted: dict[Any, str] = {}  # Open raw files that write beside the file at this path.
 
 
-def open_file(stock: Callable[..., Any], file: Any, mode: str = "r", *more: Any, **options: Any) -> Any:
+def before_call(kind: str, paths: list[Any], call: functools.partial[Any]) -> Any:
+    """Prepare a file call on these `paths`, which have rows beside them. Return a file if that opens one."""
+    if kind == "open_file":
+        return _open(call.func, *call.args, **call.keywords)
+    if kind == "rename":  # It may move the folder of any such file.
+        _add_all()
+    for path in paths:
+        if kind != "copy" or path is not call.args[0]:
+            _add_or_wait(path)
+        elif not _try_to_add(reachable(path)):  # This error makes `shutil.copy2` go through `open` instead.
+            raise OSError(0, f"Its latest rows are in {path}{KEPT_ROWS}", path, ACCESS_DENIED)
+    return None
+
+
+def _open(stock: Callable[..., Any], file: Any, mode: str = "r", *more: Any, **options: Any) -> Any:
     """Open a file that has rows beside it. Return None if they have been added to it."""
     path = reachable(file)
     if _try_to_add(path):
@@ -48,7 +62,7 @@ def open_file(stock: Callable[..., Any], file: Any, mode: str = "r", *more: Any,
             return stock(
                 file, mode, *more, **options | {"opener": lambda *_: protected(joined, None, joined)}
             )
-    add(path)
+    _add_or_wait(path)
     return None
 
 
@@ -76,13 +90,7 @@ def open_beside(stock: Callable[..., Any], file: Any, mode: str, *more: Any, **o
     return opened
 
 
-def before_copy(source: str) -> None:
-    """If rows stay beside `source`, raise what makes `shutil.copy2` read it through `open` instead."""
-    if not _try_to_add(reachable(source)):
-        raise OSError(0, f"Its latest rows are in {source}{KEPT_ROWS}", source, ACCESS_DENIED)
-
-
-def add(path: str) -> None:
+def _add_or_wait(path: str) -> None:
     """Add the rows to their file, waiting for it as any write does."""
     try:
         protected(action := functools.partial(_add, reachable(path)), None, action)
@@ -119,7 +127,7 @@ def _add(path: str) -> None:
             _stop_diverting(raw)
             if this_process.takes_part_in_fork:
                 take_turns(raw)
-        holds.with_kept_rows.discard(path)
+        known.with_kept_rows.discard(path)
         if not holds.is_in_long_call():  # `shutil` may have listed it.
             with suppress(OSError):  # Another process has it open, and removes it in its turn.
                 os.remove(kept)
@@ -160,7 +168,7 @@ def _use(raw: Any, name: str, finalizing: Callable[[], bool], *args: Any) -> Any
     if name == "tell" or (name == "seek" and args in ((0, os.SEEK_END), (0, os.SEEK_CUR))):
         return sum(map(os.path.getsize, filter(os.path.exists, (path, path + KEPT_ROWS))))
     if name not in ("write", "close"):
-        add(path)
+        _add_or_wait(path)
     with _turn(path):
         if name == "close":
             _stop_diverting(raw)
@@ -177,9 +185,11 @@ def _stop_diverting(raw: Any) -> None:
 
 def add_at_exit(path: str) -> None:
     """See to the rows of `path` once this process's workers have ended."""
-    if path not in holds.with_kept_rows:
-        holds.with_kept_rows.add(path)
+    if path not in known.with_kept_rows:
+        known.with_kept_rows.add(path)
         _exit_hook()
+        if recorder := this_process.recorder:  # A pool's worker is ended without an exit.
+            recorder.keeps_rows(path)
 
 
 @functools.cache
@@ -187,13 +197,13 @@ def _exit_hook() -> None:
     multiprocessing.util.Finalize(None, _add_at_exit, exitpriority=-50)
 
 
-def add_all() -> list[str]:
+def _add_all() -> list[str]:
     """Add the rows that this process knows of, without a wait. Return the files that are still held."""
-    return [path for path in list(holds.with_kept_rows) if not _try_to_add(path)]
+    return [path for path in list(known.with_kept_rows) if not _try_to_add(path)]
 
 
 def _add_at_exit() -> None:
-    for path in add_all():
+    for path in _add_all():
         if not multiprocessing.parent_process():
             log.tell(
                 f"{plain(path)} is still held, so its latest rows stay in {plain(path)}{KEPT_ROWS}. "

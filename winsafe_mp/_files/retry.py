@@ -19,7 +19,7 @@ from .._base.threads import active_threads
 from . import own_holds
 from .classify import SHARING, Cause, Diagnosis, Judge, diagnose
 from .holders import busy_error, find_holders, waiting_line
-from .holds import still_held
+from .known import still_held
 from .names import plain
 
 if sys.platform == "win32":

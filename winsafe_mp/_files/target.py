@@ -10,7 +10,7 @@ from functools import partial
 
 from .._base import log
 from .._base.settings import settings
-from . import holds, retry, temps
+from . import holds, known, retry, temps
 from .names import plain, reachable, resolved
 
 if sys.platform == "win32":
@@ -162,7 +162,7 @@ class Target:
             self.place(temp)
 
         retry.with_retries(attempt, retry.resolve(timeout), about=self.path)
-        holds.mark_free(self.path)
+        known.mark_free(self.path)
         if self.flushes:
             self._sync_folder()
 
@@ -173,7 +173,7 @@ class Target:
         except OSError as error:
             first = error
         else:
-            holds.mark_free(self.path)
+            known.mark_free(self.path)
             return
         retry.try_or_drop(partial(self.place, temp), first, self.path, timeout, partial(temps.discard, temp))
 

@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 
 from .._base import forks
 from .._base.settings import settings
-from .holds import unemptied
+from .known import unemptied
 from .names import reachable
 
 T = TypeVar("T")

@@ -14,7 +14,7 @@ from .._base import log
 from .._base.errors import FileBusyError
 from .._base.settings import settings
 from .._base.stack import callers, package_of
-from . import holds, retry, temps
+from . import holds, known, retry, temps
 from .classify import Judge, diagnose
 
 T = TypeVar("T")
@@ -48,9 +48,9 @@ def wait_or_drop(
     limit, waits, started = _callers_limit(), holds.time_waited(), time.perf_counter()
     failure_is_expected, left = limit < math.inf, max(min(limit, settings.file_timeout) - sum(waits), 0)
     # A log that cannot rotate tries again for each record, and must not wait each time.
-    known = failure_is_expected and started < _no_wait_until.get(error.filename, 0)
+    gave_up = failure_is_expected and started < _no_wait_until.get(error.filename, 0)
     try:
-        return retry.keep_trying(again, error, 0 if known else left, judge)
+        return retry.keep_trying(again, error, 0 if gave_up else left, judge)
     except retry.StillHeld as held:
         if not failure_is_expected:
             held.waited += sum(waits)
@@ -84,7 +84,7 @@ def protected(
         first = error
     else:
         if written:
-            holds.mark_free(written)
+            known.mark_free(written)
         return result
     return wait_or_drop(action, first, written, drop, judge)
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from .. import _win32
 from .._base import log
 from .._base.errors import FileBusyError
-from .._files import holds
+from .._files import holds, known
 
 _NEED_NO_ADVICE = {
     ("open file", errno.ENOENT),
@@ -128,7 +128,7 @@ def wait(kind: str, call: functools.partial[Any], first: OSError) -> Any:
     }
     if kind == "remove_folder" and clean_up.has_only_skipped_files(os.fsdecode(failed.path)):
         return None
-    if kind == "rename" and first.errno == errno.EEXIST and os.path.abspath(failed.path) in holds.still_held:
+    if kind == "rename" and first.errno == errno.EEXIST and os.path.abspath(failed.path) in known.still_held:
         return os.replace(*call.args, **call.keywords)  # The program has deleted it, and that was skipped.
     try:
         judge = judges.get(kind, classify.diagnose)
@@ -166,7 +166,7 @@ def _add_advice(error: OSError, failed: Meaning) -> None:
 
 def note_success(kind: str, call: functools.partial[Any]) -> None:
     """Note that a file is free. Warn once of a colon: NTFS takes "12:30.png" for a hidden stream of "12"."""
-    holds.mark_free(path := _name(_meaning(kind, call).written))
+    known.mark_free(path := _name(_meaning(kind, call).written))
     stream = os.path.basename(path or "").partition(":")[2] if kind.startswith("open") else ""
     if stream and not stream.endswith(("Zone.Identifier", "$DATA")) and log.is_first_time("colon"):
         log.tell_parent(

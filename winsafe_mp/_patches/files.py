@@ -19,7 +19,7 @@ from typing import Any
 from .. import _win32
 from .._base.import_hook import NO_IMPORT
 from .._base.this_process import this_process
-from .._files import holds
+from .._files import known
 
 Function = Callable[..., Any]
 
@@ -36,36 +36,29 @@ def _retrying(kind: str, stock: Function) -> Function:
             return stock(*args, **kwargs)
         path = args[0] if args else kwargs.get("file", kwargs.get("path"))
         appends = kind == "open_file" and "a" in str(args[1] if len(args) > 1 else kwargs.get("mode", ""))
-        if kind == "remove" and holds.clean_ups and path and not holds.bypassed():
+        if kind == "remove" and known.clean_ups and path:
             from .._files.clean_up import refuse_if_written
 
             refuse_if_written(os.fsdecode(path))
-        if kind == "rename" and holds.with_kept_rows:  # It may move their folder.
-            from .._files.kept_rows import add_all
+        paths = args[:2] if kind in ("rename", "copy") else (path,)
+        lacking = [each for each in paths if _has_kept_rows(each, appends)]
+        if lacking or (kind == "rename" and known.with_kept_rows):
+            from .._files.kept_rows import before_call
 
-            add_all()
-        for each in args[:2] if kind in ("rename", "copy") else (path,):
-            if _has_kept_rows(each, appends):
-                from .._files import kept_rows
-
-                if kind == "copy" and each is path:
-                    kept_rows.before_copy(str(each))
-                elif kind != "open_file":
-                    kept_rows.add(each)
-                elif opened := kept_rows.open_file(stock, *args, **kwargs):
-                    return opened
+            if opened := before_call(kind, lacking, functools.partial(stock, *args, **kwargs)):
+                return opened
         try:
             result = stock(*args, **kwargs)
         except OSError as error:
-            if kind == "remove" and error.errno == errno.ENOENT and str(path).endswith(holds.KEPT_ROWS):
+            if kind == "remove" and error.errno == errno.ENOENT and str(path).endswith(known.KEPT_ROWS):
                 return None  # It was listed, and then went with its file.
             if not _may_wait(kind, again := functools.partial(stock, *args, **kwargs), error):
                 raise
             first = error
         else:
             if kind == "remove":
-                holds.deleted.append(path)
-            if holds.still_held or (kind.startswith("open") and ":" in f"{path}"[2:]):
+                known.deleted.append(path)
+            if known.still_held or (kind.startswith("open") and ":" in f"{path}"[2:]):
                 _failures().note_success(kind, functools.partial(stock, *args, **kwargs))
             if appends and this_process.takes_part_in_fork:
                 from .._files.appends import take_turns
@@ -89,8 +82,8 @@ open_file, open_descriptor, rename, remove, make_folder, remove_folder, copy, at
 def _has_kept_rows(path: Any, appends: bool) -> bool:
     if not (isinstance(path, (str, os.PathLike)) and isinstance(name := os.fspath(path), str)):
         return False
-    may_have = appends or holds.with_kept_rows or name.lower().endswith(_TABLES)
-    return bool(may_have) and "\0" not in name and os.access(name + holds.KEPT_ROWS, os.F_OK)
+    may_have = appends or known.with_kept_rows or name.lower().endswith(_TABLES)
+    return bool(may_have) and "\0" not in name and os.access(name + known.KEPT_ROWS, os.F_OK)
 
 
 def _may_wait(kind: str, call: functools.partial[Any], error: OSError) -> bool:
@@ -118,6 +111,7 @@ def one_deadline(stock: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         if finalizing():
             return stock(*args, **kwargs)
+
         with holds.one_deadline():
             return stock(*args, **kwargs)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._base.import_hook import NO_IMPORT
 from .._base.this_process import this_process
-from .._files.holds import unemptied
+from .._files.known import unemptied
 from .._files.writers import Writer
 
 _READING, _EMPTYING = ("r", "rb", "rt"), ("w", "wb", "wt")

@@ -23,13 +23,13 @@ from .._base.stack import raise_in_place
 from .._base.this_process import this_process
 from .._crash import printing, starting
 from .._crash.record import Worker
+from .._files import known
 from .._pickling.definitions import is_scripts_definition
 from .._pickling.main_globals import script_globals
 from .._pickling.messages import name_faults
 from .._pickling.substitutes import Call
 from .._state import guard
 from .._state.checksums import take_checksums
-from .._files import holds
 from .._watch import backlog, ends, handover, popen
 from . import child
 from .asking import asker
@@ -149,7 +149,7 @@ class Start(handover.Handover):
             else:
                 slow_starts.note(worker)
         backlog.before_start()
-        for file in list(holds.unemptied.values()):  # The worker may append to it.
+        for file in list(known.unemptied.values()):  # The worker may append to it.
             file.use("outside")
         try:
             with self:

@@ -3,6 +3,7 @@
 import bz2
 import contextlib
 import io
+import multiprocessing
 import os
 import shutil
 import sqlite3
@@ -127,14 +128,18 @@ def kept_rows_go_the_way_of_their_file():
     record(0, "at the exit")
     with held("at the exit"), warns(FileBusyWarning):
         record(1, "at the exit")
+    record(0, "from a worker")
+    with held("from a worker"), multiprocessing.Pool(1, warnings.simplefilter, ["ignore"]) as pool:
+        pool.apply(record, (1, "from a worker"))
 
 
-WINE = sys.argv[1] == "True"
-early_aliases_and_databases_wait()
-a_folder_waits_only_for_files_that_are_going()
-winsafe_mp.install(file_timeout=0.05)
-a_held_database_can_still_be_read()
-a_droppable_deletion_is_skipped()
-appends_are_kept_in_order()
-kept_rows_go_the_way_of_their_file()
-print("done")
+if __name__ == "__main__":
+    WINE = sys.argv[1] == "True"
+    early_aliases_and_databases_wait()
+    a_folder_waits_only_for_files_that_are_going()
+    winsafe_mp.install(file_timeout=0.05)
+    a_held_database_can_still_be_read()
+    a_droppable_deletion_is_skipped()
+    appends_are_kept_in_order()
+    kept_rows_go_the_way_of_their_file()
+    print("done")
