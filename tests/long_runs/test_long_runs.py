@@ -137,5 +137,5 @@ def test_a_model_is_rescued_however_learn_ends(run):
     result = run(PROGRAMS / "rescues.py")
     assert re.fullmatch(r"winsafe_mp: learn\(\) was ended by a closed console.*To resume.*\n", result.stderr)
     assert result.returncode == (1 if WINDOWS else -1)
-    model, statistics = sorted((run.folder / "night's" / "runs" / "closed").iterdir())
+    model, statistics = sorted((run.folder / "night's" / "runs" / "closed").glob("*.*"))
     assert (zipfile.ZipFile(model).testzip(), statistics.suffix) == (None, ".pkl")

@@ -1,5 +1,6 @@
 """The rescue and the rolling copy of trainers that are not SB3's. Most scenes share one import of torch."""
 
+import gzip
 import json
 import re
 import signal
@@ -93,16 +94,20 @@ def test_the_rolling_copy_is_of_one_moment_and_goes_only_after_a_good_ending(run
         "ends = train('pickle.dumps(copy.deepcopy(agent.optimizers))');"
         "assert before == generators() and not any(each() for each in ends)"
     )
-    dies_in_third = "winsafe_mp.on_rescue(lambda folder: folder.name.endswith('3.tmp') and kill()); train()"
-    full = "winsafe_mp.on_rescue(lambda folder: '_1.' in folder.name or Path('/dev/full').write_text('x'))"
-    killed, cut, good, good_by_install, unknown, no_room = play(
+    dies_in_third = (
+        "winsafe_mp.on_rescue(lambda folder: folder.parent.name.endswith('3.tmp') and kill()); train()"
+    )
+    full = "winsafe_mp.on_rescue(lambda own: '_1.' in own.parent.name or Path('/dev/full').write_text('x'))"
+    killed, cut, good, good_by_install, unknown, no_room, exits, nan = play(
         run,
         killed=protected("train('kill()')", *OFTEN),
         cut=protected(dies_in_third, *OFTEN),
         good=protected(harmless, *OFTEN),
         good_by_install=installed("train()"),
-        unknown=installed("train(); sys.exit(3)"),
+        unknown=installed("train(); raise SystemExit(3)"),
         no_room=protected(f"{full}; train(); kill()", *OFTEN),
+        exits=installed("train(); sys.exit(0)"),
+        nan=protected("train('agent.log_alpha.data.fill_(torch.nan)', 9); kill()", *OFTEN),
     )
     assert [weights_in(each) for each in killed.kept] == [[3, 3, 3]]
     assert killed.log.count("rolling copy in") == 3
@@ -110,6 +115,8 @@ def test_the_rolling_copy_is_of_one_moment_and_goes_only_after_a_good_ending(run
     assert (good.code, good.screen, good.kept) == (0, "", [earlier])
     assert (good_by_install.screen, good_by_install.kept) == ("", [])
     assert f"rolling copy is kept in {unknown.kept[0]}" in unknown.last
+    assert (exits.screen, exits.kept) == ("", [])
+    assert weights_in(nan.kept[0]) == [3, 3, 3] and "hold NaN" in nan.screen
     assert [weights_in(each) for each in no_room.kept] == [[1, 1, 1]]
     assert (no_room.screen.count("No space left"), no_room.log.count("No space left")) == (1, 4)
 
@@ -134,7 +141,7 @@ def test_learners_in_workers_and_parts_that_fail(run):
     assert (good.screen, good.kept) == ("", [])
     assert (parts.code, loaded(parts.last)) == (1, [4, 3, 3])
     assert re.search(r"agent.critic failed.*function exit failed.*\['f'\] is saved as None", parts.last)
-    assert (parts.kept[0] / "steps.txt").read_text() == "4"
+    assert (parts.kept[0] / "own" / "steps.txt").read_text() == "4"
 
 
 @windows_only
@@ -161,10 +168,31 @@ def test_without_torch_on_rescue_saves_and_else_the_screen_and_the_log_say_so(ru
     assert "Nothing was rescued" in run.protected(*command).stderr.splitlines()[-1]
     assert "Nothing was rescued" in (run.folder / "run.log").read_text("utf-8")
     last = run.protected(*command, "save").stderr.splitlines()[-1]
-    (saved,) = run.folder.glob("kept/*/table.txt")  # The worker's import has made no state worth saving.
+    (saved,) = run.folder.glob("kept/*/own/table.txt")  # The worker's import has made no state worth saving.
     assert saved.read_text() == "__main__" and str(saved.parent) in last
     with pytest.raises(TypeError, match="takes a function"):
         winsafe_mp.on_rescue("kept")
+
+
+def test_without_torch_a_kill_leaves_a_rolling_copy_and_a_good_end_closes_files_as_stock(run):
+    source = """
+        import gzip, os, sys, threading, winsafe_mp
+        winsafe_mp.install(rescue="kept", rescue_every=1e-9)
+        copies = threading.Semaphore(0)
+        def save(folder):
+            (folder / "table.txt").write_text("table")
+            copies.release()
+        if sys.argv[1:]:
+            winsafe_mp.on_rescue(save)
+            copies.acquire(), copies.acquire(), os._exit(9)
+        del save
+        left_open = gzip.open("result.gz", "wt")
+        left_open.write("result")
+    """
+    assert run(script := run.write("script.py", source)).stderr == ""
+    assert gzip.decompress((run.folder / "result.gz").read_bytes()) == b"result"
+    assert run(script, "killed").returncode == 9
+    assert min(run.folder.glob("kept/rolling_*[0-9]/own/table.txt")).read_text() == "table"
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ def test_a_file_that_open_empties_ends_up_as_the_stock_one(run):
     assert stock.endswith("done\n")
     assert succeeded(run(*RUN, PROGRAMS / "open_files.py", cwd="ours")) == stock
     assert (run.folder / "ours" / "left open.pkl").read_bytes() == b"written as Python ends"
+    assert (run.folder / "ours" / "failed.json").read_text() == "[1]"
 
 
 @needs("numpy")

@@ -129,6 +129,11 @@ class Logging(Faulty):
         self.path = folder / "log.txt"
         with open(self.path, "w") as file:
             file.write("header")
+        (scratch := folder / "scratch").mkdir()
+        np.ones(1).tofile(scratch / "made by a tool")
+        (scratch / "made by a tool").write_text("edited")
+        (scratch / "made by a tool").unlink()
+        scratch.rmdir()
 
     def step(self, action):
         self.path.write_text(f"action {action}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import TYPE_CHECKING
 
 from .._base import forks
@@ -39,7 +40,7 @@ def is_starting(pid: int) -> bool:
 def note_signal(pid: int, number: int) -> bool:
     """Note that the program sends this signal to `pid`. Return whether that is a worker of this process."""
     if worker := next((each for each in living() if each.pid == pid), None):
-        worker.signals.add(number)
+        worker.signals[number] = time.monotonic()
     return worker is not None
 
 

@@ -77,7 +77,11 @@ def ended(worker: Worker, exitcode: int, *, joined: bool) -> None:
     """Print or schedule the failure of a child that has exited. Once `joined`, no error will carry it."""
     if worker.ended(exitcode):
         is_crash = worker.failed and not worker.killed_by_program
-        _count_failures((is_crash and not was_ctrl_c(worker)) + (worker.report.value(Notice.FAILURES) or 0))
+        is_asked_to = worker.ending in (Ending.EXIT, Ending.INTERRUPT) and worker.signals
+        _count_failures(
+            (is_crash and not (is_asked_to or was_ctrl_c(worker)))
+            + (worker.report.value(Notice.FAILURES) or 0)
+        )
         if is_crash:
             log.info(f"crash report: {worker.error()}")
     _tell_notes(worker, 0)

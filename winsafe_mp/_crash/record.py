@@ -19,6 +19,8 @@ from .report import STACK_SIGNAL, Ending, Kind, Notice, Question, Report
 
 _ENDINGS = tuple(Ending)
 
+_ENDS_WITHIN = 10.0  # A worker that lives longer after a signal has not been ended by it.
+
 
 class Printing(enum.Enum):
     """Who prints a worker's failure."""
@@ -73,7 +75,7 @@ class Worker:
         self.answer_request: Callable[[], None] | None = None  # Sends what it has asked for, if anything.
         self.stopped = False  # This process called terminate(), kill() or interrupt() on it.
         self.stopped_at_exit = False
-        self.signals: set[int] = set()  # What this process or a sibling has sent to it by its pid.
+        self.signals: dict[int, float] = {}  # What this process or a sibling has sent to it, and when.
         self._stopped_first = False  # It was stopped before it had reported any failure.
         self.raised = False  # A `WorkerDied` has been made for it.
         self.notes: dict[int, float] = {}  # When each of its notes for the user was first seen.
@@ -101,6 +103,10 @@ class Worker:
             if self.exitcode is not None:
                 return False
             self.exitcode, self._handle = exitcode, None
+            recent = time.monotonic() - _ENDS_WITHIN
+            self.signals = {
+                key: at for key, at in self.signals.items() if at > recent or key == abs(exitcode)
+            }
             self._held_ends = bool(self.ends)
             children.note_end(self)
         self.ends, self.kept, self.proxies, self.answer_request = [], [], [], None
@@ -167,7 +173,9 @@ class Worker:
     def killed_by_program(self) -> bool:
         """Has the program ended it by its pid? That is not reported, but it still ends a hopeless wait."""
         code = abs(self.exitcode or 0)
-        return bool(code) and not self.traceback and not self.signals.isdisjoint({code, signal.SIGTERM})
+        return (
+            bool(code) and not self.traceback and not self.signals.keys().isdisjoint({code, signal.SIGTERM})
+        )
 
     @property
     def traceback(self) -> str:

@@ -8,6 +8,7 @@ import functools
 import os
 import stat
 import sys
+import threading
 import time
 from collections import deque
 from contextlib import suppress
@@ -65,6 +66,7 @@ class _Stages:
         saves, key = self._latest_saves, (stage.place, stage.defaults)
         saves.append(now := time.monotonic())
         is_wanted = len(saves) == saves.maxlen and now - saves[0] < 1 and stage.defaults is not None
+        is_wanted = is_wanted and threading.main_thread().is_alive()  # Or it is too late for an exit hook.
         is_wanted = is_wanted and not _is_working_folder(stage.place, int(now))
         if not is_wanted or self._kept.setdefault(key, stage) is not stage:
             stage.discard()
@@ -73,7 +75,6 @@ class _Stages:
             atexit.register(self._discard_kept)
 
     def _discard_kept(self) -> None:
-        self._latest_saves = deque(maxlen=sys.maxsize)  # A later exit hook may save too.
         while self._kept:
             self._kept.popitem()[1].discard()
 

@@ -19,9 +19,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .._base import forks
-from .._base.settings import settings
 from .known import unemptied
 from .names import reachable
+from .overwrite import save_whole
+from .retry import is_droppable
+from .target import rewrite_at_once
 
 T = TypeVar("T")
 
@@ -50,19 +52,11 @@ def _open(
     opener: Any = None,
 ) -> Any:
     arguments = (file, mode, buffering, encoding, errors, newline, closefd)
-    if opener or not buffering or _is_droppable(os.fspath(file)):
+    if opener or not buffering or is_droppable(os.fspath(file)):
         return stock(*arguments, opener=opener)
     opened = stock(*arguments, lambda path, flags: os.open(path, flags & ~os.O_TRUNC, 0o666))
     unemptied[id(opened)] = Unemptied(opened, reachable(file), newline)
     return opened
-
-
-def _is_droppable(path: str) -> bool:
-    if not settings.droppable:
-        return False  # Most programs need not load the module below.
-    from .retry import is_droppable
-
-    return is_droppable(path)
 
 
 def empty_now(path: Any = None) -> None:
@@ -89,6 +83,7 @@ class Unemptied:
         for name in _USES:
             setattr(self._raw, name, functools.partial(self._call, name))
         # A flush of nothing does not reach the raw file. A strong reference would keep the file open.
+        self._file = weakref.ref(file)
         self._shadows = shadows = vars(buffer)
         self._buffer = weakref.ref(buffer, lambda _: shadows.pop("flush", None))
         buffer.flush = self._flush
@@ -139,6 +134,12 @@ class Unemptied:
             while rest:
                 rest = rest[os.write(self._descriptor, rest) :]
 
+    def before_exit(self) -> None:
+        """Become an ordinary file. Python closes those that are left open when our code is gone."""
+        if file := self._file():
+            file.flush()
+        self.use("close")
+
     def _empty(self) -> None:
         try:
             os.ftruncate(self._descriptor, 0)
@@ -156,25 +157,22 @@ class Unemptied:
 
     def dump(self, file: Any, write: Callable[[Any], T]) -> T:
         """Call `write` with a file whose content then becomes that of `file`."""
-        if getattr(file, "buffer", file) is not self._buffer():  # It has the id of a file that is gone.
+        if self._file() is None:  # `file` has the id of one that is gone.
             return write(file)
         self._shadows.pop("flush", None)
         file.flush()  # Text that was written earlier is a use.
         with self._lock:
-            if is_first_use := not (self._is_ordinary or self._copy) and self._cut_off is None:
+            is_unused = not (self._is_ordinary or self._copy) and self._cut_off is None
+            if is_whole := is_unused and self.is_at(self._path):
                 self._shadows["flush"] = self._flush
-                if is_first_use := self.is_at(self._path):
-                    result = self._dump_whole(file, write)
-        if not is_first_use:
+                result = self._dump_whole(file, write)
+        if not is_whole:
             self.use("write")
             return write(file)
         file.seek(0, os.SEEK_END)  # So that an encoding with a mark does not repeat it.
         return result
 
     def _dump_whole(self, file: Any, write: Callable[[Any], T]) -> T:
-        from .overwrite import save_whole
-        from .target import rewrite_at_once
-
         results: list[T] = []
         is_text, is_released = hasattr(file, "encoding"), False
 
@@ -194,7 +192,10 @@ class Unemptied:
             nonlocal is_released
             with open(path, "wb", opener=_ordinary) as copy:
                 vars(copy.raw)["name"] = file.name  # gzip stores it.
-                copy.write(memory.getvalue()) if is_text else dump_to(copy, Path(path).read_bytes)
+                if is_text:
+                    copy.write(memory.getvalue())
+                else:
+                    dump_to(copy, Path(path).read_bytes)
             is_released = True
             self._point_at(os.devnull)  # An open file cannot be replaced.
 

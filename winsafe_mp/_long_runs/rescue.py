@@ -7,6 +7,7 @@ says how to load what they have saved, or removes their rolling copies with its 
 from __future__ import annotations
 
 import dis
+import gc
 import math
 import multiprocessing.util
 import os
@@ -22,6 +23,7 @@ from typing import Any, TypeVar
 
 from .._base import forks, log
 from .._base.backend import get_backend
+from .._base.background import background
 from .._base.settings import settings
 from .._base.stack import callers, uncaught_error
 from .._base.this_process import this_process
@@ -34,9 +36,11 @@ F = TypeVar("F", bound=Callable[[Path], object])
 
 savers: dict[str, Callable[[Saving], None]] = {}  # By library, once that has been imported.
 _own: list[Callable[[Path], object]] = []
+_KINDS = {"rescue": "A rescue", "rolling": "The last rolling copy"}
 _NOTHING = (
-    "no torch optimizer or SB3 model was left to save, and no rolling copy had been taken. For earlier "
-    "copies, lower rescue_every. To save anything else, give winsafe_mp.on_rescue a function that does it."
+    "this process has no torch optimizer or SB3 model, no worker has saved one, and no rolling copy had been "
+    "taken. If torch was training, lower rescue_every. To save anything else, give winsafe_mp.on_rescue a "
+    "function that does it."
 )
 
 
@@ -48,11 +52,25 @@ def on_rescue(save: F) -> F:
     """
     if not callable(save):
         raise TypeError(f"on_rescue() takes a function that is given a folder to save into, not {save!r}.")
+    if not _own:  # It holds the script's globals, whose files Python must close in its usual order.
+        multiprocessing.util.Finalize(None, _own.clear, exitpriority=-250)
     if save not in _own:
         _own.append(save)
-    if rescuer.begin() and not savers:
-        log.info("on_rescue: rolling copies are taken only between the steps of a torch optimizer")
+    if rescuer.begin():
+        background.each_tick(rescuer.copy_without_torch)
     return save
+
+
+def note_exit(stock: Callable[..., None]) -> Callable[..., None]:
+    """Wrap `sys.exit`. Python tells nobody the code with which it ends."""
+    state, main = rescuer, threading.main_thread
+
+    def exit(*code: object) -> None:
+        if len(code) < 2 and main().ident == threading.get_ident():
+            state.last_exit = SystemExit(*code)
+        stock(*code)
+
+    return exit
 
 
 class _Rescuer:
@@ -63,6 +81,7 @@ class _Rescuer:
         self._has_begun = self._leads = self._has_failed = self._is_over = False
         self._folders: set[Path] = set()
         self._number, self._reason, self._outcome = 0, "", ""
+        self.last_exit: SystemExit | None = None
         self._script: FrameType | None = None  # The outermost frame, until `run` says how the script ended.
 
     def begin(self, *, leads: bool = False) -> bool:
@@ -77,6 +96,8 @@ class _Rescuer:
                 self._leads, name = True, f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{os.urandom(3).hex()}"
                 settings.rescue_run = os.getpid(), name
             self._folders.add(Path(settings.rescue))
+            if _own:
+                background.each_tick(self.copy_without_torch)
             if not self._has_begun:
                 self._has_begun = True
                 self._watch()
@@ -134,9 +155,19 @@ class _Rescuer:
             if may_copy and self._rolling.is_due():
                 self._rolling.take(self._new_saving("rolling", None, is_last=False), _write)
 
+    def copy_without_torch(self) -> None:
+        """With no steps to go by, the background thread takes the rolling copy."""
+        if savers or self._is_over or not _own:
+            background.stop_calling(self.copy_without_torch)
+        elif self._rolling.is_due():
+            self.between_updates()
+
+    def learning_begins(self) -> None:
+        self.is_saved, self._outcome = False, ""
+
     def script_ended(self, error: BaseException | None) -> None:
         self._script = None
-        if self._has_begun and error and not (isinstance(error, SystemExit) and error.code in (None, 0)):
+        if self._has_begun and error and not is_good_exit(error):
             self._end(reason_of(error), error)
 
     def being_ended(self, reason: str) -> None:
@@ -152,12 +183,12 @@ class _Rescuer:
                     self.rescue("learn()" if self.rollouts else "the run", reason, error)
                 self._is_over = True
 
-    def rescue(self, what: str, reason: str, error: BaseException | None, only: object = None) -> None:
+    def rescue(self, what: str, reason: str, error: BaseException | None, model: object = None) -> None:
         with self.updates.held():
             if self._is_over and self.is_saved:
                 return
-            saving = self._new_saving("rescue", error, is_last=only is None)
-            saving.only = only
+            saving = self._new_saving("rescue", error, is_last=model is None)
+            saving.failed_model = model
             _write(saving)
             if saving.advice() and (saving.folder.exists() or not self._leads):
                 saving.write_note()
@@ -191,16 +222,19 @@ class _Rescuer:
         return [path for folder in self._folders for path in folder.glob(pattern)]
 
     def _at_exit(self) -> None:
-        if self._script and (error := uncaught_error()):  # The program has replaced our hook.
+        script, self._script = self._script, None  # Its globals must not outlive Python's own clean-up.
+        # A script that has not run to its end has made an exit, or has replaced our hook.
+        if script and not dis.opname[script.f_code.co_code[script.f_lasti]].startswith("RETURN"):
+            self._has_failed |= not (error := uncaught_error() or self.last_exit)
             self.script_ended(error)
         if not self._leads:
             return
+        others = (each for each in threading.enumerate() if each is not threading.main_thread())
+        if any(each.ident == self.updates.thread and not each.daemon for each in others):
+            self._end("Ctrl-C", None)  # Nothing else ends Python's wait for that thread.
         with self.updates.held():  # A console's thread may be saving.
-            # Python tells nobody the code of an exit. But a script that has run to its end has made none.
-            last = self._script and dis.opname[self._script.f_code.co_code[self._script.f_lasti]]
-            if not (self._has_failed or this_process.failed_workers) and (last or "RETURN").startswith(
-                "RETURN"
-            ):
+            # A notebook or a prompt keeps an error in `last_value`, and goes on.
+            if not (self._has_failed or this_process.failed_workers or hasattr(sys, "last_value")):
                 for path in rolling.remove(self._of_this_run("rolling"), min(settings.file_timeout, 5)):
                     _tell(f"the rolling copy {path} could not be removed. The run ended well, so delete it.")
             self._say_last()
@@ -208,27 +242,32 @@ class _Rescuer:
 
     def _say_last(self, *, again: bool = True) -> None:
         """Say how to load the rescue, below the tracebacks. If there is none, name the next best."""
-        ended = f"the run was ended by {self._reason}. " * bool(self._reason)
-        lines, who = [self._outcome] * bool(self._outcome), "worker" * self.is_saved
-        for kind, lead in (("rescue", "A rescue"), ("rolling", "The last rolling copy")):
-            notes = self._of_this_run(kind, f"{who}*/{NOTE}")
-            if notes := [each for each in notes if each.parent.suffix != ".tmp"]:
-                note = max(notes, key=os.path.getmtime)
-                others = f", beside {len(notes) - 1} more" * (len(notes) > 1)
-                text = note.read_text("utf-8").strip()
-                lines.append(f"{ended}{lead} is kept in {note.parent}{others}. {text}")
-                break
+        ended = f"the run was ended by {self._reason}. " if self._reason else ""
+        lines = [self._outcome] if self._outcome else []
+        pattern = f"worker*/{NOTE}" if self.is_saved else f"*/{NOTE}"
+        notes = [each for kind in _KINDS for each in self._of_this_run(kind, pattern)]
+        if notes := [each for each in notes if each.parent.suffix != ".tmp"]:
+            note = max(notes, key=os.path.getmtime)
+            what = _KINDS[note.parent.name.partition("_")[0]]
+            others = f", beside {len(notes) - 1} more" if notes[1:] else ""
+            line = f"{ended}{what} is kept in {note.parent}{others}. {note.read_text('utf-8').strip()}"
+            trains_here = self.is_saved and self.updates.thread
+            lines.insert(0 if trains_here else len(lines), line)
         if not lines and (ended or (this_process.failed_workers and not self.updates.thread)):
             lines.append(
                 f"{ended or 'a worker failed. '}Nothing was rescued to {settings.rescue}: {_NOTHING}"
             )
-        for line in lines[:: -1 if self.is_saved and self.updates.thread else 1]:  # Who trains comes last.
+        for line in lines:
             if again or (line != self._outcome and log.is_first_time(line)):
                 _tell(line)
 
 
 rescuer = _Rescuer()
 forks.at_fork(forks.ForkStage.TABLES, in_child=lambda: _Rescuer.__init__(rescuer))
+
+
+def is_good_exit(error: BaseException) -> bool:
+    return isinstance(error, SystemExit) and error.code in (None, 0)
 
 
 def reason_of(error: BaseException) -> str:
@@ -239,6 +278,8 @@ def reason_of(error: BaseException) -> str:
 
 def _write(saving: Saving) -> None:
     """Write the most valuable first: after a closed console there are five seconds."""
+    if savers and gc.isenabled():
+        gc.collect()  # What only a cycle holds, such as an earlier trial's agent, is not live.
     try:
         for library in sorted(savers):
             with saving.part(f"the state of {library}"):

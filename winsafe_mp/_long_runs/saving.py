@@ -13,6 +13,7 @@ from .._files.atomic import atomic_write
 from .._files.target import sync
 
 NOTE = "how_to_load.txt"
+_OWN = "own"  # The folder for `on_rescue`, whose files may have the names of ours.
 
 
 class Saving:
@@ -34,7 +35,7 @@ class Saving:
         self.remarks: list[str] = []
         self.handled: set[int] = set()
         self.later: list[Callable[[], None]] = []
-        self.only: object = None  # The one SB3 model to save, if its `learn()` has failed.
+        self.failed_model: object = None  # The SB3 model whose `learn()` has failed.
         self.has_own_files = False
 
     @contextmanager
@@ -55,10 +56,9 @@ class Saving:
     def call(self, save: Callable[[Path], object]) -> None:
         """Call a function that was given to `on_rescue`."""
         with self.part(f"with your function {getattr(save, '__name__', save)}"):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            before = set(self.folder.rglob("*"))
-            save(self.folder)
-            for path in set(self.folder.rglob("*")) - before:
+            (folder := self.folder / _OWN).mkdir(parents=True, exist_ok=True)
+            save(folder)
+            for path in folder.rglob("*"):
                 self.has_own_files = True
                 if path.is_file() and os.access(path, os.W_OK):
                     with open(path, "rb+") as file:  # A power cut must not leave it empty.
@@ -66,7 +66,7 @@ class Saving:
 
     def advice(self) -> str:
         """Say how to load what has been saved. Empty if that is nothing."""
-        own = f"The files of on_rescue are in {self.final}." * self.has_own_files
+        own = f"The files of on_rescue are in {self.final / _OWN}." * self.has_own_files
         build = "Build the same objects first." * bool(self.code and not self.last)
         code = f"To resume: {'; '.join(self.code + self.last)}" * bool(self.code)
         return " ".join(filter(None, (own, build, code)))

@@ -16,7 +16,7 @@ from typing import Any
 from .._base import forks
 from .._files.atomic import atomic_path
 from . import rolling
-from .rescue import reason_of, rescuer, savers
+from .rescue import is_good_exit, reason_of, rescuer, savers
 from .saving import Saving
 from .signals import before_being_ended
 
@@ -67,14 +67,15 @@ def _learn(stock: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any) 
     steps = kwargs.get("total_timesteps", args[0] if args else 0)
     _learning[id(model)] = steps if isinstance(steps, numbers.Real) else 0
     _models[id(model)] = _models.pop(id(model), model)
-    pid, collects, rescuer.is_saved = os.getpid(), hasattr(model, "collect_rollouts"), False
+    pid, collects = os.getpid(), hasattr(model, "collect_rollouts")
+    rescuer.learning_begins()
     rescuer.rollouts += collects
     cancel = before_being_ended(lambda reason: rescuer.being_ended(reason))
     try:
         return stock(model, *args, **kwargs)
     except BaseException as error:
-        if pid == os.getpid():
-            rescuer.rescue("learn()", reason_of(error), error, only=model)
+        if pid == os.getpid() and not is_good_exit(error):
+            rescuer.rescue("learn()", reason_of(error), error, model=model)
         raise
     finally:
         rescuer.rollouts -= collects
@@ -85,7 +86,12 @@ def _learn(stock: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any) 
 def _save_models(saving: Saving) -> None:
     models = [model for ref in _models.valuerefs() if (model := ref()) is not None]
     chosen = [each for each in models if id(each) in _learning] or models[-1:]
-    for model in chosen if saving.only is None else [saving.only]:
+    others = [each for each in models if id(each) not in map(id, chosen)]
+    if saving.failed_model is not None:  # The program may catch that error, as a search does in many trials.
+        chosen, others = [saving.failed_model], []
+    for number, model in enumerate(others):
+        saving.later.append(functools.partial(_save_other, saving, model, number + 1))
+    for model in chosen:
         before = len(saving.last)
         with saving.part(f"the {type(model).__name__} model"):
             _save_model(saving, model)
@@ -94,6 +100,17 @@ def _save_models(saving: Saving) -> None:
     for model in models:
         for owner in (model, *getattr(getattr(model, "policy", None), "modules", tuple)()):
             saving.handled.update(map(id, vars(owner).values()))
+
+
+def _save_other(saving: Saving, model: Any, number: int) -> None:
+    """Save a model that has learned earlier, such as the other side in self-play."""
+    with saving.part(f"another {type(model).__name__} model"):
+        saving.folder.mkdir(parents=True, exist_ok=True)
+        name = f"other_{number}_{type(model).__name__}_{model.num_timesteps}_steps.zip"
+        with atomic_path(saving.folder / name) as temporary:
+            model.save(str(temporary))
+        if number == 1:
+            saving.remarks.append(f"The models that have learned earlier are in {saving.final}.")
 
 
 def _save_model(saving: Saving, model: Any) -> None:
@@ -120,6 +137,8 @@ def _save_model(saving: Saving, model: Any) -> None:
     saving.last.append(f"{name}.learn({int(max(total - model.num_timesteps, 0))}, reset_num_timesteps=False)")
     if (statistics := model.get_vec_normalize_env()) is not None:
         saving.code.insert(-1, f"env = VecNormalize.load({write(statistics.save, '_vecnormalize.pkl')}, env)")
+        if statistics is not model.get_env():
+            saving.remarks.append("Put the statement with VecNormalize where you wrap the env in that class.")
     if (buffer := getattr(model, "replay_buffer", None)) is not None and buffer.size():
         if saving.is_rolling and _bytes(vars(buffer)) > _LARGEST_ROLLING_BUFFER:
             problem = "the rolling copy leaves out the replay buffer, which is too large to write that often."

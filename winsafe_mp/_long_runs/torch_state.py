@@ -56,6 +56,12 @@ def _instances(*bases: type) -> list[Any]:
 def _save(saving: Saving) -> None:
     import torch
 
+    with saving.part("the weights"):
+        groups = [group for each in rescuer.updates.optimizers() for group in each.param_groups]
+        if any(tensor.isnan().any() for group in groups for tensor in group["params"]):
+            saving.problems.append(
+                'The weights hold NaN, so prefer the first "rolling" folder of this run, if any.'
+            )
     live = [*rescuer.updates.optimizers(), *_instances(torch.optim.Optimizer, torch.nn.Module)]
     found = {id(each): each for each in live if isinstance(each, torch.optim.Optimizer)}
     if saving.last:  # Beside an SB3 model that learns, one that never steps is an opponent's, or the like.

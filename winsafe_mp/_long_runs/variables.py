@@ -12,12 +12,21 @@ from .._base.stack import package_of
 from .saving import Saving
 
 _DEPTH, _WIDTH, _MOST = 3, 200, 2000  # A replay buffer must not slow the search.
-_NOT_THE_PROGRAM = ("winsafe_mp", "torch", *sys.stdlib_module_names)
+_NOT_THE_PROGRAM = (
+    "winsafe_mp",
+    "torch",
+    "IPython",
+    "ipykernel",
+    "traitlets",
+    "tornado",
+    *sys.stdlib_module_names,
+)
 
 
 def expressions(saving: Saving) -> dict[int, str]:
     """Return an expression such as `agent.actor` for the id of each object that a variable leads to."""
     found: dict[int, str] = {}
+    taken: dict[str, int] = {}  # One name must not stand for two objects.
     frames = [each for each in saving.frames if package_of(each) not in _NOT_THE_PROGRAM]
     spaces = [each.f_globals for each in frames]
     # Before 3.13, reading a frame's variables keeps their values alive, and changes what `locals()` gave.
@@ -26,7 +35,14 @@ def expressions(saving: Saving) -> dict[int, str]:
     # The first variable that leads to an object names it. A later one, such as a loop's, may not last.
     for space in {id(each): each for each in spaces}.values():
         for variable, value in list(space.items()):
-            level = [(found.setdefault(id(value), variable), value)] * (str(variable)[:2] != "__")
+            is_ipythons = variable == "Out" or str(type(value).__module__).startswith("IPython")
+            if (
+                is_ipythons
+                or str(variable).startswith("_")
+                or taken.setdefault(variable, id(value)) != id(value)
+            ):
+                continue
+            level = [(found.setdefault(id(value), variable), value)]
             for _ in range(_DEPTH):
                 parts = ((name + step, part) for name, each in level for step, part in _parts(each))
                 level = [each for each in islice(parts, _MOST) if id(each[1]) not in found]

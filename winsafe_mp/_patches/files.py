@@ -50,8 +50,11 @@ def _retrying(kind: str, stock: Function) -> Function:
         try:
             result = stock(*args, **kwargs)
         except OSError as error:
-            if kind == "remove" and error.errno == errno.ENOENT and str(path).endswith(known.KEPT_ROWS):
-                return None  # It was listed, and then went with its file.
+            if error.errno == errno.ENOENT and str(path).endswith(known.KEPT_ROWS):
+                if kind == "remove":  # It was listed, and has gone into its file since.
+                    return None
+                if kind == "open_file" and args:
+                    return stock(os.devnull, *args[1:], **kwargs)
             if not _may_wait(kind, again := functools.partial(stock, *args, **kwargs), error):
                 raise
             first = error
@@ -111,6 +114,8 @@ def one_deadline(stock: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         if finalizing():
             return stock(*args, **kwargs)
+
+        from .._files import holds
 
         with holds.one_deadline():
             return stock(*args, **kwargs)

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 from .._base.this_process import this_process
 from .._crash import children
@@ -18,15 +19,27 @@ def kill(stock: Callable[..., None]) -> Callable[..., None]:
 
     def kill(*args: int) -> None:
         if not finalizing() and args and all(isinstance(each, int) for each in args):
-            note_signal(*args[:2])
+            is_group = getattr(stock, "__name__", "") == "killpg" or args[0] <= 0
+            for pid in _workers_in(abs(args[0])) if is_group else args[:1]:
+                note_signal(pid, *args[1:2])
         stock(*args)
 
     return kill
 
 
+def _workers_in(group: int) -> list[int]:
+    """Return the leader of a process group, and our workers in it. The group 0 is our own."""
+    found = [group]
+    for worker in children.living():
+        if sys.platform != "win32" and worker.pid:
+            with suppress(ProcessLookupError):  # It has ended.
+                found += [worker.pid] * (os.getpgid(worker.pid) == (group or os.getpgrp()))
+    return found
+
+
 def note_signal(pid: int, number: int = signal.SIGTERM) -> None:
     """Call this before the signal is sent. If `pid` is no child of ours, it may be a sibling."""
-    pid, recorder = abs(pid), this_process.recorder
+    recorder = this_process.recorder
     for worker in children.living():
         if worker.pid == pid:
             worker.refresh()  # If it is dead already, that is not from this signal.

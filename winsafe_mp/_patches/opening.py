@@ -21,10 +21,9 @@ _has_exited: list[bool] = []
 
 @atexit.register
 def _at_exit() -> None:
-    """Make each file an ordinary one. As Python ends, it closes those left open when our code is gone."""
     _has_exited.append(True)
     for each in list(unemptied.values()):
-        each.use("close")
+        each.before_exit()
 
 
 def open_file(stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -49,6 +48,7 @@ def _for_writing(stock: Callable[..., Any], path: Any, mode: object) -> Callable
     """Return the function that is to open `path`."""
     name = os.fspath(path) if isinstance(path, (str, os.PathLike)) else None
     is_checkpoint = mode in _EMPTYING and isinstance(name, str) and name.lower().endswith(_CHECKPOINTS)
+    is_checkpoint = is_checkpoint and os.access(str(name), os.F_OK)
     if name and (unemptied or is_checkpoint) and not (this_process.is_starting or _has_exited):
         try:
             from .._files.unemptied import opener_for

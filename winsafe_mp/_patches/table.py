@@ -230,6 +230,7 @@ OTHERS = (
           "BaseAlgorithm.learn; BaseAlgorithm.save; BaseAlgorithm.get_vec_normalize_env", option="rescue"),
     Patch("torch.optim.optimizer", "", "_long_runs.torch_state.watch_steps",
           "register_optimizer_step_pre_hook; register_optimizer_step_post_hook", option="rescue"),
+    Patch("sys", "exit", "_long_runs.rescue.note_exit", option="rescue", late=True),
     Patch(_SUBPROC, "SubprocVecEnv", "_vector.fast_envs.sb3", option="fast_envs"),
     Patch(_ASYNC, "AsyncVectorEnv", "_vector.fast_envs.gymnasium", option="fast_envs"),
 )

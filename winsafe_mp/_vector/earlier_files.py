@@ -6,6 +6,7 @@ import itertools
 import os
 import shutil
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ _CHANGE = "_vector.earlier_files.copying_first"
 _ROWS = (
     *(engine.Patch(module, "open", _CHANGE, given=(_OPEN,)) for module in ("builtins", "io")),
     engine.Patch("os", "replace", _CHANGE, given=(Writer("os", "replace", 1, "dst"),)),
+    engine.Patch("os", "rename", _CHANGE, given=(Writer("os", "rename", 1, "dst"),), when=os.name != "nt"),
     *(
         engine.Patch(each.module, each.name, _CHANGE, aliased="." not in each.name, given=(each,))
         for each in WRITERS
@@ -27,12 +29,15 @@ _ROWS = (
     ),
 )
 
-_written: dict[int | None, set[str]] = {}  # By the `env_index` of each rebuilt env: its paths since then.
+# By the `env_index` of each rebuilt env: when that was, and the paths that it has kept since.
+_restarts: dict[int | None, tuple[float, set[str]]] = {}
+_CLOCK_STEP = 0.02  # File times lag behind the clock by up to this much.
 
 
 def keep_earlier_files() -> None:
     """Call this before the env whose turn it is gets rebuilt."""
-    _written[this_process.env_index] = set()
+    _restarts[this_process.env_index] = time.time(), set()
+    time.sleep(_CLOCK_STEP)
     with engine.lock:
         engine.apply(_ROWS)
 
@@ -51,11 +56,15 @@ def copying_first(writer: Writer, stock: Callable[..., Any]) -> Callable[..., An
 
 
 def _keep(path: str) -> None:
-    if (written := _written.get(this_process.env_index)) is None or path in written:
-        return
-    if os.path.isfile(path) and os.path.getsize(path):
+    restarted, written = _restarts.get(this_process.env_index, (0.0, set()))
+    if (
+        path not in written
+        and os.path.isfile(path)
+        and os.path.getsize(path)
+        and os.path.getmtime(path) <= restarted
+    ):
         folder, name = os.path.split(path)
         copies = (os.path.join(folder, tagged(name, f".before-restart-{n}")) for n in itertools.count(1))
         shutil.copy(path, copy := next(each for each in copies if not os.path.lexists(each)))
         log.info(f"a restarted env overwrites {path}, so what that held is now in {copy}")
-    written.add(path)
+        written.add(path)

@@ -8,13 +8,19 @@ from __future__ import annotations
 import ctypes
 import functools
 import operator
+import os
 import pickle
 import random
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+
+from .._base import log
+from .._base.own_code import is_called_by_own_code
+from .._base.patching import replace
 
 _TWISTER_BYTES = 624 * 4 + 4  # The key, and the position in it.
 
@@ -191,16 +197,40 @@ class Generators:
 
     def __init__(self, index: int, fixed: Collection[tuple[str, bytes]]) -> None:
         self._index, names = index, dict(fixed)
+        self._seeded_with_pid: set[bytes] = set()
         self._all = [kind(kind.__name__ in names) for kind in _kinds()]
         for each in self._all:
             each.begin()
 
-    def after_build(self) -> None:
-        """If the factory has imported torch, its env gets the state that torch has now."""
-        for kind in _kinds()[len(self._all) :]:
-            self._all.append(kind(False))
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        """Warn if this block, which builds an env, seems to seed with the id of the shared process."""
+        asked, is_building = set[bool](), True
+
+        def noting(stock: Callable[[], int]) -> Callable[[], int]:
+            def getpid() -> int:
+                asked.add(is_building and is_called_by_own_code("multiprocessing"))
+                return stock()
+
+            return getpid
+
+        undo = replace(os, "getpid", noting)
+        try:
+            yield
+        finally:
+            is_building = False  # A module may have imported it by name.
+            undo()
+        seeded = {each.describe() for each in self._all if any(asked) and each.is_used()}
+        if seeded & self._seeded_with_pid:
+            log.tell_parent(
+                "envs that share a worker have asked for its process id and have the same seed. If it comes "
+                "from os.getpid(), they draw the same numbers: seed with None, or with the env's index."
+            )
+        self._seeded_with_pid |= seeded
 
     def turn_to(self, index: int) -> None:
+        if len(self._all) < 3 and "torch" in sys.modules:  # The last env has imported it.
+            self._all += [kind(False) for kind in _kinds()[2:]]
         previous, self._index = self._index, index
         for each in self._all:
             if each.saved or each.is_used():

@@ -195,11 +195,11 @@ class EnvHost:
         self.reply.append((index, capture(error, needs_new_process=whole or isinstance(error, MemoryError))))
 
     def do_prepare(
-        self, slot: int, preparation: Any, runner: Callable[[Any], EnvRunner], is_witness: bool
+        self, slot: int, preparation: Any, runner: Callable[[Any], EnvRunner], compares: bool
     ) -> None:
         self.runner = runner
         prepare(self.given.inheritance, preparation)
-        if is_witness:
+        if compares:
             self.reply.append((NO_ENV, pickle.dumps(describe_generators())))
 
     def do_build(
@@ -217,10 +217,11 @@ class EnvHost:
                     from .earlier_files import keep_earlier_files
 
                     keep_earlier_files()
-                with keeping_monitor_rows() if again else nullcontext():
+                with (
+                    keeping_monitor_rows() if again else nullcontext(),
+                    self.generators.building() if self.generators and not again else nullcontext(),
+                ):
                     env = load_factory(self.given.inheritance, index, data)()
-                if self.generators:
-                    self.generators.after_build()
                 comparison.check_libraries(env)
                 if any(each.env is env for each in self.envs.values()):
                     raise ValueError("Two factories returned the same env. Build a new one in each call.")

@@ -29,15 +29,16 @@ def supervise():
 
 
 def unnoticed():
+    supervisor = started(supervise)  # First, since a start collects the workers that have ended.
     learner = started(fail, "os._exit", name="learner")
-    started(supervise).join()
+    supervisor.join()
     # Its exit status must still be there for the program.
     print(learner.exitcode if os.name == "nt" else os.waitstatus_to_exitcode(os.waitpid(learner.pid, 0)[1]))
 
 
-def idle(link):
+def idle(link, leads=True):
     if hasattr(os, "setsid"):
-        os.setsid()
+        os.setsid() if leads else os.setpgid(0, multiprocessing.parent_process().pid)
     link.send(None)
     threading.Event().wait()
 
@@ -57,6 +58,14 @@ def on_purpose():
         end(worker.pid)
         with contextlib.suppress(EOFError):
             near.recv()
+        worker.join()
+    if hasattr(os, "killpg"):
+        os.setpgid(0, 0)
+        near, far = context.Pipe()
+        worker = started(idle, far, False)
+        near.recv()
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+        os.killpg(os.getpgrp(), signal.SIGUSR1)
         worker.join()
 
 

@@ -73,6 +73,7 @@ assert "failed: ZeroDivisionError" in fail(old, KeyError())
 assert len(list(folder.glob("*.*"))) == 6
 assert torch.load(*folder.glob("*/old_policy.pt")).keys() == old.policy.state_dict().keys()
 
+del old.save
 # A rolling copy changes no number, and loads as a rescue does. SB3's optimizers get no files of their own.
 trained = []
 for every in (0, 1e-9):
@@ -80,7 +81,8 @@ for every in (0, 1e-9):
     trained.append(DQN("MlpPolicy", plain(), buffer_size=50, learning_starts=4, seed=1).learn(12))
 assert all(map(torch.equal, *(each.policy.parameters() for each in trained)))
 (copy,) = (folder / "rolling").iterdir()
-assert sorted(each.suffix for each in copy.iterdir()) == [".pkl", ".txt", ".zip"]
+assert sorted(each.suffix for each in copy.glob("[Dh]*")) == [".pkl", ".txt", ".zip"]
+assert not list(copy.glob("*.pt")) and DQN.load(*copy.glob("other_*_DQN_12_steps.zip")).num_timesteps == 12
 env = plain()
 exec((copy / "how_to_load.txt").read_text("utf-8").partition("To resume: ")[2].rpartition("; ")[0])
 assert model.num_timesteps == model.replay_buffer.size() == 8

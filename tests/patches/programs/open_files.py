@@ -163,3 +163,7 @@ if __name__ == "__main__":
     print([random_calls(seed) for seed in range(150)], sorted(os.listdir()), "done")
     left_open = open(fresh("left open.pkl"), "wb")  # noqa: SIM115
     left_open.write(b"written as Python ends")
+    after_a_failure = open(fresh("failed.json"), "w")  # noqa: SIM115
+    with contextlib.suppress(TypeError):
+        json.dump({1}, after_a_failure)
+    after_a_failure.write("[1]")
