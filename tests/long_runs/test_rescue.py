@@ -98,7 +98,7 @@ def test_the_rolling_copy_is_of_one_moment_and_goes_only_after_a_good_ending(run
         "winsafe_mp.on_rescue(lambda folder: folder.parent.name.endswith('3.tmp') and kill()); train()"
     )
     full = "winsafe_mp.on_rescue(lambda own: '_1.' in own.parent.name or Path('/dev/full').write_text('x'))"
-    killed, cut, good, good_by_install, unknown, no_room, exits, nan = play(
+    killed, cut, good, good_by_install, unknown, no_room, exits, nan, handler, late = play(
         run,
         killed=protected("train('kill()')", *OFTEN),
         cut=protected(dies_in_third, *OFTEN),
@@ -108,6 +108,8 @@ def test_the_rolling_copy_is_of_one_moment_and_goes_only_after_a_good_ending(run
         no_room=protected(f"{full}; train(); kill()", *OFTEN),
         exits=installed("train(); sys.exit(0)"),
         nan=protected("train('agent.log_alpha.data.fill_(torch.nan)', 9); kill()", *OFTEN),
+        handler=protected("signal.signal(15, lambda *_: sys.exit()); train('send_signal()', 10**9)", *OFTEN),
+        late=installed("exec('try: sys.exit()\\nexcept SystemExit: pass'); train(); raise SystemExit(3)"),
     )
     assert [weights_in(each) for each in killed.kept] == [[3, 3, 3]]
     assert killed.log.count("rolling copy in") == 3
@@ -115,6 +117,7 @@ def test_the_rolling_copy_is_of_one_moment_and_goes_only_after_a_good_ending(run
     assert (good.code, good.screen, good.kept) == (0, "", [earlier])
     assert (good_by_install.screen, good_by_install.kept) == ("", [])
     assert f"rolling copy is kept in {unknown.kept[0]}" in unknown.last
+    assert (len(handler.kept), len(late.kept)) == (1, 1)
     assert (exits.screen, exits.kept) == ("", [])
     assert weights_in(nan.kept[0]) == [3, 3, 3] and "hold NaN" in nan.screen
     assert [weights_in(each) for each in no_room.kept] == [[1, 1, 1]]
@@ -174,25 +177,15 @@ def test_without_torch_on_rescue_saves_and_else_the_screen_and_the_log_say_so(ru
         winsafe_mp.on_rescue("kept")
 
 
-def test_without_torch_a_kill_leaves_a_rolling_copy_and_a_good_end_closes_files_as_stock(run):
+def test_a_good_end_closes_files_as_stock(run):
     source = """
-        import gzip, os, sys, threading, winsafe_mp
-        winsafe_mp.install(rescue="kept", rescue_every=1e-9)
-        copies = threading.Semaphore(0)
-        def save(folder):
-            (folder / "table.txt").write_text("table")
-            copies.release()
-        if sys.argv[1:]:
-            winsafe_mp.on_rescue(save)
-            copies.acquire(), copies.acquire(), os._exit(9)
-        del save
+        import gzip, winsafe_mp
+        winsafe_mp.install(rescue="kept")
         left_open = gzip.open("result.gz", "wt")
         left_open.write("result")
     """
-    assert run(script := run.write("script.py", source)).stderr == ""
+    assert run.script(source).stderr == ""
     assert gzip.decompress((run.folder / "result.gz").read_bytes()) == b"result"
-    assert run(script, "killed").returncode == 9
-    assert min(run.folder.glob("kept/rolling_*[0-9]/own/table.txt")).read_text() == "table"
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import gc
 import math
 import multiprocessing.util
 import os
+import signal
 import sys
 import threading
 import time
@@ -23,7 +24,6 @@ from typing import Any, TypeVar
 
 from .._base import forks, log
 from .._base.backend import get_backend
-from .._base.background import background
 from .._base.settings import settings
 from .._base.stack import callers, uncaught_error
 from .._base.this_process import this_process
@@ -56,18 +56,18 @@ def on_rescue(save: F) -> F:
         multiprocessing.util.Finalize(None, _own.clear, exitpriority=-250)
     if save not in _own:
         _own.append(save)
-    if rescuer.begin():
-        background.each_tick(rescuer.copy_without_torch)
+    if rescuer.begin() and not savers:
+        log.info("on_rescue: rolling copies are taken only between the steps of a torch optimizer")
     return save
 
 
 def note_exit(stock: Callable[..., None]) -> Callable[..., None]:
     """Wrap `sys.exit`. Python tells nobody the code with which it ends."""
-    state, main = rescuer, threading.main_thread
+    state, finalizing = rescuer, sys.is_finalizing
 
     def exit(*code: object) -> None:
-        if len(code) < 2 and main().ident == threading.get_ident():
-            state.last_exit = SystemExit(*code)
+        if not finalizing():
+            state.exit_begins(SystemExit(*code))
         stock(*code)
 
     return exit
@@ -81,7 +81,7 @@ class _Rescuer:
         self._has_begun = self._leads = self._has_failed = self._is_over = False
         self._folders: set[Path] = set()
         self._number, self._reason, self._outcome = 0, "", ""
-        self.last_exit: SystemExit | None = None
+        self._exits: dict[int, SystemExit] = {}  # The last call of `sys.exit`, by the script's place.
         self._script: FrameType | None = None  # The outermost frame, until `run` says how the script ended.
 
     def begin(self, *, leads: bool = False) -> bool:
@@ -96,8 +96,6 @@ class _Rescuer:
                 self._leads, name = True, f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{os.urandom(3).hex()}"
                 settings.rescue_run = os.getpid(), name
             self._folders.add(Path(settings.rescue))
-            if _own:
-                background.each_tick(self.copy_without_torch)
             if not self._has_begun:
                 self._has_begun = True
                 self._watch()
@@ -142,6 +140,7 @@ class _Rescuer:
                 elif time.monotonic() > updates.hold_by:
                     self.between_updates(False)
             self.is_saved = False
+            self._exits.clear()  # The program has caught it.
 
     def after_step(self, optimizer: object) -> None:
         if self._has_begun:
@@ -155,19 +154,20 @@ class _Rescuer:
             if may_copy and self._rolling.is_due():
                 self._rolling.take(self._new_saving("rolling", None, is_last=False), _write)
 
-    def copy_without_torch(self) -> None:
-        """With no steps to go by, the background thread takes the rolling copy."""
-        if savers or self._is_over or not _own:
-            background.stop_calling(self.copy_without_torch)
-        elif self._rolling.is_due():
-            self.between_updates()
-
     def learning_begins(self) -> None:
         self.is_saved, self._outcome = False, ""
 
+    def exit_begins(self, error: SystemExit) -> None:
+        frames = list(callers())
+        if self._script is frames[-1]:
+            self._exits = {frames[-1].f_lasti: error}
+        # Whatever its code, an exit from a signal handler or an `except` block may cut the training short.
+        handlers = [getattr(signal.getsignal(each), "__code__", None) for each in signal.valid_signals()]
+        self._has_failed |= bool(sys.exc_info()[1]) or any(each.f_code in handlers for each in frames)
+
     def script_ended(self, error: BaseException | None) -> None:
         self._script = None
-        if self._has_begun and error and not is_good_exit(error):
+        if self._has_begun and error and not (isinstance(error, SystemExit) and error.code in (None, 0)):
             self._end(reason_of(error), error)
 
     def being_ended(self, reason: str) -> None:
@@ -225,7 +225,7 @@ class _Rescuer:
         script, self._script = self._script, None  # Its globals must not outlive Python's own clean-up.
         # A script that has not run to its end has made an exit, or has replaced our hook.
         if script and not dis.opname[script.f_code.co_code[script.f_lasti]].startswith("RETURN"):
-            self._has_failed |= not (error := uncaught_error() or self.last_exit)
+            self._has_failed |= not (error := uncaught_error() or self._exits.get(script.f_lasti))
             self.script_ended(error)
         if not self._leads:
             return
@@ -264,10 +264,6 @@ class _Rescuer:
 
 rescuer = _Rescuer()
 forks.at_fork(forks.ForkStage.TABLES, in_child=lambda: _Rescuer.__init__(rescuer))
-
-
-def is_good_exit(error: BaseException) -> bool:
-    return isinstance(error, SystemExit) and error.code in (None, 0)
 
 
 def reason_of(error: BaseException) -> str:

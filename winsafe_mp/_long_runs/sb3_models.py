@@ -16,7 +16,7 @@ from typing import Any
 from .._base import forks
 from .._files.atomic import atomic_path
 from . import rolling
-from .rescue import is_good_exit, reason_of, rescuer, savers
+from .rescue import reason_of, rescuer, savers
 from .saving import Saving
 from .signals import before_being_ended
 
@@ -74,7 +74,7 @@ def _learn(stock: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any) 
     try:
         return stock(model, *args, **kwargs)
     except BaseException as error:
-        if pid == os.getpid() and not is_good_exit(error):
+        if pid == os.getpid():
             rescuer.rescue("learn()", reason_of(error), error, model=model)
         raise
     finally:

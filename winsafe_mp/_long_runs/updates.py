@@ -33,7 +33,7 @@ class Updates:
     def optimizers(self) -> list[Any]:
         return [each for ref in self.stepped.valuerefs() if (each := ref()) is not None]
 
-    def _in_use(self, *also: int, steps: int = _IN_USE) -> list[int]:
+    def in_use(self, *also: int, steps: int = _IN_USE) -> list[int]:
         recent = {*list(self._recent)[-steps:], *also}
         return [id(each) for each in self.optimizers() if id(each) in recent]
 
@@ -47,12 +47,12 @@ class Updates:
         self._place = "after a step"
 
     def begins_update(self, optimizer: object, *, is_late: bool = False) -> bool:
-        first, *others = self._in_use(id(optimizer), steps=_IN_USE_IF_LATE if is_late else _IN_USE)
+        first, *others = self.in_use(id(optimizer), steps=_IN_USE_IF_LATE if is_late else _IN_USE)
         return first == id(optimizer) and not (others and self._recent[-1] == first)
 
     def is_within_update(self) -> bool:
         if self._place == "after a step":
-            return self._in_use()[-1:] not in ([], [self._recent[-1]])
+            return self.in_use()[-1:] not in ([], [self._recent[-1]])
         return self._place == "in a step"
 
     @contextmanager

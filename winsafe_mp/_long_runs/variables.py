@@ -32,6 +32,7 @@ def expressions(saving: Saving) -> dict[int, str]:
     # Before 3.13, reading a frame's variables keeps their values alive, and changes what `locals()` gave.
     if saving.is_last or sys.version_info >= (3, 13):
         spaces = [space for each in frames for space in (each.f_locals, each.f_globals)]
+    spaces.append(vars(sys.modules["__main__"]))
     # The first variable that leads to an object names it. A later one, such as a loop's, may not last.
     for space in {id(each): each for each in spaces}.values():
         for variable, value in list(space.items()):

@@ -6,7 +6,6 @@ import itertools
 import os
 import shutil
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +20,7 @@ _CHANGE = "_vector.earlier_files.copying_first"
 _ROWS = (
     *(engine.Patch(module, "open", _CHANGE, given=(_OPEN,)) for module in ("builtins", "io")),
     engine.Patch("os", "replace", _CHANGE, given=(Writer("os", "replace", 1, "dst"),)),
+    engine.Patch("os", "mkdir", _CHANGE, given=(Writer("os", "mkdir", 0, "path"),)),
     engine.Patch("os", "rename", _CHANGE, given=(Writer("os", "rename", 1, "dst"),), when=os.name != "nt"),
     *(
         engine.Patch(each.module, each.name, _CHANGE, aliased="." not in each.name, given=(each,))
@@ -29,15 +29,13 @@ _ROWS = (
     ),
 )
 
-# By the `env_index` of each rebuilt env: when that was, and the paths that it has kept since.
-_restarts: dict[int | None, tuple[float, set[str]]] = {}
-_CLOCK_STEP = 0.02  # File times lag behind the clock by up to this much.
+# By the `env_index` of each rebuilt env: the files and folders that it has made since.
+_written: dict[int | None, set[str]] = {}
 
 
 def keep_earlier_files() -> None:
     """Call this before the env whose turn it is gets rebuilt."""
-    _restarts[this_process.env_index] = time.time(), set()
-    time.sleep(_CLOCK_STEP)
+    _written[this_process.env_index] = set()
     with engine.lock:
         engine.apply(_ROWS)
 
@@ -56,15 +54,13 @@ def copying_first(writer: Writer, stock: Callable[..., Any]) -> Callable[..., An
 
 
 def _keep(path: str) -> None:
-    restarted, written = _restarts.get(this_process.env_index, (0.0, set()))
-    if (
-        path not in written
-        and os.path.isfile(path)
-        and os.path.getsize(path)
-        and os.path.getmtime(path) <= restarted
-    ):
-        folder, name = os.path.split(path)
+    folder, name = os.path.split(path)
+    if (written := _written.get(this_process.env_index)) is None or written & {path, folder}:
+        return
+    if os.path.isdir(path):
+        return
+    if os.path.isfile(path) and os.path.getsize(path):
         copies = (os.path.join(folder, tagged(name, f".before-restart-{n}")) for n in itertools.count(1))
         shutil.copy(path, copy := next(each for each in copies if not os.path.lexists(each)))
         log.info(f"a restarted env overwrites {path}, so what that held is now in {copy}")
-        written.add(path)
+    written.add(path)

@@ -12,15 +12,12 @@ import os
 import pickle
 import random
 import sys
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 from .._base import log
-from .._base.own_code import is_called_by_own_code
-from .._base.patching import replace
 
 _TWISTER_BYTES = 624 * 4 + 4  # The key, and the position in it.
 
@@ -74,6 +71,13 @@ class _Generator:
         if not self._is_fixed:  # Also for the first env, whose own seed might otherwise change nothing.
             self.seed(self._seeds.getrandbits(64))
         self.is_used = self.watch()
+
+    def has_seed(self, number: int) -> bool:
+        state, now = self.get(), self.describe()
+        self.seed(number)
+        is_same = self.describe() == now
+        self.set(state)
+        return is_same
 
     def describe(self) -> bytes:
         """Return what is equal in two processes if their generators have been given the same state."""
@@ -154,7 +158,7 @@ class _NumPy(_Generator):
         self._twister.raw = first
 
     def seed(self, number: int) -> None:
-        np.random.seed(divmod(number, 1 << 32))
+        np.random.seed(divmod(number, 1 << 32) if number >> 32 else number)
 
     def watch(self) -> Callable[[], bool]:
         return _watch(_memory(self._shared), _memory(self._shared._bit_generator))
@@ -197,36 +201,18 @@ class Generators:
 
     def __init__(self, index: int, fixed: Collection[tuple[str, bytes]]) -> None:
         self._index, names = index, dict(fixed)
-        self._seeded_with_pid: set[bytes] = set()
+        self._seeded_with_pid = 0
         self._all = [kind(kind.__name__ in names) for kind in _kinds()]
         for each in self._all:
             each.begin()
 
-    @contextmanager
-    def building(self) -> Iterator[None]:
-        """Warn if this block, which builds an env, seems to seed with the id of the shared process."""
-        asked, is_building = set[bool](), True
-
-        def noting(stock: Callable[[], int]) -> Callable[[], int]:
-            def getpid() -> int:
-                asked.add(is_building and is_called_by_own_code("multiprocessing"))
-                return stock()
-
-            return getpid
-
-        undo = replace(os, "getpid", noting)
-        try:
-            yield
-        finally:
-            is_building = False  # A module may have imported it by name.
-            undo()
-        seeded = {each.describe() for each in self._all if any(asked) and each.is_used()}
-        if seeded & self._seeded_with_pid:
+    def after_build(self) -> None:
+        self._seeded_with_pid += any(each.has_seed(os.getpid()) for each in self._all if each.is_used())
+        if self._seeded_with_pid == 2:
             log.tell_parent(
-                "envs that share a worker have asked for its process id and have the same seed. If it comes "
-                "from os.getpid(), they draw the same numbers: seed with None, or with the env's index."
+                "envs that share a worker are seeded with its process id, so they draw the same numbers. "
+                "In place of os.getpid(), seed with None or with the env's index."
             )
-        self._seeded_with_pid |= seeded
 
     def turn_to(self, index: int) -> None:
         if len(self._all) < 3 and "torch" in sys.modules:  # The last env has imported it.

@@ -217,11 +217,10 @@ class EnvHost:
                     from .earlier_files import keep_earlier_files
 
                     keep_earlier_files()
-                with (
-                    keeping_monitor_rows() if again else nullcontext(),
-                    self.generators.building() if self.generators and not again else nullcontext(),
-                ):
+                with keeping_monitor_rows() if again else nullcontext():
                     env = load_factory(self.given.inheritance, index, data)()
+                if self.generators and not again:
+                    self.generators.after_build()
                 comparison.check_libraries(env)
                 if any(each.env is env for each in self.envs.values()):
                     raise ValueError("Two factories returned the same env. Build a new one in each call.")
