@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import builtins
 import errno
-import io
 import os
 import shutil
 import signal
@@ -20,13 +19,12 @@ from contextlib import suppress
 from typing import TypeVar
 
 from .._base import log
-from .._base.patching import stock_of
 from .._base.this_process import this_process
 from . import full_disk, holds, retry, temps
 from .classify import ACCESS_DENIED
 from .names import objection, plain, reachable, resolved
 from .stages import Stage, stages
-from .target import PAGE, Target, refusal, rewrite_at_once, sync
+from .target import Target, refusal, sync
 from .unsaved import keep, unsaved_path
 from .waiting import ready_to_write
 
@@ -44,10 +42,7 @@ def save_whole(path: str, write: Callable[[str], T], *, any_suffix: bool = False
 
     With `any_suffix`, the writer does not go by the suffix, so that can be ".tmp".
     """
-    return _save(path, write, any_suffix, *_to_protect(path))
-
-
-def _save(path: str, write: Callable[[str], T], any_suffix: bool, real: str, old_size: int) -> T:
+    real, old_size = _to_protect(path)
     if not real:
         return write(ready_to_write(path))
     if old_size < _SMALL or old_size < full_disk.room(real):
@@ -63,38 +58,32 @@ def _save(path: str, write: Callable[[str], T], any_suffix: bool, real: str, old
     return full_disk.overwrite_directly(path, write)
 
 
-def save_bytes(path: str, data: bytes) -> None:
-    """Be `save_whole` for a small file whose content is at hand."""
-
-    def write(temp: str) -> None:
-        with open(temp, "wb") if temp is path else io.BufferedWriter(io.FileIO(temp, "w")) as file:
-            file.write(data)
-
-    real, old_size = _to_protect(path)
-    if old_size and max(old_size, len(data)) <= PAGE and not retry.is_droppable(real):
-        with suppress(FileNotFoundError), open(path, "r+b", 0) as file:  # It may just have been removed.
-            if rewrite_at_once(file.fileno(), data):
-                return
-    _save(path, write, False, real, old_size)
-
-
 class _NoRoom(Exception):
     """The disk cannot hold the new file beside the old one."""
 
 
+def may_stage(path: str) -> bool:
+    # A worker's import may be writing to scratch files, and the writer's caller may have made a stage.
+    if this_process.is_starting or ".wsmp-" in path or "://" in path or path.endswith(("/", os.sep)):
+        return False
+    if sys.platform == "win32":
+        folder, name = os.path.split(path)
+        if objection(name) or folder.replace("/", "\\").startswith("\\\\."):
+            return False  # A device, a pipe or an NTFS stream.
+    return type(builtins.open).__module__ != "unittest.mock"  # Or a test expects that nothing is written.
+
+
+def exists(path: str) -> bool:
+    """The cheapest `os.path.lexists`. On Windows it follows no link in any case."""
+    return os.access(path, os.F_OK, follow_symlinks=sys.platform == "win32")
+
+
 def _to_protect(path: str) -> tuple[str, int]:
     """Return the file that `path` leads to, and its size: 0 if it is new. "" means to write directly."""
-    folder, name = os.path.split(path)
-    # A worker's import may be writing to scratch files, and the writer's caller may have made a stage.
-    if this_process.is_starting or not name or ".wsmp-" in folder or "://" in path:
+    if not may_stage(path):
         return "", 0
-    if type(builtins.open).__module__ == "unittest.mock":  # A test expects that nothing is written.
-        return "", 0
-    if sys.platform == "win32" and (objection(name) or folder.replace("/", "\\").startswith("\\\\.")):
-        return "", 0  # A device, a pipe or an NTFS stream.
     try:
-        # The cheapest look that there is. On Windows it follows no link in any case.
-        if not os.access(real := reachable(path), os.F_OK, follow_symlinks=sys.platform == "win32"):
+        if not exists(real := reachable(path)):
             return real, 0
         if stat.S_ISLNK((old := os.lstat(real)).st_mode):
             old = os.stat(real := reachable(resolved(real)))
@@ -148,7 +137,8 @@ def _save_in(
 def _renamed(temp: str, path: str) -> bool:
     """Give a file its new name, unflushed: no older data is at stake, and a flush outlasts a save."""
     try:
-        stock_of(os.replace)(temp, path)
+        with holds.bypass():
+            os.replace(temp, path)
     except OSError:
         return not os.path.lexists(temp)  # The writer has made no file. Else the slow way is tried.
     return True

@@ -15,7 +15,8 @@ from .._base.errors import FileBusyError
 from .._files import temps
 from .._files.classify import LOCKED, Cause, Diagnosis, diagnose
 from .._files.full_disk import room
-from .._files.overwrite import save_bytes, save_whole
+from .._files.overwrite import save_whole
+from .._files.small_saves import save_bytes
 from .._files.waiting import is_file, protected, ready_to_write
 from .._files.writers import Writer
 from .opening import dump
