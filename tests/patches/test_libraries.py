@@ -42,7 +42,7 @@ def test_install_loads_no_library_and_no_change_for_one(run):
     loaded = set(succeeded(run.script(source)).split())
     changes = {f"winsafe_mp.{row.change.rpartition('.')[0]}" for row in TABLE}
     assert loaded & {row.module.split(".")[0] for row in TABLE} == set()
-    assert loaded & changes <= {"winsafe_mp._patches", "winsafe_mp._patches.start_methods"}
+    assert loaded & changes <= {f"winsafe_mp._patches{each}" for each in ("", ".start_methods", ".opening")}
 
 
 def test_every_row_fits_the_installed_version_of_its_library(run):
