@@ -274,7 +274,7 @@ def reason_of(error: BaseException) -> str:
 
 def _write(saving: Saving) -> None:
     """Write the most valuable first: after a closed console there are five seconds."""
-    if savers and gc.isenabled():
+    if len(rescuer.updates.optimizers()) > len(rescuer.updates.in_use(steps=10)) and gc.isenabled():
         gc.collect()  # What only a cycle holds, such as an earlier trial's agent, is not live.
     try:
         for library in sorted(savers):
