@@ -177,6 +177,20 @@ def test_without_torch_on_rescue_saves_and_else_the_screen_and_the_log_say_so(ru
         winsafe_mp.on_rescue("kept")
 
 
+def test_a_failing_exit_is_rescued_through_a_finally_block(run):
+    source = """
+        import sys, winsafe_mp
+        winsafe_mp.install(rescue="kept")
+        winsafe_mp.on_rescue(lambda folder: (folder / "table.txt").touch())
+        try:
+            sys.exit("diverged")
+        finally:
+            print("closed")
+    """
+    assert "ended by sys.exit('diverged')" in run.script(source).stderr
+    assert len(list(run.folder.glob("kept/*/own/table.txt"))) == 1
+
+
 def test_a_good_end_closes_files_as_stock(run):
     source = """
         import gzip, winsafe_mp

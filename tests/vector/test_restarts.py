@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import tempfile
 import time
 from contextlib import closing
 from functools import partial
@@ -134,6 +135,10 @@ class Logging(Faulty):
         (scratch / "made by a tool").write_text("edited")
         (scratch / "made by a tool").unlink()
         scratch.rmdir()
+        descriptor, temporary = tempfile.mkstemp(dir=folder)
+        os.write(descriptor, b"new"), os.close(descriptor)
+        open(temporary, "w").close()
+        os.remove(temporary)
 
     def step(self, action):
         self.path.write_text(f"action {action}")

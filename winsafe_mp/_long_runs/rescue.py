@@ -81,7 +81,7 @@ class _Rescuer:
         self._has_begun = self._leads = self._has_failed = self._is_over = False
         self._folders: set[Path] = set()
         self._number, self._reason, self._outcome = 0, "", ""
-        self._exits: dict[int, SystemExit] = {}  # The last call of `sys.exit`, by the script's place.
+        self._exit: tuple[int, SystemExit] | None = None  # The last `sys.exit`, and the script's place then.
         self._script: FrameType | None = None  # The outermost frame, until `run` says how the script ended.
 
     def begin(self, *, leads: bool = False) -> bool:
@@ -140,7 +140,8 @@ class _Rescuer:
                 elif time.monotonic() > updates.hold_by:
                     self.between_updates(False)
             self.is_saved = False
-            self._exits.clear()  # The program has caught it.
+            if self._exit and threading.current_thread() is threading.main_thread():
+                self._exit = None  # The program has caught it.
 
     def after_step(self, optimizer: object) -> None:
         if self._has_begun:
@@ -160,7 +161,7 @@ class _Rescuer:
     def exit_begins(self, error: SystemExit) -> None:
         frames = list(callers())
         if self._script is frames[-1]:
-            self._exits = {frames[-1].f_lasti: error}
+            self._exit = frames[-1].f_lasti, error
         # Whatever its code, an exit from a signal handler or an `except` block may cut the training short.
         handlers = [getattr(signal.getsignal(each), "__code__", None) for each in signal.valid_signals()]
         self._has_failed |= bool(sys.exc_info()[1]) or any(each.f_code in handlers for each in frames)
@@ -225,8 +226,9 @@ class _Rescuer:
         script, self._script = self._script, None  # Its globals must not outlive Python's own clean-up.
         # A script that has not run to its end has made an exit, or has replaced our hook.
         if script and not dis.opname[script.f_code.co_code[script.f_lasti]].startswith("RETURN"):
-            self._has_failed |= not (error := uncaught_error() or self._exits.get(script.f_lasti))
-            self.script_ended(error)
+            place, last_exit = self._exit or (-1, None)
+            self._has_failed |= place != script.f_lasti  # It may have been caught, so its 0 proves nothing.
+            self.script_ended(uncaught_error() or last_exit)
         if not self._leads:
             return
         others = (each for each in threading.enumerate() if each is not threading.main_thread())

@@ -57,13 +57,7 @@ def _save(saving: Saving) -> None:
     import torch
 
     with saving.part("the weights"):
-        in_use = rescuer.updates.in_use(steps=10)
-        groups = [
-            group
-            for each in rescuer.updates.optimizers()
-            if id(each) in in_use
-            for group in each.param_groups
-        ]
+        groups = [group for each in rescuer.updates.optimizers() for group in each.param_groups]
         if any(tensor.isnan().any() for group in groups for tensor in group["params"]):
             saving.problems.append(
                 'The weights hold NaN, so prefer the first "rolling" folder of this run, if any.'

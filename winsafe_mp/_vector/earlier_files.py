@@ -20,6 +20,7 @@ _CHANGE = "_vector.earlier_files.copying_first"
 _ROWS = (
     *(engine.Patch(module, "open", _CHANGE, given=(_OPEN,)) for module in ("builtins", "io")),
     engine.Patch("os", "replace", _CHANGE, given=(Writer("os", "replace", 1, "dst"),)),
+    engine.Patch("os", "open", _CHANGE, given=(Writer("os", "open", 0, "path", updates=True),)),
     engine.Patch("os", "mkdir", _CHANGE, given=(Writer("os", "mkdir", 0, "path"),)),
     engine.Patch("os", "rename", _CHANGE, given=(Writer("os", "rename", 1, "dst"),), when=os.name != "nt"),
     *(
@@ -46,18 +47,19 @@ def copying_first(writer: Writer, stock: Callable[..., Any]) -> Callable[..., An
     def write(*args: Any, **kwargs: Any) -> Any:
         path, (mode, *_) = writer.path_in(args, kwargs), (*args[writer.position + 1 :], kwargs.get("mode"))
         overwrites = not writer.updates or (isinstance(mode, str) and "w" in mode)
-        if overwrites and not finalizing() and isinstance(path, (str, bytes, os.PathLike)):
-            _keep(os.path.abspath(writer.saves_to(os.fsdecode(path))))
+        creates = mode & os.O_CREAT if isinstance(mode, int) else {"a", "x"} & set(str(mode))
+        if (overwrites or creates) and not finalizing() and isinstance(path, (str, bytes, os.PathLike)):
+            _keep(os.path.abspath(writer.saves_to(os.fsdecode(path))), overwrites)
         return stock(*args, **kwargs)
 
     return write
 
 
-def _keep(path: str) -> None:
+def _keep(path: str, overwrites: bool) -> None:
     folder, name = os.path.split(path)
     if (written := _written.get(this_process.env_index)) is None or written & {path, folder}:
         return
-    if os.path.isdir(path):
+    if os.path.isdir(path) or (not overwrites and os.path.exists(path)):
         return
     if os.path.isfile(path) and os.path.getsize(path):
         copies = (os.path.join(folder, tagged(name, f".before-restart-{n}")) for n in itertools.count(1))
