@@ -1,4 +1,5 @@
 import multiprocessing as mp
+import os
 import sys
 
 import numpy as np
@@ -6,6 +7,7 @@ import settings
 
 from tests.state.programs.workers import in_worker
 
+os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker"  # The Manager may end as it frees one of its locks.
 mp.set_start_method(sys.argv[1], force=True)
 settings.rate, records = 5, np.zeros(2, [("x", int)]).view(np.recarray)
 with mp.Manager() as manager:
