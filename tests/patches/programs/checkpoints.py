@@ -22,6 +22,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import winsafe_mp
 from tests.files.holds import held_until_retried
+from tests.patches.programs.whole_saves import Watcher
 from winsafe_mp import FileBusyError, FileBusyWarning
 from winsafe_mp.testing import held
 
@@ -38,17 +39,6 @@ SAVES = {
     "buffer.pkl": lambda: model.save_replay_buffer("buffer"),
     "normalizer": lambda: env.save("normalizer"),
 }
-
-
-class Watcher:
-    """Calls a function in the middle of a save."""
-
-    def __init__(self, look):
-        self.look = look
-
-    def __reduce__(self):
-        self.look()
-        return int, ()
 
 
 def the_old_file_is_whole_until_the_new_one_is():
