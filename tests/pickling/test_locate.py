@@ -207,15 +207,15 @@ def test_what_is_no_factory_is_refused_with_its_index(wrong):
 
 
 def test_our_classes_add_the_path_and_keep_the_type():
-    lock, (near, _) = threading.Lock(), winsafe_mp.Pipe()
-    with pytest.raises(TypeError, match=r"obj\[1\]\.field"):
-        near.send([0, Config(lock)])
-    with pytest.raises(RuntimeError, match=r"(?s)obj\['reply_to'\].*when that starts"):
+    near, _ = winsafe_mp.Pipe()
+    with pytest.raises(TypeError, match=r"<the Config>\.field"):
+        near.send([0, Config(threading.Lock())])
+    with pytest.raises(RuntimeError, match=r"(?s)<the dict>\['reply_to'\].*when that starts"):
         near.send({"reply_to": winsafe_mp.Queue()})
 
 
 def test_stock_classes_do_too_under_install_and_no_child_complains(run):
     result = run(PROGRAMS / "unpicklable_in_stock_classes.py")
     assert "global 'steps'" in result.stderr and "is a generator" in result.stderr
-    assert "obj['in the feeder']" in result.stderr
+    assert "<the dict>['in the feeder']" in result.stderr
     assert result.stderr.count("Traceback") == 2

@@ -84,7 +84,7 @@ def test_get_raises_when_the_survivors_only_wait_for_work(run):
 
 def test_an_unpicklable_item_raises_at_put_and_costs_no_room():
     queue = Queue(1)
-    with pytest.raises(TypeError, match=r"obj\['guard'\]"):
+    with pytest.raises(TypeError, match=r"<the dict>\['guard'\]"):
         queue.put({"guard": threading.Lock()})
     item = [1]
     queue.put_nowait(item)

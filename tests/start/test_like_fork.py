@@ -46,7 +46,7 @@ def test_a_script_with_no_guard_prints_what_a_real_fork_prints(run, program, met
 def test_a_trainer_that_keeps_its_workers_starts_more_with_its_own_method(run, method):
     error, scores = succeeded(run.protected(PROGRAMS / "keeps_its_workers.py", method)).splitlines()
     assert scores == "[1, 3]"
-    assert ("can only join a child" if method == "fork" else "used its parent's Process") in error
+    assert ("can only join a child" if method == "fork" else "is its parent's Process") in error
 
 
 def test_a_global_that_cannot_travel_is_an_error_only_where_it_is_used(run):

@@ -106,7 +106,7 @@ def test_a_generator_that_nobody_seeded_is_fresh_in_each_worker(run):
 @needs("torch", "tensorboard")
 def test_an_agent_keeps_its_gradients_and_its_writer_fails_only_where_it_is_used(run):
     printed = succeeded(run.protected(PROGRAMS / "agent_with_a_writer.py", "spawn"))
-    assert printed.startswith("tensor([3.]) torch.float64\n") and "Agent.writer\n" in printed
+    assert printed.startswith("tensor([3.]) torch.float64\n") and "<the Agent>.writer\n" in printed
     assert "event_writer" not in printed
 
 

@@ -273,7 +273,12 @@ def test_messages_go_through_multiprocessings_own_pickler():
     ("factories", "options", "kind", "words"),
     [
         ([Faulty, Faulty()], {}, FactoryError, r"env_fns\[1\]\s+is an env"),
-        ([Faulty, partial(Faulty, threading.Lock())], {}, FactoryError, r"env_fns\[1\]\.args\[0\]"),
+        (
+            [Faulty, partial(Faulty, threading.Lock())],
+            {},
+            FactoryError,
+            r"(env_fns|factories)\[1\]\.args\[0\]",
+        ),
         (Faulty, {}, TypeError, "list of functions"),
         ([], {}, ValueError, "empty"),
         ([Faulty], {"workers": 0}, ValueError, "workers"),

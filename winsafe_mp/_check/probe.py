@@ -19,7 +19,7 @@ from .._base.settings import settings
 from .._crash.exit_codes import advise
 from .._crash.printing import leave_to_caller, mark_reported
 from .._pickling.factories import require_factories
-from .._pickling.locate import name_of
+from .._pickling.paths import name_of
 from .._processes.context import get_context, make_process
 from .._start.parent import gather_facts
 from .._start.sharing import backend_for, fork_only_locks

@@ -33,7 +33,7 @@ def dumps(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
         except Exception as error:
             from .._pickling.messages import by_value, may_go_by_value
 
-            if not may_go_by_value(error, pickler, [("obj", obj)]):
+            if not may_go_by_value(error, pickler, [("", obj)]):
                 raise
         else:
             if not is_plain or file.tell() > _SMALL:
@@ -52,7 +52,7 @@ def dumps(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
             if not finalizing():
                 from .._pickling.messages import name_faults
 
-                name_faults(error, [("obj", obj)], at_start=False, backend=backend)
+                name_faults(error, [("", obj)], at_start=False, backend=backend)
             raise
 
     return with_dill if backend.uses_dill else with_pickle

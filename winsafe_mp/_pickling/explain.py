@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from .._advice import for_error
 from .._base import log
 from .locate import locate
+from .paths import Names, Search, variables
 
 _MOST = 10
 
 
 def add_faults_to(
-    error: Exception,
-    roots: Iterable[tuple[str, object]],
-    pickler: str,
-    *,
-    at_start: bool,
-    carried: Collection[type],
+    error: Exception, roots: Names, pickler: str, *, at_start: bool, carried: Collection[type]
 ) -> None:
     if isinstance(error, MemoryError) or hasattr(error, "_winsafe_explained"):
         return
     if fix := for_error(error):  # The cause is the memory or the platform, not an object.
         return _add_text(error, fix)
     try:
-        faults = locate(roots, pickler, at_start=at_start, carried=carried).or_else(error)
+        found = locate(roots, pickler, at_start=at_start, carried=carried, known=Search(variables()))
+        faults = found.or_else(error)
     except Exception as trouble:  # The user's error matters more than our account of it.
         log.warning(f"could not locate the cause of {error!r}: {trouble!r}")
         return

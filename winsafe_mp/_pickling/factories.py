@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from .._advice.table import ENV
 from .._base.errors import FactoryError, Fault
 from . import objects
-from .locate import name_of
+from .paths import name_of
 
 
 def require_factories(named: Sequence[tuple[str, object]]) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import reprlib
 import sys
 import types
 from collections import deque
@@ -16,51 +15,33 @@ from .._base.errors import Fault
 from . import objects
 from .objects import ATOMS, controls_processes, is_env, is_shared
 from .parts import Part, parts_of
+from .paths import Names, Node, Search, as_known
 from .views import shared_owner
 
 _DEEPEST = 200_000  # A `__reduce__` can invent new objects without end.
-_LONGEST_PATH = 200
-
-
-class _Node:
-    __slots__ = ("depth", "key", "parent", "pickler", "step", "value")
-
-    def __init__(self, parent: _Node | None, step: str, key: object, value: object, pickler: str) -> None:
-        self.parent, self.step, self.key, self.value, self.pickler = parent, step, key, value, pickler
-        self.depth: int = parent.depth + 1 if parent else 0
-
-    def trail(self) -> list[_Node]:
-        """Return the nodes from this one up to the root."""
-        nodes, node = [self], self.parent
-        while node:
-            nodes.append(node)
-            node = node.parent
-        return nodes
-
-    def path(self, longest: int = _LONGEST_PATH) -> str:
-        nodes = self.trail()[::-1]
-        if len(nodes) <= longest:
-            return "".join(node.label() for node in nodes)
-        head, tail = ("".join(node.label() for node in part) for part in (nodes[:8], nodes[-8:]))
-        return f"{head}<{len(nodes) - 16} more steps>{tail}"
-
-    def label(self) -> str:
-        if self.step == "[{!r}]" and type(self.key) not in ATOMS:
-            return f"[{reprlib.repr(self.key)}]"  # Bounded, and safe against a `__repr__` that raises.
-        return self.step.format(self.key)
 
 
 class Findings:
-    def __init__(self) -> None:
+    def __init__(self, known: Search | None) -> None:
+        self.known = known
         self.faults: list[Fault] = []
         self.warnings: list[Fault] = []
         self.shared: list[Any] = []
         self.views: list[Any] = []  # Arrays in memory that other processes see.
-        self.largest: tuple[int, _Node] | None = None
-        self.deepest: _Node | None = None
+        self.largest: tuple[int, Node] | None = None
+        self.deepest: Node | None = None
 
     def largest_path(self) -> str | None:
         return self.largest[1].path() if self.largest else None
+
+    def _path(self, node: Node, longest: int = 200) -> str:
+        return (as_known(node, self.known) if self.known else node).path(longest)
+
+    def fault(self, node: Node, problem: str) -> Fault:
+        what, fix = describe_unpicklable(node.value)
+        if owners := [each for each in node.trail()[1:] if objects.is_env(each.value)]:
+            fix = f"{self._path(owners[-1])} is an env that was built in the parent. {ENV}"
+        return Fault(self._path(node), f"is {what}, {problem}", fix, _captured_by(node))
 
     def or_else(self, error: BaseException) -> list[Fault]:
         """Return the faults, or the best account of `error` if no single object explains it."""
@@ -69,18 +50,13 @@ class Findings:
         if isinstance(error, RecursionError) or isinstance(error.__cause__, RecursionError):
             problem = f"is nested {self.deepest.depth} levels deep, more than a pickler can follow."
             fix = "Flatten the structure into a list, or build it inside the worker."
-            return [Fault(self.deepest.path(20), problem, fix, _captured_by(self.deepest))]
+            return [Fault(self._path(self.deepest, 20), problem, fix, _captured_by(self.deepest))]
         root = self.deepest.trail()[-1]
-        return [Fault(root.path(), f"cannot be pickled: {type(error).__name__}: {error}", GENERAL)]
-
-
-def name_of(value: object) -> str:
-    is_named = isinstance(value, (type, types.FunctionType, types.MethodType, types.BuiltinFunctionType))
-    return str(getattr(value, "__name__", "")) if is_named else type(value).__name__
+        return [Fault(self._path(root), f"cannot be pickled: {type(error).__name__}: {error}", GENERAL)]
 
 
 def locate(
-    roots: Iterable[tuple[str, object]], pickler: str, *, at_start: bool, carried: Collection[type] = ()
+    roots: Names, pickler: str, *, at_start: bool, carried: Collection[type] = (), known: Search | None = None
 ) -> Findings:
     """Walk the named `roots` once, breadth first, without recursion.
 
@@ -88,9 +64,10 @@ def locate(
         pickler: "pickle", "cloudpickle", "dill", or "winsafe_mp" for ours, which can copy functions.
         at_start: Whether they go to a process as it starts, when queues and locks may be shared.
         carried: Types for which the pickler has reducers of its own.
+        known: The user's variables, at which paths are to start where they can.
     """
-    findings = Findings()
-    pending = deque(_Node(None, "{}", name, value, pickler) for name, value in roots)
+    findings = Findings(known)
+    pending = deque(Node(None, "{}", name, value, pickler) for name, value in roots)
     seen = {id(node.value): node.value for node in pending}  # Holds temporaries too, or ids would repeat.
     sharing: dict[type, bool] = {}
     while pending:
@@ -104,7 +81,7 @@ def locate(
         if (kind in carried and kind.__module__ not in ("builtins", "functools")) or node.depth > _DEEPEST:
             continue
         if controls_processes(value):
-            findings.faults.append(_fault(node, "which works only in the process that made it."))
+            findings.faults.append(findings.fault(node, "which works only in the process that made it."))
             continue
         try:
             parts: Iterable[Part]
@@ -116,22 +93,24 @@ def locate(
             for step, key, part in parts:
                 if type(part) in ATOMS:
                     if type(part) in (bytes, bytearray, str) and len(part) > 4096:  # type: ignore[arg-type]
-                        _note_size(_Node(node, step, key, part, pickler), len(part), findings)  # type: ignore[arg-type]
+                        _note_size(Node(node, step, key, part, pickler), len(part), findings)  # type: ignore[arg-type]
                 elif id(part) not in seen:
                     seen[id(part)] = part
-                    pending.append(_Node(node, step, key, part, pickler))
+                    pending.append(Node(node, step, key, part, pickler))
         except Exception as error:
             who = "pickle" if pickler == "winsafe_mp" else pickler
-            findings.faults.append(_fault(node, f"which {who} refuses ({type(error).__name__}: {error})."))
+            findings.faults.append(
+                findings.fault(node, f"which {who} refuses ({type(error).__name__}: {error}).")
+            )
     return findings
 
 
-def _note_size(node: _Node, size: int, findings: Findings) -> None:
+def _note_size(node: Node, size: int, findings: Findings) -> None:
     if findings.largest is None or size > findings.largest[0]:
         findings.largest = size, node
 
 
-def _note_risks(node: _Node, findings: Findings) -> None:
+def _note_risks(node: Node, findings: Findings) -> None:
     """Note what pickles without complaint and still does not do what its owner expects."""
     value: Any = node.value
     kind = type(value)
@@ -147,18 +126,22 @@ def _note_risks(node: _Node, findings: Findings) -> None:
             return
         if node.pickler == "dill" and (value.closed or value.writable()):
             findings.faults.append(
-                _fault(node, "which dill would open again in the worker, wiping the file.")
+                findings.fault(node, "which dill would open again in the worker, wiping the file.")
             )
         elif value.writable():
             findings.faults.append(
-                _fault(node, "of which the worker gets a copy in memory: writes are lost.")
+                findings.fault(node, "of which the worker gets a copy in memory: writes are lost.")
             )
         else:
-            findings.warnings.append(_fault(node, "of which the worker gets its own copy."))
+            findings.warnings.append(findings.fault(node, "of which the worker gets its own copy."))
     elif kind.__module__ == "_thread":
-        findings.warnings.append(_fault(node, "of which each worker gets its own copy: it locks nothing."))
+        findings.warnings.append(
+            findings.fault(node, "of which each worker gets its own copy: it locks nothing.")
+        )
     elif node.parent and objects.is_env(value) and not any(objects.is_env(n.value) for n in node.trail()[1:]):
-        findings.warnings.append(_fault(node, "of which each worker gets a copy, seed and state included."))
+        findings.warnings.append(
+            findings.fault(node, "of which each worker gets a copy, seed and state included.")
+        )
 
 
 def describe_unpicklable(value: object) -> tuple[str, str]:
@@ -174,15 +157,7 @@ def describe_unpicklable(value: object) -> tuple[str, str]:
     return (f"{what} ({name})", fix) if what else (f"a {name}", GENERAL)
 
 
-def _fault(node: _Node, problem: str) -> Fault:
-    what, fix = describe_unpicklable(node.value)
-    owners = [each for each in node.trail()[1:] if objects.is_env(each.value)]
-    if owners:
-        fix = f"{owners[-1].path()} is an env that was built in the parent. {ENV}"
-    return Fault(node.path(), f"is {what}, {problem}", fix, _captured_by(node))
-
-
-def _captured_by(node: _Node) -> str:
+def _captured_by(node: Node) -> str:
     for each in node.trail():
         if type(each.value) is types.FunctionType:
             code = each.value.__code__

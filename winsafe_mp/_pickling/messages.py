@@ -30,7 +30,7 @@ def dumps(value: object, names: Names | None = None, lacks: Callable[[Any], bool
     try:
         pickler.dump(value)
     except Exception as error:
-        if not may_go_by_value(error, pickler, names or [("obj", value)]):
+        if not may_go_by_value(error, pickler, names or [("", value)]):
             raise
     else:
         if lacks is None or b"__main__" not in file.getvalue() or not any(map(lacks, pickled_by(pickler))):
@@ -66,7 +66,7 @@ def by_value(
         pickler.dump(value)
     except Exception as error:
         take_back(pickler)
-        name_faults(error, names or [("obj", value)], at_start=False)
+        name_faults(error, names or [("", value)], at_start=False)
         raise
     return file.getbuffer()
 

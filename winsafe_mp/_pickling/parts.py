@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import copyreg
 import functools
+import gc
 import io
 import pickle
 import sys
 import types
+from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
+from .._base.own_code import is_own_module
 from .definitions import global_names, has_name, is_definition
-from .objects import ATOMS
+from .objects import ATOMS, attributes_of, slots_of
 
 # A format for the step in the path, the value to put in it, and the part itself.
 Part = tuple[str, object, object]
@@ -58,6 +63,31 @@ def parts_of(value: Any, pickler: str) -> Iterable[Part]:
 
     dill.dumps(value)  # dill can pickle locks, files and more. Only loading them can do harm.
     return ()
+
+
+def held_by(value: Any, width: int) -> Iterator[Part]:
+    """Yield the attributes of `value` and at most `width` items, without running the program's code."""
+    kind = type(value)
+    with contextlib.suppress(Exception):  # A proxy may raise anything, and it is only a name that is sought.
+        if kind is types.FunctionType:
+            yield from _captured(value, with_globals=False)
+        elif kind in (types.MethodType, functools.partial, getattr(sys.modules.get("numpy"), "ndarray", 0)):
+            yield from islice(parts_of(value, "winsafe_mp"), width)
+        elif issubclass(kind, type):
+            yield from _attributes(dict(vars(value)) if is_own_module(value.__module__) else {})
+        elif not issubclass(kind, (types.ModuleType, types.FrameType)):
+            names = {**attributes_of(value), **slots_of(value)}
+            for group in ("_modules", "_parameters"):  # Where a torch module keeps some of its attributes.
+                names.update(held if isinstance(held := names.pop(group, None), dict) else {})
+            yield from _attributes(names)
+            if issubclass(kind, dict):
+                yield from _items(list(islice(dict.items(value), width)))
+            elif base := next((each for each in (list, tuple, deque) if issubclass(kind, each)), None):
+                items = list(islice(base.__iter__(value), width))
+                yield from _attributes(dict(zip(getattr(kind, "_fields", ()), items, strict=False)))
+                yield from _indexed(items)
+            elif not names or is_definition(value):  # Only the garbage collector sees into a set or a cache.
+                yield from ((".<part>", None, each) for each in gc.get_referents(value)[:width])
 
 
 def _indexed(values: Iterable[object]) -> Iterator[Part]:

@@ -198,7 +198,9 @@ class Start(handover.Handover):
         try:
             data = self._pickle_stock_way() or self._pickle_like_fork()
         except Exception as error:
-            name_faults(error, _named_parts(self.process), at_start=True, backend=self.backend)
+            from .._pickling.paths import parts_of_process
+
+            name_faults(error, parts_of_process(self.process), at_start=True, backend=self.backend)
             raise
         if self.plan.script != "by spawn":
             self._keep_from_importing(preparation)
@@ -338,21 +340,3 @@ def take_snapshot(
     with as_if_starting():
         snapshot, state, added = take(sharing_of(backend), add, **how)
     return state, snapshot.shared, added
-
-
-def _named_parts(process: Any) -> list[tuple[str, object]]:
-    """Return the target, arguments and attributes of `process`, each with the name that its user knows."""
-    from .._pickling.locate import name_of
-
-    state, kind = dict(vars(process)), type(process)
-    target = state.pop("_target", None)
-    parts = [
-        (name_of(target), target),
-        ("args", state.pop("_args", ())),
-        ("kwargs", state.pop("_kwargs", {})),
-    ]
-    return [
-        *parts,
-        (kind.__name__, kind),
-        *((f"{kind.__name__}.{name}", each) for name, each in state.items()),
-    ]

@@ -27,6 +27,7 @@ from .._pickling.by_value import ValuePickler, details_of
 from .._pickling.definitions import has_name, is_definition
 from .._pickling.locate import describe_unpicklable
 from .._pickling.objects import controls_processes, is_shared
+from .._pickling.paths import Search, variables
 from .._pickling.recipes import RECIPES, Recipe
 from .._pickling.segments import LARGE
 from .._pickling.substitutes import Call, StandIn, reason_of
@@ -89,6 +90,8 @@ class StatePickler(ValuePickler):
 
     def __init__(self, file: Any, destination: Destination, hook: Hook | None = None) -> None:
         self._hook = hook
+        self.source, self.search = "", Search(())  # What is being pickled: its name, and the paths in it.
+        self._variables = Search(variables(), *unsent.NEARBY)
         self.large_buffers: list[memoryview] = []
         super().__init__(file, 5, {}, None, functools.partial(_stays_in_pickle, self.large_buffers))
         self.destination, self.failures, self.shares_tensors = destination, 0, False
@@ -119,7 +122,11 @@ class StatePickler(ValuePickler):
         kind, (what, fix) = type(value), describe_unpicklable(value)
         is_new = is_shared(value) or kind.__module__.startswith(_NEVER_ANEW) or hasattr(kind, "__next__")
         problem = f"is {what}, which pickle refuses ({type(error).__name__}: {error})."
-        return StandIn, (unsent.Unsent(problem, fix, "" if is_new else unsent.signs_of(value)),)
+        return self._unsent(value, problem, fix, "" if is_new else unsent.signs_of(value))
+
+    def _unsent(self, value: object, problem: str, fix: str, keep: str = "") -> Recipe:
+        way = unsent.way_to(value, self.search, self._variables)
+        return StandIn, (unsent.Unsent(problem, fix, keep, way, self.source),)
 
     def _recipe(self, value: Any, kind: type) -> Any:
         """Return what `__reduce__` would, for all but functions and classes. Raise if it cannot travel."""
@@ -132,10 +139,8 @@ class StatePickler(ValuePickler):
         if self._is_handed_over(value):
             return restore.shared_at, (self.destination.set_aside(value),)
         if controls_processes(value):
-            return StandIn, (
-                f"A worker used its parent's {kind.__name__}, which works only in the process that made it. "
-                "Use it in the parent, and give the worker the result.",
-            )
+            problem = f"is its parent's {kind.__name__}, which works only in the process that made it."
+            return self._unsent(value, problem, "Use it in the parent, and give the worker the result.")
         if issubclass(kind, enum.Enum) and not self.goes_by_name(kind):
             return (*super().reducer_override(value)[:-1], filling.fill_member)
         if is_definition(value):

@@ -18,6 +18,7 @@ from .._base.own_code import MAIN, is_own_module, loaded_modules, namespace_of, 
 from .._pickling import main_globals, objects, segments, views
 from .._pickling.definitions import global_names, has_name, is_definition, mentioned_names
 from .._pickling.objects import ATOMS, is_flat, walk
+from .._pickling.paths import Names, Search, parts_of_process
 from .._pickling.substitutes import Call, StandIn
 from . import allow_list, copies, filling, importing, packages, restore
 from .changing import ContainerCopies, comes_from_change
@@ -25,7 +26,7 @@ from .env_ids import env_ids
 from .guard import main_stack, running_script
 from .libraries import Libraries
 from .pickler import StartAgain, StatePickler
-from .unsent import Unsent
+from .unsent import NEARBY, Unsent
 
 T = TypeVar("T")
 
@@ -212,7 +213,7 @@ class Snapshot:
 
     def add_process(self, process: object, *, shares_tensors: bool) -> None:
         self._pickler.shares_tensors = shares_tensors
-        self._dump(Call(restore.set_result, process))
+        self._dump(Call(restore.set_result, process), parts_of_process(process), "the worker's arguments")
         self._pickler.shares_tensors = False
 
     def add_global(self, name: str) -> None:
@@ -226,9 +227,10 @@ class Snapshot:
                 for each in scope.keys() & (self._named if module == "__main__" else self._mentioned)
             )
 
-    def pickle_apart(self, value: object) -> bytes:
+    def pickle_apart(self, value: object, name: str = "") -> bytes:
         """Return a pickle that has only functions, classes and shared objects in common with the others."""
         pickler = StatePickler(file := io.BytesIO(), self, self._from_table)
+        pickler.source, pickler.search = name, Search([(name, value)], *NEARBY)
         if self.copies_containers:
             ContainerCopies(pickler)
         pickler.dump(value)
@@ -300,7 +302,8 @@ class Snapshot:
                 if isinstance(each, types.CodeType) and each.co_name == "<lambda>":
                     self._note_script_code(each)
 
-    def _dump(self, call: Call) -> None:
+    def _dump(self, call: Call, contents: Names = (), source: str = "") -> None:
+        self._pickler.source, self._pickler.search = source, Search(contents, *NEARBY)
         self._pickler.dump(call)
         self._count += 1
 
@@ -352,7 +355,8 @@ class Snapshot:
         unsent = self._unsent[module]
         values = {name: unsent.pop(name) for name in names if self._is_simple(unsent[name])}
         if values:
-            self._dump(Call(filling.set_globals, module, values))
+            named = ((_shown(module, name), each) for name, each in values.items())
+            self._dump(Call(filling.set_globals, module, values), named)
 
     def _is_simple(self, value: Any) -> bool:
         """Is it small, and does unpickling it run none of the program's code?"""
@@ -397,13 +401,14 @@ class Snapshot:
         self._is_unnamed = False
 
     def _send_one(self, module: str, name: str) -> None:
-        value, shown = self._unsent[module].pop(name), name if module == "__main__" else f"{module}.{name}"
+        value, shown = self._unsent[module].pop(name), _shown(module, name)
         if (module, name) in self.too_deep:
             reason = Unsent("is nested more deeply than pickle can follow.", "Flatten it into a list.")
             value = Call(StandIn, reason)
         failures, size = self._pickler.failures, self._file.tell()
         try:
-            self._dump(Call(id, value))  # The value alone first, to learn whether all of it can travel.
+            # The value alone first, to learn whether all of it can travel.
+            self._dump(Call(id, value), [(shown, value)], shown)
         except RecursionError:
             self.too_deep.add((module, name))
             raise StartAgain from None
@@ -417,6 +422,10 @@ class Snapshot:
                 "program's code names it. To keep one copy for all, hold its data in large NumPy arrays.",
                 RuntimeWarning,
             )
+
+
+def _shown(module: str, name: str) -> str:
+    return name if module == "__main__" else f"{module}.{name}"
 
 
 def _globals_of(scope: dict[str, Any]) -> dict[str, Any]:

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import functools
-import gc
 import re
 import sys
 import zlib
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from types import FunctionType, GetSetDescriptorType, MethodType, ModuleType
-from typing import Any
+from types import GetSetDescriptorType
+from typing import TYPE_CHECKING, Any
 
-from .._base.own_code import is_own_module, namespace_of
 from .._pickling import objects
-from .._pickling.objects import walk
+from .._pickling.main_globals import script_globals
 from .._pickling.substitutes import StandIn
 from .checksums import checksum
 
+if TYPE_CHECKING:
+    from .._pickling.paths import Node, Search
+
+# What the user is told was used, the path, and the class of any library's object at which that path ends.
+Way = tuple[str, str, str]
+
+NEARBY = 30, 1000  # The width and the length of a search in the parent, where it delays a start.
 _MOST_SEARCHED = 200_000
 _CONTENTS: tuple[Callable[[Any], object], ...] = (
     repr,
@@ -30,17 +33,22 @@ _CONTENTS: tuple[Callable[[Any], object], ...] = (
 
 
 class Unsent:
-    """Words the error for a `StandIn`. The path to it is searched for only when the error is raised.
+    """Words the error for a `StandIn`.
 
     Args:
         keep: The object's `signs_of`, if a global that the import makes anew will do in its place.
+        way: What a short search in the parent has found. Without it, the worker searches when it raises.
+        source: The name of what it was sent with, for when no search finds it.
     """
 
-    def __init__(self, problem: str, fix: str, keep: str = "") -> None:
-        self.problem, self.fix, self.keep = problem, fix, keep
+    def __init__(
+        self, problem: str, fix: str, keep: str = "", way: Way | None = None, source: str = ""
+    ) -> None:
+        self.problem, self.fix, self.keep, self.way, self.source = problem, fix, keep, way, source
 
     def __call__(self, stand_in: StandIn) -> str:
-        root, path, holder = _way_to(stand_in)
+        vague = f"<a part of {self.source or 'the data from the parent'}>"
+        root, path, holder = self.way or _way_in_worker(stand_in) or (vague, vague, "")
         problem = f"is a {holder}, and a part of it {self.problem}" if holder else self.problem
         lines = "\n    ".join(filter(None, [path, problem, self.fix and f"Fix: {self.fix}"]))
         return f"A worker used {root}, which cannot be sent to another process:\n  {lines}"
@@ -68,55 +76,28 @@ def signs_of(value: Any) -> str:
     return f"{kind.__qualname__} {zlib.crc32(ascii(signs).encode())}"
 
 
-def _way_to(wanted: StandIn) -> tuple[str, str, str]:
-    """Return the global or argument that holds `wanted`, the path, and any library class that ends it."""
+def way_to(value: object, search: Search, known: Search) -> Way | None:
+    """Search for `value`. Unless the path found starts at a global, prefer one from a variable in `known`."""
+    from .._pickling.paths import as_known, outside_libraries
+
+    if not (node := search.find(value)):
+        return None
+    node = node if _global_of(node) else as_known(node, known)
+    end = outside_libraries(node)
+    return _global_of(end) or end.path(), end.path(), "" if end is node else type(end.value).__name__
+
+
+def _global_of(node: Node) -> str:
+    module, _, name = str((root := node.trail()[-1]).key).rpartition(".")
+    scope = objects.attributes_of(sys.modules.get(module)) if module else script_globals()
+    return f"the global {root.key!r}" if scope.get(name) is root.value else ""
+
+
+def _way_in_worker(stand_in: StandIn) -> Way | None:
+    from .._pickling.paths import Search, parts_of_process, variables
+
     process = vars(sys.modules["multiprocessing.process"]).get("_current_process")
-    given, roots = dict(objects.attributes_of(process)), []
-    if type(target := given.pop("_target", None)) is MethodType:
-        roots.append((type(target.__self__).__name__, target.__self__))
-    roots += [("args", given.pop("_args", ())), ("kwargs", given.pop("_kwargs", ())), ("target", target)]
-    roots += [(f"{type(process).__name__}.{name}", each) for name, each in given.items()]
-    pending = [("", path, "", value) for path, value in roots]
-    for module in filter(is_own_module, list(sys.modules)):
-        prefix = "" if module == "__main__" else f"{module}."
-        named = [(prefix + name, each) for name, each in namespace_of(sys.modules[module]).items()]
-        pending += (
-            (f"the global {name!r}", name, "", each) for name, each in named if module != "__mp_main__"
-        )
-
-    def steps(place: tuple[str, str, str, object]) -> Iterator[tuple[str, str, str, object]]:
-        root, path, holder, value = place
-        kind = type(value)
-        is_plain = kind.__module__ in ("builtins", "collections", "functools", "types", "argparse")
-        holder = holder or ("" if is_plain or is_own_module(kind.__module__) else kind.__name__)
-        for step, each in _parts(value) if gc.is_tracked(value) else ():
-            if gc.is_tracked(each) or each is wanted:
-                yield root, path if holder else path + step, holder, each
-
-    places = walk(pending, steps, _MOST_SEARCHED, key=lambda place: id(place[3]))
-    found = ((root or path, path, holder) for root, path, holder, value in places if value is wanted)
-    return next(found, ("an object of its parent's", "it", ""))
-
-
-def _parts(value: Any) -> Iterator[tuple[str, object]]:
-    if issubclass(type(value), dict):
-        yield from (
-            (f"[{key!r}]" if type(key) in (str, int) else "[...]", each) for key, each in dict.items(value)
-        )
-    elif type(value) in (list, tuple, deque):
-        yield from ((f"[{index}]", each) for index, each in enumerate(value))
-    elif type(value) is FunctionType:
-        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
-        yield from ((f".<closure {name!r}>", each) for name, cell in cells for each in gc.get_referents(cell))
-        yield from ((".<default>", each) for each in value.__defaults__ or ())
-    elif issubclass(type(value), type):
-        yield from (
-            (f".{name}", each) for name, each in vars(value).items() if is_own_module(value.__module__)
-        )
-        return
-    elif issubclass(type(value), ModuleType):
-        return
-    elif type(value) in (MethodType, functools.partial, set):
-        yield from (("", each) for each in gc.get_referents(value))
-    yield from ((f".{name}", each) for name, each in objects.attributes_of(value).items())
-    yield from ((f".{name}", each) for name, each in objects.slots_of(value).items())
+    roots, known = [*variables(), *parts_of_process(process)], Search(())
+    # First go past large containers, such as a replay buffer, and only then through them.
+    ways = (way_to(stand_in, Search(roots, width, _MOST_SEARCHED), known) for width in (200, _MOST_SEARCHED))
+    return next(filter(None, ways), None)

@@ -142,7 +142,7 @@ class Messenger:
         """Send method calls, and return the workers asked. With a `slot`, observations are stored there."""
         by_worker: dict[EnvWorker, list[tuple[int, str, bytes]]] = {}
         for index, method, arguments in requests:
-            data = self._spec.dumps(arguments, [("arguments", arguments)])
+            data = self._spec.dumps(arguments)
             by_worker.setdefault(self.group.worker_for[index], []).append((index, method, data))
         action = EnvHost.do_call if slot is None else EnvHost.do_observe
         self._send(

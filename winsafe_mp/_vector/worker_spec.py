@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from .._pickling.factories import require_factories
 from .._pickling.locate import locate
 from .._pickling.main_globals import script_globals
 from .._pickling.messages import dumps
+from .._pickling.paths import Search, variables
 from .._processes.context import get_context, make_process
 from .._start.parent import gather_facts, take_snapshot
 from .._start.plan import make_plan
@@ -93,11 +95,13 @@ def _pickle(snapshot: Snapshot, named: dict[int, tuple[str, Any]]) -> dict[int, 
         if is_scripts_definition(value) and hasattr(value, "__code__") and not snapshot.imports_script:
             used = [each for each in global_names(value.__code__) if each in scope]
             roots += ((f"{name}.<global {each!r}>", scope[each]) for each in used)
-    found = locate(roots, "winsafe_mp", at_start=True, carried=snapshot.reducers)
-    if faults := [each for each in found.faults if "an open file" not in each.problem]:
-        raise FactoryError("pickle", faults)
+    search = functools.partial(locate, roots, "winsafe_mp", at_start=True, carried=snapshot.reducers)
+    found = search()
+    if any("an open file" not in each.problem for each in found.faults):
+        faults = search(known=Search(variables())).faults
+        raise FactoryError("pickle", [each for each in faults if "an open file" not in each.problem])
     try:
-        pickles = {key: snapshot.pickle_apart(value) for key, (_, value) in distinct.items()}
+        pickles = {key: snapshot.pickle_apart(value, name) for key, (name, value) in distinct.items()}
     except RecursionError as error:
         raise FactoryError("pickle", found.or_else(error)) from None
     return {index: pickles[id(value)] for index, (_, value) in named.items()}
