@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
+from collections import deque
 from collections.abc import Iterator
 from itertools import islice
-from types import ModuleType
 from typing import Any
 
 from .._base.stack import package_of
+from .._pickling.parts import held_by
 from .saving import Saving
 
 _DEPTH, _WIDTH, _MOST = 3, 200, 2000  # A replay buffer must not slow the search.
@@ -52,16 +53,7 @@ def expressions(saving: Saving) -> dict[int, str]:
 
 
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:
-    """Yield the items or attributes of `value`, without running any of the program's code."""
-    kind = type(value)
-    if kind in (list, tuple, dict):
-        items = list(islice(value.items() if kind is dict else enumerate(value), _WIDTH))
-        yield from ((f"[{key!r}]", each) for key, each in items if type(key) in (int, str))
-    elif kind.__dictoffset__ and not issubclass(kind, (type, ModuleType)):
-        try:
-            names = dict(object.__getattribute__(value, "__dict__"))
-        except (AttributeError, TypeError):  # It has no attributes to search.
-            return
-        for group in ("_modules", "_parameters"):  # Where a torch module keeps some of its attributes.
-            names.update(held if isinstance(held := names.pop(group, None), dict) else {})
-        yield from ((f".{name}", each) for name, each in names.items() if str(name).isidentifier())
+    """Yield the items and attributes of `value` that an expression can name for good."""
+    for step, key, part in () if issubclass(type(value), (type, deque)) else held_by(value, _WIDTH):
+        if type(key) in (int, str) and (step[0] == "[" or (step == ".{}" and str(key).isidentifier())):
+            yield step.format(key), part
