@@ -44,9 +44,9 @@ def test_a_script_with_no_guard_prints_what_a_real_fork_prints(run, program, met
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_trainer_that_keeps_its_workers_starts_more_with_its_own_method(run, method):
-    error, scores = succeeded(run.protected(PROGRAMS / "keeps_its_workers.py", method)).splitlines()
+    *error, scores = succeeded(run.protected(PROGRAMS / "keeps_its_workers.py", method)).splitlines()
     assert scores == "[1, 3]"
-    assert ("can only join a child" if method == "fork" else "is its parent's Process") in error
+    assert ("can only join a child" if method == "fork" else "is its parent's Process") in " ".join(error)
 
 
 def test_a_global_that_cannot_travel_is_an_error_only_where_it_is_used(run):
