@@ -111,7 +111,8 @@ def as_known(node: Node, known: Search) -> Node:
     Else a root that has no name gives way to the first object of own code, or the first that is no packing.
     """
     trail = node.trail()[::-1]
-    found = enumerate(known.find(each.value) for each in trail)
+    # A method is known by its object: `agent.lock`, and not `work.__self__.lock`.
+    found = enumerate(None if type(each.value) is MethodType else known.find(each.value) for each in trail)
     named = ((at, way) for at, way in found if way and not re.search(r"^__|\.[_<]", way.path()))
     at, start = next(named, (0, trail[0]))
     if not start.parent and not start.key:
