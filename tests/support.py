@@ -71,7 +71,7 @@ class Runner:
         """Put a program in the folder, for a test that needs it under a name or beside other files."""
         return self.write(name, program.read_text("utf-8"))
 
-    def start(self, *arguments, env=None, cwd=".", **options):
+    def start(self, *arguments, env=None, cwd=".", python=sys.executable, **options):
         paths = [Path(winsafe_mp.__file__).parents[1], REPOSITORY, SHARED_PROGRAMS]
         environment = {
             **{name: value for name, value in os.environ.items() if not name.endswith("_THREADS")},
@@ -84,7 +84,7 @@ class Runner:
         }
         with open(self.folder.parent / "stdin", "a+") as nothing:
             return subprocess.Popen(
-                [sys.executable, *map(str, arguments)],
+                [python, *map(str, arguments)],
                 cwd=self.folder / cwd,
                 env=environment,
                 stdin=nothing,

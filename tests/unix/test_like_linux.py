@@ -1,11 +1,15 @@
 """With `like_linux`, one program prints the same on Windows as it does on Linux with no library."""
 
+import shutil
+import site
 import sys
+import venv
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
-from ..support import WINDOWS, succeeded, windows_only
+from ..support import DEADLINE, WINDOWS, succeeded, windows_only
 
 PROGRAMS = Path(__file__).with_name("programs")
 LOCKS = "BlockingIOError readable\nNone readable\n" * 2 + "BlockingIOError readable\nNone readable\n"
@@ -22,18 +26,76 @@ EXPECTED = {
     ),
     "what_libraries_see": "True\n",
 }
+SIGNALS = {
+    "terminate": "[(['saved', 'finally'], 3)]\n",
+    "terminate_in_a_call_that_is_deaf": "0\nsaved\nexit hook\n3\n",
+    "terminate_with_no_handler": "[True, True, True]\n",
+    "inherited_handler": "3\n-15\n",
+    "python_children": "True True\nsaved 3\n" * 3 + "saved\n",
+    "whole_group": "9 [True, True, True]\n",
+    "alarms_end_with_their_code": "['in time', 'in time', 'in time']\n",
+}
+HABITS = {
+    "temporary_files": "robot robot [1, 2] robot\nkept []\n[] True\n",
+    "names_of_files": (
+        "new ['best.pt']\n['a.txt'] OSError\n['logs/PPO_1/a.txt'] [b'logs/PPO_1'] ['PPO_1'] True\nTrue True\n"
+    ),
+    "integers": (
+        "2357136044 2357136044 [0, 3, 3] int64 int64 int32\n[5, 1099511627775] [0, 0] int64\n2357136044\n"
+    ),
+}
+SCENES = {"unix_calls": EXPECTED, "signals": SIGNALS, "habits": HABITS}
+IN_A_VENV = ("signals", "groups", "handlers_in_a_group", "terminate", "python_children", "whole_group")
+
+
+def make_venv(folder):
+    """Return the python.exe of a new venv that has our packages, and the venv's site-packages."""
+    with mock.patch("shutil.copy2", shutil.copy):  # Wine lacks the call behind `copy2`.
+        venv.create(folder)
+    packages = folder / "Lib" / "site-packages"
+    (packages / "outer.pth").write_text("\n".join(site.getsitepackages()))
+    return folder / "Scripts" / "python.exe", packages
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="macOS lacks some of the calls too")
-@pytest.mark.parametrize("scene", EXPECTED)
-def test_the_same_program_prints_the_same(run, scene):
-    source = (PROGRAMS / "unix_calls.py").read_text()
+@pytest.mark.parametrize(("program", "scene"), [(name, each) for name in SCENES for each in SCENES[name]])
+def test_the_same_program_prints_the_same(run, tmp_path, program, scene):
+    script = run.copy(PROGRAMS / f"{program}.py", "main.py")
     if WINDOWS:
-        result = run.protected("--like-linux", run.write("main.py", source), scene, encoding="utf-8")
+        python = make_venv(tmp_path / "venv")[0] if scene in IN_A_VENV else sys.executable
+        result = run.protected("--like-linux", script, scene, encoding="utf-8", python=python)
     else:
-        source = source.replace("import psutil\n", "import psutil\nmp.set_start_method('fork')\n")
-        result = run(run.write("main.py", source), scene, encoding="utf-8")
-    assert (result.returncode, result.stdout) == (0, EXPECTED[scene]), result.stderr
+        forking = "__import__('multiprocessing').set_start_method('fork', force=True)\n"
+        result = run(run.write("main.py", forking + script.read_text()), scene, encoding="utf-8")
+    assert (result.returncode, result.stdout) == (0, SCENES[program][scene]), result.stderr
+    assert ("cannot interrupt" in result.stderr) == (WINDOWS and scene == "terminate_in_a_call_that_is_deaf")
+
+
+@windows_only
+def test_programs_outlive_a_script_in_a_venv(run, tmp_path):
+    python = make_venv(tmp_path / "venv")[0]
+    script = run.start(
+        "-m", "winsafe_mp", "run", "--like-linux", PROGRAMS / "starts_programs.py", python=python
+    )
+    assert script.wait(DEADLINE) == 0
+    run.write("script has ended", "")
+    assert succeeded(run.finish(script)).split() == ["alive"] * 3
+
+
+@windows_only
+def test_utf8_reaches_no_library_and_no_pth_file(run, tmp_path):
+    python, packages = make_venv(tmp_path / "venv")
+    (packages / "editable.pth").write_bytes(b"C:\\Users\\J\xfcrgen\\trainer\n")
+    run.copy(PROGRAMS / "asks_programs.py", packages / "asks_programs.py")
+    source = """
+        import multiprocessing, subprocess, asks_programs
+        if __name__ == "__main__":
+            print(asks_programs.ask(), multiprocessing.Pool(1).apply(asks_programs.ask))
+            print(ascii(subprocess.run(asks_programs.COMMAND, capture_output=True, text=True).stdout))
+    """
+    script = run.write("main.py", source)
+    stock = succeeded(run(script, python=python))
+    assert succeeded(run.protected("--like-linux", script, python=python)) == stock
 
 
 @windows_only

@@ -26,7 +26,7 @@ HANDLER = "the program's handler of "
 # Threads that run none of the program's code. Each entry is the start of "module.function" or "module.Class".
 _HELPERS = (
     *("multiprocessing.resource_sharer.", "multiprocess.resource_sharer.", "winsafe_mp._win32."),
-    *("winsafe_mp._unix.signals.", "tqdm._monitor."),
+    *("winsafe_mp._unix.delivery.", "tqdm._monitor."),
     *("tensorboard.summary.writer.", "tensorboardX.event_file_writer.", "tensorflow.python.summary.writer."),
     *("wandb.sdk.", "wandb.vendor.", "sentry_sdk."),
     *("ipykernel.control.", "ipykernel.heartbeat.", "ipykernel.iostream.", "ipykernel.parentpoller."),

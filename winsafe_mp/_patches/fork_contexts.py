@@ -30,7 +30,7 @@ def _context(name: str, method: str) -> Any:
     in_worker = any(each.process.parent_process() or each.is_importing_script() for each in loaded_backends())
     if not in_worker and log.is_first_time(("start method", method)):
         log.info(f"Windows has no start method {method!r}, so {_SUBSTITUTES[method]}")
-    spawn = backend.context._default_context.get_context("spawn")
+    spawn = backend.context._concrete_contexts["spawn"]
     if method == "forkserver":
         return spawn
     # The context and its process still report "spawn", since libraries choose what to do by that name.

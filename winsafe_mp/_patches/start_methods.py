@@ -10,6 +10,7 @@ from typing import Any
 from .._base.backend import Backend
 from .._base.patching import OtherShape
 from .._base.settings import settings
+from .._base.this_process import this_process
 
 _UNIX_ONLY = ("fork", "forkserver") if sys.platform == "win32" else ()
 
@@ -21,6 +22,8 @@ def _default_is_fork(backend: Backend) -> bool:
 
 def get_context(backend: Backend, stock: Callable[..., Any]) -> Callable[..., Any]:
     def get_context(self: object, method: str | None = None) -> Any:
+        if method in ("spawn", "forkserver") and not this_process.is_starting:
+            settings.spawn_is_named = True
         if settings.installed and method in _UNIX_ONLY:
             from .._state.conditions import handles_value_error
             from .fork_contexts import substitute

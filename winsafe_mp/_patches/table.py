@@ -34,7 +34,7 @@ PROCESSES = (
         Patch("{}.process", "BaseProcess._bootstrap", "_start.child.bootstrap", ": _shutdown", late=True),
         Patch("{}.process", "", "", "_children; _dangling; _current_process._config; ORIGINAL_DIR"),
         Patch("{}.reduction", "dump", "_start.parent.dump", "pickle; ForkingPickler._extra_reducers", late=True),
-        Patch("{}.context", "", "", "get_spawning_popen; Process._start_method; _default_context._default_context"),
+        Patch("{}.context", "", "", "get_spawning_popen; _concrete_contexts; Process._start_method; _default_context._default_context"),
         Patch("{}.spawn", "", "", "prepare; _main: _inheriting"),
         Patch("{}.util", "", "", "Finalize; _afterfork_registry; _args_from_interpreter_flags"),
         Patch("threading", "", "", "_active; _shutdown; _DummyThread; Thread.run: _target _args"),
@@ -164,6 +164,7 @@ _FILES = (
         Patch("shutil", "move", "_patches.files.one_deadline"),
         protects="the time limit of shutil", aliased=True,
     ),
+    Patch("os", "system", "_patches.shell.system", protects="advice", late=True),
     Patch("cv2", "imread", "_patches.libraries.imread", aliased=True, late=True),
     Patch("IPython.core.interactiveshell", "", "_patches.libraries.share_open", "io_open"),
 )
@@ -187,6 +188,7 @@ _WORKERS_OF_LIBRARIES = _rows(
     late=True,
 )
 
+_SPAWNERS = ("multiprocessing.popen_spawn_win32", "multiprocess.popen_spawn_win32")
 _LIKE_LINUX = _rows(
     Patch("os", "", "_unix.provide"),
     Patch("io", "open", "_unix.text.open_as_utf8"),
@@ -198,10 +200,18 @@ _LIKE_LINUX = _rows(
     Patch("os", "kill", "_unix.signals.kill", aliased=True),
     Patch("time", "sleep", "_unix.signals.sleep", aliased=True),
     Patch("subprocess", "Popen.send_signal", "_unix.signals.send_signal"),
-    Patch("subprocess", "Popen.__init__", "_unix.groups.start_program", "Popen._execute_child: _handle"),
+    *(Patch(each, "Popen.terminate", "_unix.signals.terminate") for each in ("subprocess", *_SPAWNERS)),
+    Patch("subprocess", "Popen.__init__", "_unix.programs.start_program", "Popen._execute_child: _handle"),
+    Patch("_winapi", "CreateProcess", "_unix.programs.create_process"),
+    Patch("os", "system", "_unix.programs.system"),
+    Patch("os", "rename", "_unix.files.rename"),
+    Patch("glob", "iglob", "_unix.files.iglob", aliased=True),
+    Patch("tempfile", "NamedTemporaryFile", "_unix.files.named_temporary_file", "_TemporaryFileWrapper.close: _closer", aliased=True),
+    Patch("numpy.random", "", "_unix.numbers.widen_randint", "mtrand._rand; RandomState.randint"),
     Patch("select", "select", "_unix.pipes.select", aliased=True),
     Patch("pathlib", "PosixPath", "_unix.text.make_windows_paths"),
     Patch("psutil", "Process.send_signal", "_unix.signals.send_signal"),
+    Patch("psutil", "Process.terminate", "_unix.signals.terminate"),
     Patch("psutil", "Process.nice", "_unix.scheduling.psutil_nice"),
     option="like_linux",
 )

@@ -17,7 +17,7 @@ from types import ModuleType
 
 from .._base.import_hook import add_hook
 from .._base.own_code import is_called_by_own_code
-from . import file_locks, groups, limits, scheduling, signals, users
+from . import delivery, file_locks, groups, limits, scheduling, signals, users
 
 
 def _named(home: object, names: str) -> dict[str, object]:
@@ -38,7 +38,7 @@ NEW_NAMES: dict[str, dict[str, object]] = {
         **_named(scheduling, "nice sched_getaffinity sched_setaffinity"),
         **_named(groups, "setsid setpgid setpgrp getpgid getpgrp killpg"),
     },
-    "signal": {**signals.Signal.__members__, **_named(signals, "alarm setitimer getitimer ITIMER_REAL")},
+    "signal": {**delivery.Signal.__members__, **_named(signals, "alarm setitimer getitimer ITIMER_REAL")},
 }
 
 
@@ -49,7 +49,9 @@ def provide(os_module: object) -> None:
         vars(module).update(values)
     for name in NEW_NAMES:
         _add_names(importlib.import_module(name))
-    os.environ.setdefault("PYTHONUTF8", "1")  # For the Python programs that this one starts.
+    for name, value in (("HOME", os.path.expanduser("~")), ("USER", os.environ.get("USERNAME"))):
+        if value and value != "~":
+            os.environ.setdefault(name, value)
     groups.begin()
     scheduling.inherit_niceness()
     for stream in () if os.environ.get("PYTHONIOENCODING") else (sys.stdout, sys.stderr):

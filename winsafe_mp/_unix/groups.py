@@ -1,6 +1,10 @@
 """Process groups, as Windows job objects. A job is named after the pid of the process that leads it.
 
 Every process that a member starts is a member too, so ending a job ends a simulator's whole tree.
+
+The first process of a program stays outside its job, and adds each process that it starts. For it may be in
+the job of a launcher, such as the `python.exe` of a venv, which kills its members at the end. Children leave
+that job by themselves, but not once their parent has joined another.
 """
 
 from __future__ import annotations
@@ -14,39 +18,54 @@ import contextlib
 import ctypes
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from ctypes.wintypes import BOOL, HANDLE
-from typing import Any
 
 from .. import _win32
 from .._base import log
 from .._base.machine import is_running
-from .._base.own_code import is_called_by_own_code
 from .._base.settings import settings
 from .._patches.kills import note_signal
 from .._win32 import win_jobs, win_processes
-from .._win32.win_processes import opened_process
-from .signals import as_ours, send_to_handler
+from .._win32.win_processes import opened_process, own_parent
+from . import notices
+from .signals import as_ours, receiver, send_to_handler
 
 _JOB_ALL_ACCESS, _PID_LIST, _QUERY_INFORMATION, _TERMINATE = 0x1F001F, 3, 0x400, 0x1
 _MOST_MEMBERS = 4096
-_SUSPENDED, _DEAF_TO_CTRL_C = 0x4, 0x200  # CREATE_SUSPENDED and CREATE_NEW_PROCESS_GROUP.
+_OUTSIDE = "outside"  # The notice of a leader that is outside its job.
 
 _made: dict[int, int] = {}  # The jobs made here, by leader. A job keeps its name only while it is open.
+_notices: list[object] = []
 
 
 def _name(leader: int) -> str:
     return f"winsafe_mp-group-{leader}"
 
 
-def _make(leader: int, process: int) -> int:
-    for each in [each for each, job in list(_made.items()) if each == leader or not _members(job)]:
-        if job := _made.pop(each, None):
+def make(leader: int, process: int | None) -> int:
+    """Begin a group. `process` is a handle of the leader, unless that is to stay outside the job."""
+    for each, job in list(_made.items()):
+        is_over = each == leader or not (each == os.getpid() or _members(job))
+        if is_over and _made.pop(each, 0):
             _winapi.CloseHandle(job)
     job = win_jobs.create_job(_name(leader))
-    win_jobs.add_to_job(job, process)
+    if process:
+        win_jobs.add_to_job(job, process)
     _made[leader] = job
     return job
+
+
+def needs_adding() -> bool:
+    """Must a new child be added to our group, because it does not get there by itself?"""
+    return bool(_notices)
+
+
+def add(process: int) -> None:
+    try:
+        win_jobs.add_to_job(_made[os.getpid()], process)
+    except OSError as error:  # A program from the Microsoft Store may refuse.
+        log.info(f"a new process is in no group: {error}")
 
 
 def _members(job: int) -> list[int]:
@@ -73,7 +92,8 @@ def begin() -> None:
     """Make the program a group, as a shell does. A worker is in its parent's already."""
     if settings.process_group is None:
         try:
-            _make(os.getpid(), _winapi.GetCurrentProcess())
+            make(os.getpid(), None)
+            _notices.append(notices.post(_OUTSIDE))
             settings.process_group = os.getpid()
         except OSError as error:  # A sandbox may forbid jobs, which matters only if groups are used.
             log.info(f"this program is no process group: {error}")
@@ -82,9 +102,9 @@ def begin() -> None:
 def setsid() -> None:
     if settings.process_group != os.getpid():
         me = _winapi.GetCurrentProcess()
-        job, settings.process_group = _make(os.getpid(), me), os.getpid()
+        job, settings.process_group = make(os.getpid(), me), os.getpid()
         # With a handle in the parent, the group can still be ended after its leader has.
-        with contextlib.suppress(OSError), opened_process(os.getppid(), _winapi.PROCESS_DUP_HANDLE) as parent:
+        with contextlib.suppress(OSError), opened_process(own_parent(), _winapi.PROCESS_DUP_HANDLE) as parent:
             _winapi.DuplicateHandle(me, job, parent, 0, False, _winapi.DUPLICATE_SAME_ACCESS)
 
 
@@ -106,6 +126,8 @@ def getpgid(pid: int) -> int:
     pid = pid or os.getpid()
     if pid in _made:  # Even if that leader has ended, as on Linux before it is collected.
         return pid
+    if outside := notices.poster(_OUTSIDE, pid):
+        return outside
     with opened_process(pid, _QUERY_INFORMATION) as process:
         for leader in (pid, *reversed(_made), settings.process_group or pid):
             with _opened(leader) as job:
@@ -122,7 +144,7 @@ def getpgid(pid: int) -> int:
 def _is_near(pid: int, process: int) -> bool:
     """Is `pid` this process, its leader, parent or child? Another may have asked for a group in vain."""
     return (
-        pid in (os.getpid(), os.getppid(), settings.process_group)
+        pid in (os.getpid(), own_parent(), settings.process_group)
         or win_processes.parent_of(process) == os.getpid()
     )
 
@@ -131,45 +153,37 @@ def killpg(group: int, sent: int, /) -> None:
     number = signal.SIGTERM if sent == signal.SIGTERM else as_ours(sent)
     if sent and number is None:
         raise OSError(f"Windows cannot send {sent!r} to a group of processes. Use SIGTERM.")
-    with _opened(group or getpgrp()) as job:
-        if not job or not (members := _members(job)):
+    group = group or getpgrp()
+    outside = notices.poster(_OUTSIDE, group)
+    with _opened(group) as own_job, _opened(outside or group) as launched_job:
+        job = own_job or launched_job
+        inside = _members(job) if job else []
+        # What native code has started in a leader that is outside its job, nobody has added.
+        others = {outside, *win_processes.descendants(outside)}.difference(inside) if outside else set()
+        if not (job and (members := [*inside, *filter(is_running, others)])):
             if job and sent and group in _made:  # On Linux its leader would be there until it is collected.
                 return
             raise ProcessLookupError(3, "No such process")
         if number is None:
             return
-        members.sort(key=lambda pid: pid == os.getpid())
         for pid in members:
             note_signal(pid, number)
-        to_end = [pid for pid in members if not send_to_handler(pid, number)]
-        if to_end == members:  # This also gets the processes that they are starting just now.
+        receivers = {pid: receiver(pid, number) for pid in members}
+        to_end = [pid for pid in members if not receivers[pid] and pid != os.getpid()]
+        for pid in {*receivers.values()} - {0, os.getpid()}:
+            send_to_handler(pid, number)
+        _end([pid for pid in to_end if pid in others], number)
+        if not any(receivers.values()):  # This also gets the processes that they are starting just now.
             _win32.call("TerminateJobObject", HANDLE(job), int(number))
-    for pid in to_end:
+    _end(to_end, number)
+    if os.getpid() in members and not send_to_handler(os.getpid(), number):
+        _end([os.getpid()], number)
+
+
+def _end(pids: list[int], code: int) -> None:
+    for pid in pids:
         with (
             contextlib.suppress(ProcessLookupError, PermissionError),
             opened_process(pid, _TERMINATE) as process,
         ):
-            _winapi.TerminateProcess(process, number)  # It is refused if the process has ended already.
-
-
-def start_program(stock: Callable[..., None]) -> Callable[..., None]:
-    def __init__(self: Any, *args: Any, **options: Any) -> None:
-        if (options.get("text") or options.get("universal_newlines")) and not options.get("encoding"):
-            options["encoding"] = "utf-8"
-        by_function = options.get("preexec_fn") in (setsid, setpgrp)
-        by_option = options.get("start_new_session") or options.get("process_group") == 0
-        if not (by_function or (by_option and is_called_by_own_code("subprocess", "asyncio"))):
-            return stock(self, *args, **options)
-        if by_function:
-            del options["preexec_fn"]
-        # Start it suspended: it must be in its job before it can start anything.
-        options["creationflags"] = options.get("creationflags", 0) | _SUSPENDED | _DEAF_TO_CTRL_C
-        stock(self, *args, **options)
-        try:
-            _make(self.pid, int(self._handle))
-            win_processes.resume(int(self._handle))
-        except BaseException:
-            self.kill()
-            raise
-
-    return __init__
+            _winapi.TerminateProcess(process, code)  # It is refused if the process has ended already.

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._base.background import background
+from .._base.this_process import this_process
 from .._crash import ctrl_c
 from . import blocking
 from .ends import CHILD_TICK, End
@@ -54,7 +55,8 @@ class Wait(blocking.Blocked):
         if self.released or (self._judging and self._judging.proved):
             return True
         if any(end.far.inherited is not None for end in self.ends):  # The parent judges such a wait.
-            self.seconds = CHILD_TICK if background.is_asked() else min(2 * self.seconds, _LONGEST_SLEEP)
+            is_urgent = background.is_asked() or this_process.unix_handlers  # Those run between two waits.
+            self.seconds = CHILD_TICK if is_urgent else min(2 * self.seconds, _LONGEST_SLEEP)
         # Skip a queue's feeder and a daemon thread: the program does not wait for them, and may yet start the
         # worker that they wait for.
         elif not (thread.name == blocking.FEEDER or (thread.daemon and self.ends[0].needs_failure)):

@@ -1,4 +1,4 @@
-"""Processes: their priority, their cores and their parent."""
+"""Processes: their priority, their cores, their program and their relatives."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from ctypes import byref, c_size_t, sizeof
 from ctypes.wintypes import DWORD, HANDLE
 
-from . import ERROR_INVALID_PARAMETER, kernel32, ntdll, succeeded
+from . import ERROR_INVALID_PARAMETER, declare, kernel32, ntdll, succeeded
 
 
 def priority_class(process: int) -> int:
@@ -41,6 +41,44 @@ def parent_of(process: int) -> int:
     basic_information = (c_size_t * 6)()
     ntdll.NtQueryInformationProcess(HANDLE(process), 0, basic_information, sizeof(basic_information), None)
     return int(basic_information[5])
+
+
+def own_parent() -> int:
+    """Be `os.getppid`, whose fallback in newer Pythons crashes under Wine."""
+    return parent_of(_winapi.GetCurrentProcess())
+
+
+def program_of(process: int) -> str:
+    path = ctypes.create_unicode_buffer(1 << 15)
+    succeeded(kernel32.QueryFullProcessImageNameW(HANDLE(process), 0, path, byref(DWORD(len(path)))))
+    return str(path.value)
+
+
+def descendants(pid: int) -> list[int]:
+    """List the children of a process, theirs, and so on. One whose parent has ended cannot be traced."""
+    pids, size, parents, births = (DWORD * (1 << 16))(), DWORD(), {}, {}
+    succeeded(kernel32.K32EnumProcesses(pids, sizeof(pids), byref(size)))
+    for each in filter(None, pids[: size.value // sizeof(DWORD)]):
+        with contextlib.suppress(OSError), opened_process(each) as process:  # Unless it is another user's.
+            times = [ctypes.c_uint64() for _ in range(4)]
+            succeeded(kernel32.GetProcessTimes(HANDLE(process), *map(byref, times)))
+            parents[each], births[each] = parent_of(process), times[0].value
+    found = [pid] if pid in births else []
+    for parent in found:  # A "child" that is older belongs to an ended process that had the same pid.
+        found += [each for each in parents if parents[each] == parent and births[each] > births[parent]]
+    return found[1:]
+
+
+def environment() -> dict[str, str]:
+    """Return the variables that a child would inherit. `os.environ` lacks what native code has set."""
+    block = at = succeeded(declare(kernel32, "GetEnvironmentStringsW", ctypes.c_void_p)())
+    found = {}
+    while entry := ctypes.wstring_at(at):
+        name, _, value = entry[1:].partition("=")  # The folder of a drive is named like "=C:".
+        found[entry[0] + name] = value
+        at += len(entry.encode("utf-16-le", "surrogatepass")) + 2
+    kernel32.FreeEnvironmentStringsW(ctypes.c_void_p(block))
+    return found
 
 
 def resume(process: int) -> None:

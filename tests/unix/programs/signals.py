@@ -1,0 +1,202 @@
+"""Stop workers and programs, and print what happened: signals.py SCENE. Linux is the oracle."""
+
+import atexit
+import contextlib
+import multiprocessing as mp
+import os
+import pathlib
+import re
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+
+FLAG = "import os, winsafe_mp; os.name == 'nt' and winsafe_mp.install(like_linux=True)\n"
+CHILD = """
+import signal, sys, time
+def save(number, frame):
+    print("saved", end=" ", flush=True)
+    sys.exit(3)
+signal.signal(signal.SIGUSR1, save), signal.signal(signal.SIGTERM, save)
+print(os.getpid(), os.getppid(), flush=True)
+time.sleep(1000)
+"""
+LEADER = """
+import signal, subprocess, sys
+SLEEPS = [sys.executable, "sleeps.py"]
+subprocess.Popen(SLEEPS)
+subprocess.run([sys.executable, "-c", f"import subprocess; subprocess.Popen({SLEEPS})"])
+os.spawnv(os.P_NOWAIT, sys.executable, ["python" if os.name == "nt" else sys.executable, "sleeps.py"])
+sys.stdin.read()
+os.killpg(0, signal.SIGKILL)
+"""
+
+
+def started(function, *arguments, context=mp):
+    """Start a worker, and return once it has sent a message."""
+    near, far = context.Pipe()
+    worker = context.Process(target=function, args=(far, *arguments))
+    worker.start()
+    near.recv()
+    return worker, near
+
+
+def exit_code(worker):
+    worker.join()
+    return worker.exitcode
+
+
+def spin(link):
+    while True:
+        pass
+
+
+def act(link, wait):
+    signal.signal(signal.SIGTERM, lambda number, frame: (link.send("saved"), sys.exit(3)))
+    try:
+        link.send("ready")
+        wait(link)
+    finally:
+        link.send("finally")
+
+
+def terminate():
+    items, event, outcomes = mp.Queue(), mp.Event(), []
+    waits = [spin, lambda link: link.recv(), lambda _: items.get(timeout=1000), lambda _: event.wait(1000)]
+    ways = [
+        *[mp.Process.terminate] * 2,
+        lambda worker: os.kill(worker.pid, signal.SIGTERM),
+        lambda worker: psutil.Process(worker.pid).terminate(),
+    ]
+    for wait, stop in zip(waits, ways, strict=True):
+        worker, link = started(act, wait)
+        stop(worker)
+        outcomes.append(([link.recv(), link.recv()], exit_code(worker)))
+    print(outcomes[:1] if outcomes.count(outcomes[0]) == len(waits) else outcomes)
+
+
+def say_ready_once_blocked(link):
+    while sys._current_frames()[threading.main_thread().ident].f_code.co_name != "accept":
+        time.sleep(0.01)
+    link.send("ready")
+
+
+def serve(link, exits):
+    server = socket.create_server(("127.0.0.1", 0))
+
+    def stop(number, frame):
+        sys.exit(print("saved") or 3) if exits else socket.create_connection(server.getsockname()).close()
+
+    signal.signal(signal.SIGTERM, stop)
+    if exits:
+        atexit.register(print, "exit hook")
+    threading.Thread(target=say_ready_once_blocked, args=(link,), daemon=True).start()
+    server.accept()
+
+
+def terminate_in_a_call_that_is_deaf():
+    for exits, context in ((False, mp), (True, mp.get_context("spawn"))):  # A fork runs no exit hook.
+        worker, _ = started(serve, exits, context=context)
+        worker.terminate()
+        print(exit_code(worker))
+
+
+def keep_the_gil(link, handlers):
+    for handler in handlers:
+        signal.signal(signal.SIGTERM, handler)
+    link.send("ready")
+    sum(range(10**15))
+
+
+def terminate_with_no_handler():
+    ended = []
+    for handlers, stop in (((), "terminate"), ((print, signal.SIG_DFL), "terminate"), ((print,), "kill")):
+        worker, _ = started(keep_the_gil, handlers)
+        getattr(worker, stop)()
+        ended.append(exit_code(worker) in (-9, -15))
+    print(ended)
+
+
+def sleep(link):
+    link.send("ready")
+    time.sleep(1000)
+
+
+def inherited_handler():
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(3))
+    for method in ("fork", "spawn"):
+        worker, _ = started(sleep, context=mp.get_context(method))
+        worker.terminate()
+        print(exit_code(worker))
+
+
+def python_children():
+    pathlib.Path("child.py").write_text(FLAG + CHILD)
+    ways = (
+        lambda child: os.kill(child.pid, signal.SIGUSR1),
+        lambda child: child.send_signal(signal.SIGTERM),
+        lambda child: os.killpg(os.getpgid(child.pid), signal.SIGTERM),
+    )
+    for stop in ways:
+        options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True}
+        child = subprocess.Popen([sys.executable, "child.py"], **options)
+        pid, parent = map(int, child.stdout.readline().split())
+        print(pid == child.pid, parent == os.getpid())
+        stop(child)
+        print(f"{child.stdout.read()}{child.wait()}")
+    shell = subprocess.Popen(f'"{sys.executable}" child.py', shell=True, **options)
+    shell.stdout.readline()
+    os.killpg(shell.pid, signal.SIGTERM)
+    print(shell.communicate()[0].strip())
+
+
+def has_ended(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.05)
+    return True
+
+
+def whole_group():
+    """The leader has a child, an orphan, and a child that C has started."""
+    pathlib.Path("sleeps.py").write_text("import os, time; open(f'{os.getpid()}.pid', 'w'); time.sleep(1000)")
+    own_group = {} if os.name == "nt" else {"start_new_session": True}  # On Windows the flag makes one.
+    leader = subprocess.Popen([sys.executable, "-c", FLAG + LEADER], stdin=subprocess.PIPE, **own_group)
+    while len(members := list(pathlib.Path().glob("*.pid"))) < 3:
+        time.sleep(0.05)
+    leader.stdin.close()
+    print(abs(leader.wait()), [has_ended(int(each.stem)) for each in members])
+
+
+def late(number, frame):
+    raise TimeoutError
+
+
+def guarded(work):
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    try:
+        work()
+    except TimeoutError:
+        return "in time"
+    finally:
+        signal.alarm(0)
+
+
+def alarms_end_with_their_code():
+    signal.signal(signal.SIGALRM, late)
+    works = (
+        lambda: sum(range(30_000_000)),  # This keeps the GIL.
+        lambda: re.match("(a+)+b", "a" * 100),  # So does this, but it looks for signals.
+        lambda: threading.Event().wait(0.5),
+    )
+    print(list(map(guarded, works)))
+    if os.name == "nt":  # Python looks for no signal after this step, and on Linux it comes too late.
+        guarded(lambda: -1 in map(abs, range(10_000_000)))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

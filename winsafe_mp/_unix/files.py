@@ -1,0 +1,123 @@
+"""Linux's habits with files, for own code: temporary files, `os.rename` and `glob`."""
+
+from __future__ import annotations
+
+import sys
+
+assert sys.platform == "win32"
+
+import atexit
+import msvcrt
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from .._base import log
+from .._base.own_code import is_called_by_own_code
+from .._base.stack import callers
+from .._files import holds
+from .._pickling.definitions import codes_in
+from .._win32 import INVALID_HANDLE, win_files
+
+_DELETE_AT = 7  # The place of `delete` among the parameters of `NamedTemporaryFile`.
+_to_remove_at_exit = set[str]()
+
+
+def named_temporary_file(stock: Any) -> Callable[..., Any]:
+    """Windows removes the stock file itself, and so keeps out every opener that does not allow for that."""
+
+    def named_temporary_file(*args: Any, **options: Any) -> Any:
+        if not is_called_by_own_code("tempfile") or len(args) > _DELETE_AT:
+            return stock(*args, **options)
+        is_ours_to_remove = options.get("delete", True) and options.get("delete_on_close", True)
+        file = stock(*args, **options | ({"delete": False} if is_ours_to_remove else {}))
+        if is_ours_to_remove:
+            file._closer = _Closer(file._closer, file.name)
+        _allow_renaming(file.fileno(), os.fsdecode(file.name))
+        return file
+
+    # On Windows this is another name of the same function. Nobody opens its file by name.
+    stock.__name__ = stock.__qualname__ = "TemporaryFile"
+    vars(sys.modules["tempfile"])["TemporaryFile"] = stock
+    return named_temporary_file
+
+
+def _allow_renaming(descriptor: int, path: str) -> None:
+    """Give the descriptor a handle that lets the file be renamed or removed while it is open."""
+    if (
+        handle := win_files.open_existing(path, win_files.GENERIC_READ | win_files.GENERIC_WRITE)
+    ) != INVALID_HANDLE:
+        os.dup2(sharing := msvcrt.open_osfhandle(handle, os.O_NOINHERIT), descriptor, inheritable=False)
+        os.close(sharing)
+
+
+class _Closer:
+    """Takes the place of the object through which `tempfile` closes a file, and removes the file too."""
+
+    def __init__(self, stock: Any, path: str) -> None:
+        self._stock, self._path, self._pid = stock, path, os.getpid()
+
+    def close(self) -> None:
+        path, self._path = self._path, ""
+        try:
+            self._stock.close()
+        finally:
+            if path and self._pid == os.getpid() and not _is_removed(path):  # A worker only has a copy.
+                _to_remove_at_exit.add(path)
+
+    cleanup = __del__ = close
+
+
+def _is_removed(path: str) -> bool:
+    try:
+        with holds.bypass(), suppress(FileNotFoundError):
+            os.remove(path)
+    except PermissionError:  # Some reader still has it open, which Linux would not mind.
+        return False
+    return True
+
+
+@atexit.register
+def _remove_the_rest() -> None:
+    for path in [each for each in _to_remove_at_exit if not _is_removed(each)]:
+        log.tell(f"the temporary file {path} is left, because it is still open. Close what reads it.")
+    _to_remove_at_exit.clear()
+
+
+def rename(stock: Callable[..., None]) -> Callable[..., None]:
+    def rename(src: Any, dst: Any, **options: Any) -> None:
+        if is_called_by_own_code("os", "pathlib"):
+            if not os.path.isdir(src):
+                return os.replace(src, dst, **options)
+            if _is_empty_folder(dst) and not os.path.samefile(src, dst):
+                os.rmdir(dst)
+        return stock(src, dst, **options)
+
+    return rename
+
+
+def _is_empty_folder(path: Any) -> bool:
+    return os.path.isdir(path) and not os.lstat(path).st_reparse_tag and not os.listdir(path)
+
+
+def iglob(stock: Callable[..., Iterator[Any]]) -> Callable[..., Iterator[Any]]:
+    """Wrap `glob.iglob`, which `glob.glob` calls."""
+
+    def iglob(*args: Any, **options: Any) -> Iterator[Any]:
+        found = stock(*args, **options)
+        return map(_with_slashes, found) if is_called_by_own_code("glob") and not _expects_sep() else found
+
+    return iglob
+
+
+def _expects_sep() -> bool:
+    """Does the caller use `os.sep`? It then works on Windows as it is, and would not with slashes."""
+    caller = next(callers(skipping=("winsafe_mp", "glob")))
+    return any("sep" in each.co_names for each in codes_in(caller.f_code))
+
+
+def _with_slashes(path: Any) -> Any:
+    if os.fsdecode(path).startswith("\\\\?\\"):  # Windows takes such a path letter by letter.
+        return path
+    return path.replace("\\", "/") if isinstance(path, str) else path.replace(b"\\", b"/")
