@@ -1,5 +1,6 @@
 """An uncaught error ends with its fix, wherever it was raised."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,33 @@ ON_WINDOWS = {
     "os.makedirs('results/128->64/frames')": "'>' in a name, and line 3",
     "open('what?.txt', 'w')": "which gives 'what-.txt'",
 }
+# By the name of a function in programs/habits.py: what its fix says, or None if it must get none.
+HABITS = {
+    "uses_curses": "pip install windows-curses",
+    "unix_socket": "AF_INET",
+    "unix_listener": "AF_INET",
+    "fifo": "multiprocessing.Pipe",
+    "home": 'expanduser("~")',
+    "home_is_none": 'expanduser("~")',
+    "user": "getpass.getuser()",
+    "own_key_named_user": None,
+    "seed": "dtype=np.int64",
+    "under_tmp": "tempfile.gettempdir()",
+    "under_a_folder_named_tmp": None,
+    "buried_rename": "An earlier FileExistsError may be the cause. On Windows os.rename() does not",
+    "buried_twice": "Windows has no setsid",
+    "temporary_file": "is a temporary file that this program had open",
+    "temporary_file_that_the_error_does_not_name": "delete=False",
+    "another_file_beside_a_temporary_one": None,
+    "not_ascii": "exists, but its path is not ASCII",
+    "not_ascii_and_garbled": "exists, but its path is not ASCII",
+    "not_ascii_and_absent": None,
+    "folder": "This is a folder, and not a file",
+    "folder_to_sync": "os.fsync()",
+    "shell": "gave this command to cmd.exe, which has no /dev/null",
+    "system_with_the_syntax_of_windows": None,
+    "system": "which has no exec, nohup, /dev/null or trailing &",
+}
 
 
 def last_line(run, statement, place="parent", *flags):
@@ -55,6 +83,24 @@ def last_line(run, statement, place="parent", *flags):
 @pytest.mark.parametrize("statement", [*ANYWHERE, *(ON_WINDOWS if WINDOWS else ())])
 def test_the_last_line_is_the_fix(run, statement):
     assert (ANYWHERE | ON_WINDOWS)[statement] in last_line(run, statement)
+
+
+@windows_only
+def test_each_habit_from_linux_gets_its_fix_and_no_other_error_does(run):
+    result = run.protected(PROGRAMS / "habits.py", *HABITS)
+    fixes = json.loads(result.stdout.splitlines()[-1])
+    wrong = {
+        name: fix for name, fix in fixes.items() if not (HABITS[name] in fix if HABITS[name] else not fix)
+    }
+    assert (list(fixes), wrong) == (list(HABITS), {})
+    assert result.stderr.count("warning: os.system in line") == 1
+
+
+@windows_only
+@pytest.mark.parametrize("place", ["parent", "worker", "pool"])
+def test_a_buried_error_gets_its_fix_in_every_place(run, place):
+    statement = "try: os.setsid()\n    except AttributeError: raise RuntimeError('no capture') from None"
+    assert "Windows has no setsid" in last_line(run, statement, place)
 
 
 @windows_only

@@ -7,8 +7,12 @@ import re
 import sys
 import traceback
 
+from .._base.errors import FileBusyError
+from .._base.this_process import this_process
 from .table import ERROR, FILE_CALL, TABLE, WINDOWS_ERROR
 from .wording import Case
+
+_LONGEST_CHAIN = 30
 
 
 def look_up(about: str, text: str, subject: object = None) -> tuple[str, str]:
@@ -24,15 +28,34 @@ def look_up(about: str, text: str, subject: object = None) -> tuple[str, str]:
 
 
 def for_error(error: BaseException) -> str:
-    """Return the fix for `error`, or nothing."""
+    """Return the fix for `error`, or for an earlier one that a library has buried under it, or nothing."""
+    for each in _chain(error):
+        if fix := for_one_error(each):
+            if fix in str(error) or isinstance(error, FileBusyError):  # Its own text has the fix.
+                return ""
+            return fix if each is error else f"An earlier {type(each).__name__} may be the cause. {fix}"
+    shell = this_process.shell_advice
+    return shell and f"An earlier command may be the cause. {shell}"
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    """Return `error` and all that led to it, also what `from None` hides, the latest first."""
+    found = {id(error): error}
+    for each in (errors := [error]):
+        members = getattr(each, "exceptions", ()) if type(each).__name__ == "ExceptionGroup" else ()
+        for earlier in (each.__cause__, each.__context__, *members):
+            if earlier is not None and id(earlier) not in found and len(errors) < _LONGEST_CHAIN:
+                errors.append(found.setdefault(id(earlier), earlier))
+    return errors
+
+
+def for_one_error(error: BaseException) -> str:
     if kept := vars(error).get("_winsafe_fix"):
         return str(kept)
     text = "".join(traceback.format_exception(error, chain=False))
     if type(error.__cause__).__name__.endswith("Traceback"):  # It was raised in a worker, at these lines.
         text += str(error.__cause__)
-    if fix := look_up(ERROR, text, error)[1]:
-        return "" if text.rstrip().endswith(fix) else fix
-    return for_error(error.__cause__) if error.__cause__ and not error.__cause__.__cause__ else ""
+    return look_up(ERROR, text, error)[1]
 
 
 def add_to_file_error(error: OSError, action: str, path: str | None) -> None:
@@ -40,5 +63,6 @@ def add_to_file_error(error: OSError, action: str, path: str | None) -> None:
     text = f"{action}: {errno.errorcode.get(error.errno or 0)} {getattr(error, 'winerror', None)}"
     fix = "" if path is None else look_up(FILE_CALL, text, path)[1]
     if fix and error.strerror and fix not in error.strerror:
+        vars(error)["_winsafe_fix"] = fix
         error.strerror = f"{error.strerror.rstrip('.')}. {fix}"
         error.args = (error.errno, error.strerror, *error.args[2:])  # A pickled error is rebuilt from these.

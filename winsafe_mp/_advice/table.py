@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from . import wording
+from . import paths, wording
 
 # What a row can be about, and the text that its pattern is searched in.
 ERROR = "an error's traceback, also of one that was raised in another process"
@@ -23,7 +23,7 @@ class Advice(NamedTuple):
     """One row.
 
     Attributes:
-        fix: The fix, or a function of `wording`, which leaves the case to the later rows if it gives none.
+        fix: The fix, or a function, which leaves the case to the later rows if it gives none.
         name: For an error, its words in docs/symptoms.md. For an exit code or an object, what it is called.
     """
 
@@ -53,6 +53,17 @@ _SENDER_GONE = (
 def _needs_flag(problem: str) -> Callable[[wording.Case], str]:
     return functools.partial(wording.like_linux, problem=problem)
 
+
+def _or_flag(fix: str) -> Callable[[wording.Case], str]:
+    return functools.partial(wording.or_like_linux, fix=fix)
+
+
+# How Python and native libraries say that they could not open a file, at the start of a pattern.
+_NOT_OPENED = (
+    r"(?im)\A(?=(?:.*\n)*?\S.*(no such file|not (be )?found|not exist|permission denied|error opening"
+    r"|(cannot|can't|could not|couldn't|failed to|unable to) (\w+ )?(find|open|load|read|create)"
+    r"|open file failed|cannot be opened|cannot access|is in use|non-zero exit status))"
+)
 
 GUARD_ADVICE = """\
 Each worker imports your script again, and the script started workers while being imported.
@@ -85,6 +96,27 @@ ENV = 'Build the env inside the factory, so that each worker makes its own: lamb
 _EMULATOR = "Start the emulator or simulator inside the factory, and send only its settings, such as a path."
 
 TABLE = (
+    Advice(
+        WINDOWS_ERROR,
+        r"No module named '_?curses'",
+        "Python for Windows comes without curses. Install it with: pip install windows-curses",
+        "No module named '_curses'",
+    ),
+    Advice(
+        WINDOWS_ERROR,
+        r"(has no attribute|name) '(AF_UNIX|\w*Unix\w+Server|\w+_unix_(server|connection))'"
+        r"|Family AF_UNIX is not recognized|in create_unix_\w+\n(?:.*\n)*?NotImplementedError",
+        "Python for Windows has no Unix sockets (AF_UNIX). On both sides, use socket.AF_INET with an address "
+        'such as ("127.0.0.1", 5555). Between your own workers, use multiprocessing.Pipe().',
+        "module 'socket' has no attribute 'AF_UNIX'",
+    ),
+    Advice(
+        WINDOWS_ERROR,
+        r"(has no attribute|name) 'mkfifo'",
+        "Windows has no os.mkfifo. Between your own workers, use multiprocessing.Pipe(). With another "
+        "program, use subprocess.Popen with stdin=PIPE and stdout=PIPE, or a socket on 127.0.0.1.",
+        "module 'os' has no attribute 'mkfifo'",
+    ),
     Advice(WINDOWS_ERROR, r"No module named '(\w+)'", wording.unix_name, "No module named 'resource'"),
     Advice(
         WINDOWS_ERROR,
@@ -127,11 +159,28 @@ TABLE = (
         ),
         "'charmap' codec can't encode character",
     ),
-    Advice(ERROR, r"\[WinError (?:123|267)\][^\n]*?: (['\"][^\n]*)", wording.bad_name, "[WinError 123]"),
+    Advice(
+        WINDOWS_ERROR,
+        r"(low|high) is out of bounds for int32",
+        _or_flag("On Windows np.random.randint draws only 32 bits. Pass dtype=np.int64."),
+        "high is out of bounds for int32",
+    ),
+    *(
+        Advice(
+            WINDOWS_ERROR,
+            rf"in __getitem__\n(?:    .*\n)*KeyError: '{name}'"
+            rf"|(getenv|environ\.get)\(['\"]{name}['\"]\)(?:.*\n)*?\w+Error: .*NoneType",
+            _or_flag(f"Windows does not set the variable {name}. Use {instead}."),
+            f"KeyError: '{name}'",
+        )
+        for name, instead in (("HOME", 'os.path.expanduser("~")'), ("USER", "getpass.getuser()"))
+    ),
+    Advice(WINDOWS_ERROR, "returned non-zero exit status", wording.unix_command, "non-zero exit status"),
+    Advice(ERROR, r"\[WinError (?:123|267)\][^\n]*?: (['\"][^\n]*)", paths.bad_name, "[WinError 123]"),
     Advice(
         WINDOWS_ERROR,
         r"\[(?:Errno 22?|WinError (?:2|3|87))\][^\n]*: (['\"][^\n]*)",
-        wording.bad_name,
+        paths.bad_name,
         "[Errno 22] Invalid argument",
     ),
     Advice(
@@ -147,6 +196,15 @@ TABLE = (
         wording.missing_program,
         "[WinError 2]",
     ),
+    Advice(WINDOWS_ERROR, _NOT_OPENED, paths.open_temporary_file, "Error opening file"),
+    Advice(
+        WINDOWS_ERROR,
+        rf"{_NOT_OPENED}(?s:.*)^(?! +File )(.*['\" ])?(?P<drive>\w:)?[\\/]+"
+        r"(?P<folder>(var[\\/]+)?tmp|dev[\\/]+(shm|null))(?![\w.-])(?P<rest>[^'\"\n]*)",
+        paths.unix_folder,
+        "No such file or directory: '/tmp/",
+    ),
+    Advice(WINDOWS_ERROR, _NOT_OPENED, paths.not_ascii, "No such file"),
     Advice(
         ERROR,
         r"have NCCL built in",
@@ -277,10 +335,10 @@ TABLE = (
     Advice(
         OBJECT, "(?i)^.*\n.*(emulator|simulator|capsule)", _EMULATOR, "an emulator or other native handle"
     ),
-    Advice(FILE_CALL, "^rename.* 183", wording.rename_onto),
-    Advice(FILE_CALL, "^(open|create|rename).*(EINVAL| 267)|^(create|rename).*ENOENT", wording.colon),
-    Advice(FILE_CALL, "^(open|create) file: EACCES", wording.folder_as_file),
-    Advice(FILE_CALL, "^(create|rename).*ENOENT", wording.not_created),
+    Advice(FILE_CALL, "^rename.* 183", paths.rename_onto),
+    Advice(FILE_CALL, "^(open|create|rename).*(EINVAL| 267)|^(create|rename).*ENOENT", paths.colon),
+    Advice(FILE_CALL, "^(open|create) file: EACCES", paths.folder_as_file),
+    Advice(FILE_CALL, "^(create|rename).*ENOENT", paths.not_created),
     Advice(
         FILE_CALL,
         "^attach to shared memory: ENOENT",

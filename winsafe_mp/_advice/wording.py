@@ -1,18 +1,21 @@
-"""The fixes that depend on more than an error's kind. Each is named by a row of `table`."""
+"""The fixes that depend on more than an error's kind. Each is named by a row of `table`.
+
+Those about a file or its name are in `paths`.
+"""
 
 from __future__ import annotations
 
-import ast
 import os
 import re
 import sys
 import traceback
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .._base.own_code import PACKAGE_FOLDER, is_own
 from .._base.settings import settings
-from .._files.names import BAD_CHARACTER, plain, safe_name
+from .shell import for_command
 
 LIKE_LINUX_NAMES = {
     *("resource", "fcntl", "pwd"),
@@ -22,11 +25,10 @@ LIKE_LINUX_NAMES = {
     *("SIGHUP", "SIGKILL", "SIGUSR1", "SIGUSR2", "SIGALRM"),
 }
 _ONLY_ON_UNIX = re.compile(
-    r"termios|tty|pty|grp|syslog|_curses|fork\w*|mkfifo|wait[34]|[gs]et[er]*[ug]id|[gs]etp(gid|riority)|getloadavg"
+    r"termios|tty|pty|grp|syslog|fork\w*|wait[34]|[gs]et[er]*[ug]id|[gs]etp(gid|riority)|getloadavg"
     r"|statvfs|sysconf|chown|sync|pause|SIG[A-Z]+\d?|ITIMER_\w+|O_NONBLOCK|WNOHANG"
 )
 FLAG = "winsafe_mp.install(like_linux=True) on the script's first line, or `winsafe-mp run --like-linux`"
-_LONGEST_PATH, _LONGEST_FOLDER = 259, 247
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
 
 
@@ -44,6 +46,13 @@ class Case(NamedTuple):
     def own_line(self) -> str:
         lines = [(path, number) for path, number in _FRAME.findall(self.text) if _is_own_file(path)]
         return "line {1} of {0}".format(*lines[-1]) if lines else "your code"
+
+    def variables(self) -> Iterator[tuple[str, Any]]:
+        """Yield the variables of the frames that the error has passed, and the attributes of each `self`."""
+        for frame, _ in traceback.walk_tb(self.subject.__traceback__):
+            yield from (scope := dict(frame.f_locals)).items()
+            with suppress(AttributeError, KeyError):
+                yield from list(object.__getattribute__(scope["self"], "__dict__").items())
 
     def installed_package(self, word: str) -> str | None:
         """Name the installed package whose line has failed, if that line has `word` in it."""
@@ -86,23 +95,20 @@ def like_linux(case: Case, problem: str, word: str | None = None) -> str:
     return f"{problem} Use {FLAG}.{more}"
 
 
+def or_like_linux(case: Case, fix: str) -> str:
+    """Give a fix that needs an edit. Offer the flag too, if it is off."""
+    return fix if settings.like_linux else f"{fix} Or, for your own code, use {FLAG}."
+
+
+def unix_command(case: Case) -> str:
+    command = vars(case.subject).get("cmd")  # A list is given to no shell.
+    return for_command(f"shell=True in {case.own_line()}", command) if isinstance(command, str) else ""
+
+
 def before_exec(case: Case) -> str:
     problem = "Windows cannot run a preexec_fn."
     only_setsid = f"{problem} With like_linux it may be os.setsid itself, and nothing else."
     return only_setsid if settings.like_linux else like_linux(case, problem, "")
-
-
-def bad_name(case: Case) -> str:
-    for quoted in re.findall(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", case.found[1]):
-        with suppress(ValueError, SyntaxError):
-            for name in re.split(r"[\\/]", re.sub(r"^[A-Za-z]:", "", plain(ast.literal_eval(quoted)))):
-                if bad := BAD_CHARACTER.search(name):
-                    return (
-                        f"Windows forbids the character {bad[0]!r} in a name, and {case.own_line()} uses "
-                        f"{name!r}. Pass the name through winsafe_mp.safe_name(), "
-                        f"which gives {safe_name(name)!r}."
-                    )
-    return ""
 
 
 def missing_program(case: Case) -> str:
@@ -118,37 +124,6 @@ def missing_program(case: Case) -> str:
         f"Windows cannot find {program}. Install it and add its folder to PATH, or give its whole path. "
         "For Python itself, use sys.executable."
     )
-
-
-def colon(case: Case) -> str:
-    has_colon = ":" in os.path.splitdrive(plain(case.subject))[1]
-    return "Windows allows no colon (':') in a name. Pass the name through winsafe_mp.safe_name()" * has_colon
-
-
-def folder_as_file(case: Case) -> str:
-    return os.path.isdir(case.subject) * (
-        "This is a folder, which Windows cannot open as a file, not even for os.fsync(). "
-        'To sync a folder only where that works, do it under `if os.name != "nt":`'
-    )
-
-
-def not_created(case: Case) -> str:
-    whole = os.path.abspath(plain(case.subject))
-    if not (case.subject and os.path.isdir(os.path.dirname(whole))):
-        return ""
-    if len(whole) > (_LONGEST_FOLDER if "folder" in case.text else _LONGEST_PATH):
-        return "The folder exists, but the path is too long for Windows. Use a shorter one"
-    return (
-        "The folder exists, so Controlled Folder Access probably blocks Python there. Write to a folder "
-        "outside Documents, Pictures and Desktop, or allow python.exe in Windows Security, "
-        "under Ransomware protection"
-    )
-
-
-def rename_onto(case: Case) -> str:
-    if os.path.isdir(case.subject):
-        return "Windows cannot rename onto a folder, even with os.replace(). Remove that folder first"
-    return "On Windows os.rename() does not overwrite a file. Use os.replace(), which does everywhere"
 
 
 def missing_module(case: Case) -> str:

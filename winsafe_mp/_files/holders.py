@@ -20,6 +20,11 @@ _SYNCED_FOLDERS = {
     "Google Drive": r"google ?drive(-.+)?|my drive|shared drives",
     "iCloud Drive": r"icloud ?drive|com~apple~clouddocs",
 }
+TEMPORARY_FILE = (
+    "On Windows a NamedTemporaryFile cannot be opened by name while it is open. Create it with "
+    "delete=False, close it before you use its name, and remove it yourself afterwards. "
+    "If your own code creates it, install(like_linux=True) or `winsafe-mp run --like-linux` will do too."
+)
 _THIS_PROCESS = "this process"
 _PASSING = {
     **dict.fromkeys(CLOUD, "is not available from the cloud"),
@@ -96,10 +101,7 @@ def busy_error(path: str | None, diagnosis: Diagnosis, waited: float) -> FileBus
 
 def _own_fix(path: str) -> str:
     if is_deleted_on_close(path):
-        return (
-            "On Windows a NamedTemporaryFile cannot be opened by name while it is open. Create it with "
-            "delete=False, close it before you use its name, and remove it yourself afterwards."
-        )
+        return TEMPORARY_FILE
     if os.path.isdir(path):
         return "Windows cannot move or delete it until you close the files in it, and os.chdir() out of it."
     return (

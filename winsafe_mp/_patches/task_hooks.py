@@ -37,9 +37,9 @@ class Tasks:
                 error.args = (f"{error}\n\n{fix}",)
             else:
                 vars(error).setdefault("__notes__", []).append(fix)
-        if sys.platform == "win32" and type(error) is FileNotFoundError:
+        if sys.platform == "win32" and isinstance(error, Exception):
             from .._advice import for_error
 
-            # Find the fix here: a missing program's name is only in the frames, which are not pickled.
+            # Find the fix here: it may need the frames or the earlier errors, which are not pickled.
             if fix := for_error(error):
                 vars(error)["_winsafe_fix"] = fix

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Collection
 
-from .._advice import for_error
+from .._advice import for_one_error
 from .._base import log
 from .locate import locate
 from .paths import Names, Search, variables
@@ -18,7 +18,7 @@ def add_faults_to(
 ) -> None:
     if isinstance(error, MemoryError) or hasattr(error, "_winsafe_explained"):
         return
-    if fix := for_error(error):  # The cause is the memory or the platform, not an object.
+    if fix := for_one_error(error):  # The cause is the memory or the platform, not an object.
         return _add_text(error, fix)
     try:
         found = locate(roots, pickler, at_start=at_start, carried=carried, known=Search(variables()))
