@@ -13,6 +13,7 @@ from .table import ERROR, FILE_CALL, TABLE, WINDOWS_ERROR
 from .wording import Case
 
 _LONGEST_CHAIN = 30
+_HAVE_OTHER_CAUSES = (NameError, TypeError, AttributeError, ArithmeticError, ImportError, FileBusyError)
 
 
 def look_up(about: str, text: str, subject: object = None) -> tuple[str, str]:
@@ -34,8 +35,14 @@ def for_error(error: BaseException) -> str:
             if fix in str(error) or isinstance(error, FileBusyError):  # Its own text has the fix.
                 return ""
             return fix if each is error else f"An earlier {type(each).__name__} may be the cause. {fix}"
-    shell = this_process.shell_advice
-    return shell and f"An earlier command may be the cause. {shell}"
+    return ""
+
+
+def for_last_command(error: BaseException) -> str:
+    """Return the fix for a command that `os.system` could not run. Use it only if there is no other."""
+    if not this_process.shell_advice or isinstance(error, _HAVE_OTHER_CAUSES) or for_one_error(error):
+        return ""
+    return f"An earlier command may be the cause. {this_process.shell_advice}"
 
 
 def _chain(error: BaseException) -> list[BaseException]:

@@ -15,6 +15,13 @@ from .wording import Case, or_like_linux
 _LONGEST_PATH, _LONGEST_FOLDER = 259, 247
 _LONGEST_MESSAGE = 400  # Only so much of an error's text is searched for a path.
 
+# How Python and native libraries say that they could not open a file.
+NOT_OPENED = (
+    r"(?im)^\S.*(no such file|not (be )?found|not exist|permission denied|error opening|empty file"
+    r"|(cannot|can't|could not|couldn't|failed to|unable to) (\w+ )?(find|open|load|read|create)"
+    r"|open file failed|cannot be opened|cannot access|is in use|non-zero exit status)"
+)
+
 
 def bad_name(case: Case) -> str:
     for quoted in re.findall(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", case.found[1]):
@@ -37,7 +44,8 @@ def colon(case: Case) -> str:
 def folder_as_file(case: Case) -> str:
     if not os.path.isdir(case.subject):
         return ""
-    if any("fsync" in each.f_code.co_names for each in list(callers(skipping=("winsafe_mp",)))[:1]):
+    names = [name for each in list(callers(skipping=("winsafe_mp",)))[:1] for name in each.f_code.co_names]
+    if "fsync" in names and any(each.startswith("O_") for each in names):  # Those are flags of `os.open`.
         return (
             "This is a folder, which Windows cannot open as a file, not even for os.fsync(). "
             'To sync a folder only where that works, do it under `if os.name != "nt":`'
@@ -66,6 +74,8 @@ def rename_onto(case: Case) -> str:
 
 
 def unix_folder(case: Case) -> str:
+    if (case.found["start"] or "").startswith(" ") and not re.search(NOT_OPENED, case.text):
+        return ""  # Only a line of code names the folder.
     folder = "/" + re.sub(r"[\\/]+", "/", case.found["folder"])
     drive = case.found["drive"]  # A library may have made the path absolute.
     if os.path.exists(drive + folder if drive else folder + case.found["rest"]) and folder != "/dev/null":
@@ -78,11 +88,12 @@ def open_temporary_file(case: Case) -> str:
     """Native code tells no reason. Blame a `NamedTemporaryFile` if the error or a failing line names it."""
     from .._files.holders import TEMPORARY_FILE
 
+    names_no_file = re.search(NOT_OPENED, case.text) and not getattr(case.subject, "filename", None)
     for name, value in case.variables():
         if type(value).__name__ == "_TemporaryFileWrapper" and getattr(value._closer, "delete", False):
             path = os.fsdecode(value.name)
-            if os.path.basename(path) in str(case.subject) or re.search(
-                rf"\b{re.escape(name)}\.name\b", case.text
+            if os.path.basename(path) in str(case.subject) or (
+                names_no_file and re.search(rf"\b{re.escape(name)}\.name\b", case.text)
             ):
                 return f"{path} is a temporary file that this program had open. {TEMPORARY_FILE}"
     return ""
@@ -90,6 +101,8 @@ def open_temporary_file(case: Case) -> str:
 
 def not_ascii(case: Case) -> str:
     """Look for a file that exists all the same: in the error's text, or in a variable if that is garbled."""
+    if isinstance(case.subject, LookupError):
+        return ""
     message = str(case.subject)[:_LONGEST_MESSAGE]
     starts = [each.end() for each in re.finditer(r"^|[\s'\"`(\[=]", message)]
     ends = [each.start() for each in re.finditer(r"[\s'\"`)\],;:.]|$", message)]

@@ -11,6 +11,9 @@ _SYNTAX = {
     "trailing &": r"&\s*$",
     "NAME=value before a command": r"^\s*\w+=\S*\s+\S",
     "$(...)": r"^(?!\s*(powershell|pwsh|wsl)).*\$\(",
+    "$NAME": r"^(?!\s*(powershell|pwsh|wsl|ssh)).*\$\{?[A-Z]",
+    "~/": r"^(?!\s*(powershell|pwsh|wsl|ssh)).*\s~/",
+    "mkdir -p": rf"{_START}mkdir +-p\b",
     "./ before a program": rf"{_START}\./",
 }
 _PROGRAMS = (

@@ -58,13 +58,6 @@ def _or_flag(fix: str) -> Callable[[wording.Case], str]:
     return functools.partial(wording.or_like_linux, fix=fix)
 
 
-# How Python and native libraries say that they could not open a file, at the start of a pattern.
-_NOT_OPENED = (
-    r"(?im)\A(?=(?:.*\n)*?\S.*(no such file|not (be )?found|not exist|permission denied|error opening"
-    r"|(cannot|can't|could not|couldn't|failed to|unable to) (\w+ )?(find|open|load|read|create)"
-    r"|open file failed|cannot be opened|cannot access|is in use|non-zero exit status))"
-)
-
 GUARD_ADVICE = """\
 Each worker imports your script again, and the script started workers while being imported.
 Put the code that starts the work under a guard:
@@ -161,7 +154,7 @@ TABLE = (
     ),
     Advice(
         WINDOWS_ERROR,
-        r"(low|high) is out of bounds for int32",
+        r"(?s)\A(?!.*(\.integers\b|int32\W*\))).*(low|high) is out of bounds for int32",
         _or_flag("On Windows np.random.randint draws only 32 bits. Pass dtype=np.int64."),
         "high is out of bounds for int32",
     ),
@@ -196,15 +189,15 @@ TABLE = (
         wording.missing_program,
         "[WinError 2]",
     ),
-    Advice(WINDOWS_ERROR, _NOT_OPENED, paths.open_temporary_file, "Error opening file"),
+    Advice(WINDOWS_ERROR, "", paths.open_temporary_file, "Error opening file"),
     Advice(
         WINDOWS_ERROR,
-        rf"{_NOT_OPENED}(?s:.*)^(?! +File )(.*['\" ])?(?P<drive>\w:)?[\\/]+"
+        r"(?ms)\A.*^(?! +File )(?P<start>[^\n]*['\" ])?(?P<drive>\w:)?[\\/]+"
         r"(?P<folder>(var[\\/]+)?tmp|dev[\\/]+(shm|null))(?![\w.-])(?P<rest>[^'\"\n]*)",
         paths.unix_folder,
         "No such file or directory: '/tmp/",
     ),
-    Advice(WINDOWS_ERROR, _NOT_OPENED, paths.not_ascii, "No such file"),
+    Advice(WINDOWS_ERROR, paths.NOT_OPENED, paths.not_ascii, "No such file"),
     Advice(
         ERROR,
         r"have NCCL built in",

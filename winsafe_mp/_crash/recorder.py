@@ -134,13 +134,14 @@ def format_error(error: BaseException) -> str:
 
 def _advice_for(error: BaseException, kind: Ending, text: str) -> str:
     try:
-        from .._advice import for_error, look_up, table
+        from .._advice import for_error, for_last_command, look_up, table
         from .exit_codes import last_line
     except NO_IMPORT:  # The parent then looks for advice from the traceback's text.
         return ""
     if kind is not Ending.ERROR:
         return table.GUARD_ADVICE if kind is Ending.NO_GUARD else ""
-    return for_error(error) or comparison.advice(text) or look_up(table.WORKER_ERROR, last_line(text))[1]
+    fix = for_error(error) or comparison.advice(text) or look_up(table.WORKER_ERROR, last_line(text))[1]
+    return fix or for_last_command(error)
 
 
 def _kind(error: BaseException) -> Ending:

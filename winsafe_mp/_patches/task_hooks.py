@@ -38,8 +38,8 @@ class Tasks:
             else:
                 vars(error).setdefault("__notes__", []).append(fix)
         if sys.platform == "win32" and isinstance(error, Exception):
-            from .._advice import for_error
+            from .._advice import for_error, for_last_command
 
             # Find the fix here: it may need the frames or the earlier errors, which are not pickled.
-            if fix := for_error(error):
+            if fix := for_error(error) or ("" if fix else for_last_command(error)):
                 vars(error)["_winsafe_fix"] = fix

@@ -27,11 +27,11 @@ def advise_in_thread(stock: Callable[[Any], object]) -> Callable[[Any], None]:
 def _advise(error: BaseException | None) -> None:
     if isinstance(error, Exception) and not getattr(error, "advice", ""):
         try:
-            from .._advice import for_error
+            from .._advice import for_error, for_last_command
         except NO_IMPORT:  # The error itself has been printed.
             return
 
-        if fix := for_error(error):
+        if fix := for_error(error) or for_last_command(error):
             log.tell(fix)
 
 

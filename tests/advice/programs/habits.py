@@ -10,7 +10,7 @@ import tempfile
 from multiprocessing.connection import Listener
 from pathlib import Path
 
-from winsafe_mp._advice import for_error
+from winsafe_mp._advice import for_error, for_last_command
 
 
 def load(path, message="Error opening file '{}'"):
@@ -57,6 +57,18 @@ def seed():
     __import__("numpy").random.randint(2**32)
 
 
+def seed_of_a_narrow_type():
+    __import__("numpy").random.default_rng().integers(2**32, dtype="int32")
+
+
+def tmp_in_a_librarys_words():
+    raise OSError("Cannot save file into a non-existent directory: '\\tmp\\winsafe_mp absent'")
+
+
+def tmp_only_in_the_line():
+    int(len("/tmp/winsafe_mp absent") * "x")
+
+
 def under_tmp():
     Path("/tmp/winsafe_mp absent/model.pt").touch()  # Wine has a /tmp.
 
@@ -93,6 +105,16 @@ def temporary_file_that_the_error_does_not_name():
         load(file.name, "Cannot load URDF file.")
 
 
+def temporary_file_that_seems_empty():
+    with tempfile.NamedTemporaryFile(suffix=".xml") as file:
+        load(file.name, "ParseXML: empty file '{}'")
+
+
+def another_file_in_the_line_of_a_temporary_one():
+    with tempfile.NamedTemporaryFile() as file:
+        print(file.name, Path("absent.xml").read_bytes())
+
+
 def another_file_beside_a_temporary_one():
     with tempfile.NamedTemporaryFile() as file:
         file.write(Path("absent.xml").read_bytes())
@@ -111,6 +133,15 @@ def not_ascii_and_garbled():
 
 def not_ascii_and_absent():
     load("J\u00fcrgen M/absent.xml")
+
+
+def not_ascii_key():
+    raise KeyError("J\u00fcrgen M/robot.xml not found")
+
+
+def folder_beside_a_sync():
+    with open(".", "w") as file:
+        os.fsync(file)
 
 
 def folder():
@@ -135,6 +166,10 @@ def system():
     raise ConnectionError("the simulator does not answer")
 
 
+def own_bug_after_system():
+    abs(None)
+
+
 if __name__ == "__main__":
     for variable in ("HOME", "USER"):
         os.environ.pop(variable, None)
@@ -143,5 +178,6 @@ if __name__ == "__main__":
         try:
             globals()[function]()
         except Exception as error:
-            fixes[function] = str(error) if function.startswith("folder") else for_error(error)
+            fix = for_error(error) or for_last_command(error)
+            fixes[function] = str(error) if function.startswith("folder") else fix
     print(f"\n{json.dumps(fixes)}")
