@@ -30,7 +30,10 @@ SIGNALS = {
     "terminate": "[(['saved', 'finally'], 3)]\n",
     "terminate_in_a_call_that_is_deaf": "0\nsaved\nexit hook\n3\n",
     "terminate_with_no_handler": "[True, True, True]\n",
-    "inherited_handler": "3\n-15\n",
+    "inherited_handler": "[3, -15, 3, 3]\n-15\n",
+    "signals_among_messages": "3 saved finally\n" * 2 + "in time\n{'in time'}\n",
+    "other_senders": "3\n3\n",
+    "envs_outlive_a_handled_signal": "[1.]\n[1.]\n",
     "python_children": "True True\nsaved 3\n" * 3 + "saved\n",
     "whole_group": "9 [True, True, True]\n",
     "alarms_end_with_their_code": "['in time', 'in time', 'in time']\n",
@@ -38,7 +41,8 @@ SIGNALS = {
 HABITS = {
     "temporary_files": "robot robot [1, 2] robot\nkept []\n[] True\n",
     "names_of_files": (
-        "new ['best.pt']\n['a.txt'] OSError\n['logs/PPO_1/a.txt'] [b'logs/PPO_1'] ['PPO_1'] True\nTrue True\n"
+        "new ['best.pt']\n['a.txt'] OSError\n['logs/PPO_1/a.txt'] [b'logs/PPO_1'] ['PPO_1'] True\n"
+        "[['logs', 'PPO_1']] True\nTrue True\n"
     ),
     "integers": (
         "2357136044 2357136044 [0, 3, 3] int64 int64 int32\n[5, 1099511627775] [0, 0] int64\n2357136044\n"
@@ -71,6 +75,24 @@ def test_the_same_program_prints_the_same(run, tmp_path, program, scene):
     assert ("cannot interrupt" in result.stderr) == (WINDOWS and scene == "terminate_in_a_call_that_is_deaf")
 
 
+def test_an_exit_that_waits_for_a_handler_says_so(run):
+    source = """
+        import multiprocessing, os, signal, time
+        def actor(ready):
+            signal.signal(signal.SIGTERM, lambda number, frame: None), ready.set()
+            while not os.path.exists("may end"):
+                time.sleep(0.05)
+        if __name__ == "__main__":
+            ready = multiprocessing.Event()
+            multiprocessing.Process(target=actor, args=(ready,), daemon=True).start()
+            ready.wait()
+    """
+    script = run.start("-m", "winsafe_mp", "run", "--like-linux", run.write("main.py", source))
+    assert "its handler of SIGTERM has not ended" in script.stderr.readline()
+    run.write("may end", "")
+    succeeded(run.finish(script))
+
+
 @windows_only
 def test_programs_outlive_a_script_in_a_venv(run, tmp_path):
     python = make_venv(tmp_path / "venv")[0]
@@ -96,6 +118,9 @@ def test_utf8_reaches_no_library_and_no_pth_file(run, tmp_path):
     script = run.write("main.py", source)
     stock = succeeded(run(script, python=python))
     assert succeeded(run.protected("--like-linux", script, python=python)) == stock
+    command = [str(python), "-m", "winsafe_mp", "run", "--like-linux", "main.py"]
+    sweep = run.write("sweep.py", f"import subprocess; subprocess.run({command}, check=True)")
+    assert succeeded(run.protected("--like-linux", sweep, python=python)).count("Gr\\u201d\\xe1e") == 3
 
 
 @windows_only

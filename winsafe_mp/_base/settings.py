@@ -28,7 +28,7 @@ class Settings(Options):
         self.process_group: int | None = None
         self.open_files: tuple[int, int] | None = None
         self.niceness = 0
-        self.spawn_is_named = False  # So even on Linux, its workers may inherit no signal handler.
+        self.spawn_is_named = self.default_is_spawn = False  # So even Linux would not fork every worker.
 
     def for_worker(self) -> dict[str, object]:
         return dict(vars(self))

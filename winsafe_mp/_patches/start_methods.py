@@ -50,6 +50,8 @@ def set_start_method(backend: Backend, stock: Callable[..., None]) -> Callable[.
         again = (in_worker or _default_is_fork(backend)) and settings.installed and method in _UNIX_ONLY
         if force or self._actual_context is None or not (again or backend.is_importing_script()):
             stock(self, method, force)
+            if not this_process.is_starting:
+                settings.default_is_spawn = method in ("spawn", "forkserver")
 
     return set_start_method
 
@@ -60,8 +62,6 @@ def accept_fork(stock: property) -> property:
         raise OtherShape("it cannot be set")
 
     def set_context(self: Any, context: Any) -> None:
-        if context in ("fork", "forkserver"):
-            context = multiprocessing.get_context(context)
-        setter(self, context)
+        setter(self, multiprocessing.get_context(context) if context in _UNIX_ONLY else context)
 
     return stock.setter(set_context)

@@ -188,7 +188,6 @@ _WORKERS_OF_LIBRARIES = _rows(
     late=True,
 )
 
-_SPAWNERS = ("multiprocessing.popen_spawn_win32", "multiprocess.popen_spawn_win32")
 _LIKE_LINUX = _rows(
     Patch("os", "", "_unix.provide"),
     Patch("io", "open", "_unix.text.open_as_utf8"),
@@ -200,7 +199,8 @@ _LIKE_LINUX = _rows(
     Patch("os", "kill", "_unix.signals.kill", aliased=True),
     Patch("time", "sleep", "_unix.signals.sleep", aliased=True),
     Patch("subprocess", "Popen.send_signal", "_unix.signals.send_signal"),
-    *(Patch(each, "Popen.terminate", "_unix.signals.terminate") for each in ("subprocess", *_SPAWNERS)),
+    *(Patch(each, "Popen.terminate", "_unix.signals.terminate") for each in ("subprocess", "multiprocessing.popen_spawn_win32", "multiprocess.popen_spawn_win32")),
+    *(Patch(f"{each}.connection", "PipeConnection._recv_bytes", "_unix.pipes.receive") for each in ("multiprocessing", "multiprocess")),
     Patch("subprocess", "Popen.__init__", "_unix.programs.start_program", "Popen._execute_child: _handle"),
     Patch("_winapi", "CreateProcess", "_unix.programs.create_process"),
     Patch("os", "system", "_unix.programs.system"),

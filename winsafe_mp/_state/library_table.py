@@ -18,13 +18,12 @@ from typing import Any
 
 from .._base import log
 from .._base.import_hook import when_imported
-from .._base.own_code import PLUMBING, is_called_by_own_code, is_own_module
+from .._base.own_code import is_own_module
 from .._base.patching import find
-from .._base.settings import settings
-from .._base.stack import callers, module_of
 from .._base.threads import own_handlers
 from .._pickling.objects import ATOMS
 from .._pickling.substitutes import Call
+from . import sigterm
 
 CONTAINERS = (dict, list, set)
 
@@ -292,16 +291,14 @@ def _set_filters(filters: list[tuple[Any, ...]]) -> None:
 
 
 def _signals(module: Any) -> Iterator[Call]:
-    handlers = own_handlers()
-    if sys.platform == "win32" and settings.like_linux and not _is_surely_forked_on_linux():
-        handlers.pop(signal.SIGTERM, None)  # `terminate()` must end a worker that is not meant to have it.
-    return (Call(_set_handler, number, handler) for number, handler in handlers.items())
+    apart = signal.SIGTERM if sigterm.depends_on_worker() else None
+    return (Call(_set_handler, number, each) for number, each in own_handlers().items() if number != apart)
 
 
-def _is_surely_forked_on_linux() -> bool:
-    """Does own code itself start this worker, in a program that has asked for no other start method?"""
-    is_pools = any(module_of(each).endswith(".pool") for each in callers())
-    return not (settings.spawn_is_named or is_pools) and is_called_by_own_code(*PLUMBING)
+def sigterm_of(process: object) -> Iterator[Call]:
+    handler = sigterm.depends_on_worker() and own_handlers().get(signal.SIGTERM)
+    if handler and sigterm.is_inherited_by(process):
+        yield Call(_set_handler, signal.SIGTERM, handler)
 
 
 def _set_handler(number: int, handler: Any) -> None:

@@ -25,6 +25,7 @@ from .changing import ContainerCopies, comes_from_change
 from .env_ids import env_ids
 from .guard import main_stack, running_script
 from .libraries import Libraries
+from .library_table import sigterm_of
 from .pickler import StartAgain, StatePickler
 from .unsent import NEARBY, Unsent
 
@@ -215,6 +216,8 @@ class Snapshot:
         self._pickler.shares_tensors = shares_tensors
         self._dump(Call(restore.set_result, process), parts_of_process(process), "the worker's arguments")
         self._pickler.shares_tensors = False
+        for call in sigterm_of(process):
+            self._dump(call)
 
     def add_global(self, name: str) -> None:
         self._named.add(name)

@@ -21,6 +21,7 @@ from .._pickling.definitions import codes_in
 from .._win32 import INVALID_HANDLE, win_files
 
 _DELETE_AT = 7  # The place of `delete` among the parameters of `NamedTemporaryFile`.
+_SPLITS = {"split", "rsplit", "rpartition", "rfind", "rindex"}
 _to_remove_at_exit = set[str]()
 
 
@@ -104,20 +105,32 @@ def _is_empty_folder(path: Any) -> bool:
 def iglob(stock: Callable[..., Iterator[Any]]) -> Callable[..., Iterator[Any]]:
     """Wrap `glob.iglob`, which `glob.glob` calls."""
 
-    def iglob(*args: Any, **options: Any) -> Iterator[Any]:
-        found = stock(*args, **options)
-        return map(_with_slashes, found) if is_called_by_own_code("glob") and not _expects_sep() else found
+    def iglob(pathname: Any, **options: Any) -> Iterator[Any]:
+        found = stock(pathname, **options)
+        if not is_called_by_own_code("glob") or (kept := _kept_as_spelled(os.fsdecode(pathname))) is None:
+            return found
+        return (_with_slashes(each, kept) for each in found)
 
     return iglob
 
 
-def _expects_sep() -> bool:
-    """Does the caller use `os.sep`? It then works on Windows as it is, and would not with slashes."""
-    caller = next(callers(skipping=("winsafe_mp", "glob")))
-    return any("sep" in each.co_names for each in codes_in(caller.f_code))
+def _kept_as_spelled(pattern: str) -> str | None:
+    """Return the text whose start a result keeps as it is, or None if it is to keep all its backslashes.
+
+    A program builds the paths that it compares with a result as it has built the pattern. If they were
+    unequal, one that removes all checkpoints but the latest would remove that too.
+    """
+    codes = list(codes_in(next(callers(skipping=("winsafe_mp", "glob"))).f_code))
+    names = {name for each in codes for name in each.co_names}
+    if "sep" in names or pattern.startswith("\\\\?\\"):  # Windows takes such a path letter by letter.
+        return None
+    if names & _SPLITS and any("/" in each.co_consts for each in codes):
+        return ""
+    return None if pattern.rfind("\\") > pattern.rfind("/") else pattern
 
 
-def _with_slashes(path: Any) -> Any:
-    if os.fsdecode(path).startswith("\\\\?\\"):  # Windows takes such a path letter by letter.
-        return path
-    return path.replace("\\", "/") if isinstance(path, str) else path.replace(b"\\", b"/")
+def _with_slashes(path: Any, kept: str) -> Any:
+    text = os.fsdecode(path)
+    start = os.path.commonprefix([text, kept])  # noqa: RUF071
+    text = start + text[len(start) :].replace("\\", "/")
+    return text if isinstance(path, str) else os.fsencode(text)

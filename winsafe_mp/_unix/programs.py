@@ -9,7 +9,6 @@ assert sys.platform == "win32"
 import codecs
 import functools
 import glob
-import locale
 import os
 import re
 import site
@@ -20,7 +19,7 @@ from typing import Any
 
 from .._base.own_code import is_called_by_own_code
 from .._win32 import win_processes
-from . import groups
+from . import groups, signals
 from .notices import base_python
 
 _SUSPENDED, _DEAF_TO_CTRL_C, _OUT_OF_JOB = 0x4, 0x200, 0x1000000  # Flags of CreateProcess.
@@ -38,17 +37,20 @@ def start_program(stock: Callable[..., None]) -> Callable[..., None]:
     def __init__(self: Any, *args: Any, **options: Any) -> None:
         is_own = _is_for_own_code()
         is_text = any(map(options.get, ("text", "universal_newlines", "errors")))
-        if is_own and is_text and not options.get("encoding"):
+        # A Python that we have started is in UTF-8 mode, where a library's call would fail on other bytes.
+        if is_text and not options.get("encoding") and (is_own or sys.flags.utf8_mode):
             options |= {"encoding": "utf-8", "errors": options.get("errors") or _OR_LOCALE}
         by_function = options.get("preexec_fn") in (groups.setsid, groups.setpgrp)
         by_option = options.get("start_new_session") or options.get("process_group") == 0
         if not (by_function or (by_option and is_own)):
-            return stock(self, *args, **options)
+            stock(self, *args, **options)
+            return signals.programs.add(self)
         if by_function:
             del options["preexec_fn"]
         # Start it suspended: it must be in its job before it can start anything.
         options["creationflags"] = options.get("creationflags", 0) | _SUSPENDED | _DEAF_TO_CTRL_C
         stock(self, *args, **options)
+        signals.programs.add(self)
         try:
             groups.make(self.pid, int(self._handle))
             win_processes.resume(int(self._handle))
@@ -63,7 +65,8 @@ def _decode_as_locale(error: UnicodeError) -> tuple[str, int]:
     """Windows's own programs do not write UTF-8. Read their bytes as Python does without the flag."""
     if not isinstance(error, UnicodeDecodeError):
         raise error
-    return error.object[error.start : error.end].decode(locale.getpreferredencoding(), "replace"), error.end
+    rest = error.object[error.start :].partition(b"\n")[0]  # In some code pages a character has two bytes.
+    return rest.decode("mbcs", "replace"), error.start + len(rest)
 
 
 def create_process(stock: Callable[..., tuple[int, ...]]) -> Callable[..., tuple[int, ...]]:

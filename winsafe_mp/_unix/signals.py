@@ -8,15 +8,19 @@ assert sys.platform == "win32"
 
 import _signal  # type: ignore[import-not-found]
 import _winapi
+import itertools
 import os
 import signal
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
+from .._base.backend import loaded_backends
 from .._base.machine import is_running
-from .._base.own_code import is_called_by_own_code
+from .._base.own_code import is_called_by_own_code, is_own_frame
+from .._base.stack import callers
 from .._crash.children import is_starting
 from .._patches.kills import note_signal
 from .._win32 import win_events
@@ -24,7 +28,9 @@ from . import notices
 from .delivery import AnySignal, Signal, event_of, handlers, listener
 
 ITIMER_REAL = 0
+programs: weakref.WeakSet[Any] = weakref.WeakSet()  # Each `Popen`.
 
+_GO_BETWEENS = ("winsafe_mp", "subprocess", "asyncio", "signal", "threading", "contextlib", "concurrent")
 _SLICE = 0.02  # Seconds. While a handler is set, the main thread sleeps no longer at a time.
 
 
@@ -52,9 +58,14 @@ def as_ours(number: object) -> AnySignal | None:
     A library's SIGTERM is left alone: on Windows, it may be its way to kill.
     """
     is_bare = isinstance(number, int) and number in (9, 10, 12, 14, signal.SIGTERM)
-    if type(number) is Signal or (is_bare and is_called_by_own_code("subprocess", "asyncio", "signal")):
+    if type(number) is Signal or (is_bare and _is_programs_call()):
         return signal.SIGTERM if number == signal.SIGTERM else Signal(number)  # type: ignore[arg-type]
     return None
+
+
+def _is_programs_call() -> bool:
+    """That includes a call that it has left to a `Timer`, an `ExitStack` or `atexit`."""
+    return all(map(is_own_frame, itertools.islice(callers(skipping=_GO_BETWEENS), 1)))
 
 
 def _as_handled(number: object) -> AnySignal | None:
@@ -111,12 +122,19 @@ def kill(stock: Callable[[int, int], None]) -> Callable[[int, int], None]:
         if pid <= 0:
             raise OSError(22, "To signal a group of processes on Windows, use os.killpg()")
         if not is_running(pid):
+            if number and _is_uncollected_child(pid):
+                return None
             raise ProcessLookupError(3, "No such process")
         if number is not None and not send_to_handler(pid, number):
             stock(pid, signal.SIGTERM if number is Signal.SIGHUP else number)  # It ends with that exit code.
         return None
 
     return kill
+
+
+def _is_uncollected_child(pid: int) -> bool:
+    workers = (each for backend in loaded_backends() for each in list(backend.process._children))
+    return any(each.pid == pid for each in (*workers, *(one for one in programs if one.returncode is None)))
 
 
 def receiver(pid: int, number: AnySignal) -> int:

@@ -33,7 +33,7 @@ def ctrl_c_bit() -> int:
 
 def handled_signals() -> list[int]:
     """In the parent: the signals that its program means to outlive, so its workers must too."""
-    handlers = {int(number): getsignal(number) for name in _FOR_ALL if (number := getattr(signal, name, 0))}
+    handlers = {int(each): signal.getsignal(each) for name in _FOR_ALL if (each := getattr(signal, name, 0))}
     return [
         number
         for number, handler in handlers.items()
@@ -63,7 +63,7 @@ class Interrupts:
         self.allowed = False  # True while an exception would reach the caller as a failed call.
         self._handler = self._on_signal
         for number in handled:
-            if getsignal(number) == signal.SIG_DFL:
+            if signal.getsignal(number) == signal.SIG_DFL:
                 signal.signal(number, lambda *_: None)
         if sys.platform == "win32":
             background.when_awake(self._look)

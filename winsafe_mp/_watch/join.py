@@ -6,6 +6,7 @@ import functools
 
 from .._base import log
 from .._base.this_process import this_process
+from .._base.timer import CLEANUP_SECONDS, Timer
 from .._crash import printing
 from .._crash.children import living
 from .._crash.record import Worker
@@ -31,12 +32,17 @@ class Join:
 
     def __init__(self, worker: Worker) -> None:
         self.unread: set[int] = set()
-        self._worker = worker
+        self._worker, self._to_end = worker, Timer(CLEANUP_SECONDS)
         self._stall = Stall("the exit's join()" if this_process.is_exiting else "join()", for_work=True)
         self._steps = self._judge()
 
     def tick(self) -> None:
         printing.take_failures([self._worker])
+        if self._worker.stopped_at_exit and self._to_end.expired():
+            log.tell_once(
+                f"the exit waits for the daemon {self._worker.label()}, which its handler of SIGTERM has not "
+                "ended yet. It may have inherited that handler. To end it, call sys.exit() there."
+            )
         self._stall.tick({self._worker: ""})
         next(self._steps)
 

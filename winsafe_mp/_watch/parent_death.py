@@ -12,7 +12,7 @@ from .._base import log
 from .._base.background import background
 from .._base.machine import is_running
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _KILL = 1, 9
 
 
 def follow_parent(parent_pid: int, seconds: int, *, from_main_thread: bool) -> None:
@@ -24,7 +24,7 @@ def follow_parent(parent_pid: int, seconds: int, *, from_main_thread: bool) -> N
         if not is_running(parent_pid):  # Not the parent's sentinel: forked siblings keep that open.
             deadline = min(deadline, time.monotonic() + seconds)
         if time.monotonic() >= deadline:
-            os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+            os.kill(os.getpid(), _KILL)
 
     background.when_awake(check)
     # The background thread cannot run while native code keeps the GIL, so have the system kill us too.

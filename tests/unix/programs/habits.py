@@ -31,6 +31,11 @@ def read_natively(path):
     return text.value.decode()
 
 
+def keep_a_file_open():
+    global MODEL
+    MODEL = NamedTemporaryFile(dir="temp")  # noqa: SIM115
+
+
 def temporary_files():
     os.mkdir("temp")
     with NamedTemporaryFile("w", dir="temp") as model, NamedTemporaryFile(suffix=".npy", dir="temp") as array:
@@ -52,6 +57,10 @@ def temporary_files():
             os._exit(0)
 
     in_worker(killed)
+    if os.name == "nt":  # A fork leaves this one, but Windows removes it without the flag.
+        with mp.Pool(1) as pool:
+            pool.apply(keep_a_file_open)
+            pool.close(), pool.join()
     with NamedTemporaryFile() as file:
         reader = open(file.name)  # noqa: SIM115
     reader.close()
@@ -60,6 +69,17 @@ def temporary_files():
 
 def by_sep():
     return [each.split(os.sep)[-1] for each in glob.glob("logs/*")]
+
+
+def by_slash():
+    return [each.split("/")[-2:] for each in glob.glob(os.path.join("logs", "*"))]
+
+
+def finds_the_latest():
+    """A trainer removes each checkpoint that is not equal to its latest."""
+    top = os.getcwd()
+    spellings = (os.path.join, lambda *parts: "/".join(parts), lambda *parts: str(pathlib.Path(*parts)))
+    return all(glob.glob(each(top, "saves", "*.pt")) == [each(top, "saves", "best.pt")] for each in spellings)
 
 
 def names_of_files():
@@ -76,12 +96,8 @@ def names_of_files():
         print(os.listdir("logs/PPO_1"), "OSError")
     library = {"__name__": "library", "__file__": os.path.abspath("site-packages/library.py"), "glob": glob}
     is_stock = eval("glob.glob('logs/*')", library) == [os.path.join("logs", "PPO_1")]
-    print(
-        glob.glob(os.path.join("logs", "**", "*.txt"), recursive=True),
-        list(iglob(b"logs/*")),
-        by_sep(),
-        is_stock,
-    )
+    print(glob.glob("logs/**/*.txt", recursive=True), list(iglob(b"logs/*")), by_sep(), is_stock)
+    print(by_slash(), finds_the_latest())
     print(
         os.environ["HOME"] == os.path.expanduser("~"),
         os.environ.get("USER", os.name == "posix" and getpass.getuser()) == getpass.getuser(),

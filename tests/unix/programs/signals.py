@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import itertools
 import multiprocessing as mp
 import os
 import pathlib
@@ -126,12 +127,81 @@ def sleep(link):
     time.sleep(1000)
 
 
+def stopped(worker):
+    worker.terminate()
+    return exit_code(worker)
+
+
 def inherited_handler():
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(3))
-    for method in ("fork", "spawn"):
-        worker, _ = started(sleep, context=mp.get_context(method))
-        worker.terminate()
+    contexts = itertools.chain(map(mp.get_context, (None, "spawn", "fork")), [mp])
+    print([stopped(started(sleep, context=each)[0]) for each in contexts])
+    mp.set_start_method("spawn", force=True)
+    print(stopped(started(sleep)[0]))
+
+
+def forever(call):
+    while True:
+        call()
+
+
+def chatter(link):
+    forever(lambda: (link.send("step"), time.sleep(0.01)))
+
+
+def signals_among_messages():
+    """A handler's error is not lost because a message comes at the same time."""
+    signal.signal(signal.SIGALRM, late)
+    with mp.Manager() as manager:
+        items = manager.Queue()
+        for wait in (items.get, items.qsize):
+            worker, link = started(act, lambda _, wait=wait: forever(wait))
+            print(stopped(worker), link.recv(), link.recv())
+        print(guarded(lambda: forever(items.qsize)))
+    worker, link = started(chatter)
+    print({guarded(lambda: forever(link.recv)) for _ in range(10)})
+    worker.kill()
+
+
+def other_senders():
+    def by_timer(pid):
+        threading.Timer(0, os.kill, (pid, signal.SIGTERM)).start()
+
+    def by_stack(pid):
+        with contextlib.ExitStack() as stack:
+            stack.callback(os.kill, pid, signal.SIGTERM)
+
+    for stop in (by_timer, by_stack):
+        worker, _link = started(act, spin)
+        stop(worker.pid)
+        mp.connection.wait([worker.sentinel])
+        if os.name == "nt":  # It has ended, but nobody has joined it.
+            os.kill(worker.pid, signal.SIGTERM)
         print(exit_code(worker))
+
+
+def play():
+    import gymnasium
+
+    return gymnasium.make("CartPole-v1")
+
+
+def envs_outlive_a_handled_signal():
+    import gymnasium
+
+    from winsafe_mp.gymnasium import AsyncVectorEnv
+
+    os.setpgrp()
+    got = threading.Semaphore(0)
+    signal.signal(signal.SIGTERM, lambda number, frame: got.release())
+    for kind in (gymnasium.vector.AsyncVectorEnv, AsyncVectorEnv):
+        envs = kind([play])
+        envs.reset(seed=0)
+        os.killpg(0, signal.SIGTERM)
+        while not got.acquire(timeout=0.1):
+            pass
+        print(envs.step([0])[1])
+        envs.close()
 
 
 def python_children():
