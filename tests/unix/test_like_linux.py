@@ -42,7 +42,7 @@ HABITS = {
     "temporary_files": "robot robot [1, 2] robot\nkept []\n[] True\n",
     "names_of_files": (
         "new ['best.pt']\n['a.txt'] OSError\n['logs/PPO_1/a.txt'] [b'logs/PPO_1'] ['PPO_1'] True\n"
-        "[['logs', 'PPO_1']] True\nTrue True\n"
+        "[['logs', 'PPO_1']] True ['best.pt'] ['best.pt']\nTrue True\n"
     ),
     "integers": (
         "2357136044 2357136044 [0, 3, 3] int64 int64 int32\n[5, 1099511627775] [0, 0] int64\n2357136044\n"
@@ -91,6 +91,22 @@ def test_an_exit_that_waits_for_a_handler_says_so(run):
     assert "its handler of SIGTERM has not ended" in script.stderr.readline()
     run.write("may end", "")
     succeeded(run.finish(script))
+
+
+@windows_only
+def test_a_temporary_file_stays_until_the_exit_has_joined_its_readers(run):
+    source = """
+        import multiprocessing, tempfile
+        def read(path, exiting):
+            exiting.wait(), print(open(path).read())
+        if __name__ == "__main__":
+            model, exiting = tempfile.NamedTemporaryFile("w"), multiprocessing.Event()
+            print("robot", end="", file=model, flush=True)
+            multiprocessing.Process(target=read, args=(model.name, exiting)).start()
+            multiprocessing.util.Finalize(None, exiting.set, exitpriority=0)
+    """
+    assert succeeded(run.protected("--like-linux", run.write("main.py", source))) == "robot\n"
+    assert not list(run.temp.glob("tmp*"))
 
 
 @windows_only

@@ -13,7 +13,7 @@ from .table import ERROR, FILE_CALL, TABLE, WINDOWS_ERROR
 from .wording import Case
 
 _LONGEST_CHAIN = 30
-_HAVE_OTHER_CAUSES = (NameError, TypeError, AttributeError, ArithmeticError, ImportError, FileBusyError)
+_HAVE_OTHER_CAUSES = (NameError, TypeError, AttributeError, ArithmeticError, FileBusyError)
 
 
 def look_up(about: str, text: str, subject: object = None) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import errno
 import os
 import re
 from contextlib import suppress
@@ -74,8 +75,11 @@ def rename_onto(case: Case) -> str:
 
 
 def unix_folder(case: Case) -> str:
-    if (case.found["start"] or "").startswith(" ") and not re.search(NOT_OPENED, case.text):
-        return ""  # Only a line of code names the folder.
+    named = [getattr(case.subject, each, None) for each in ("filename", "filename2")]
+    if any(named) and case.found["folder"][-3:] not in str(named):
+        return ""  # The error is about another file.
+    if not (isinstance(case.subject, OSError) or re.search(NOT_OPENED, case.text)):
+        return ""
     folder = "/" + re.sub(r"[\\/]+", "/", case.found["folder"])
     drive = case.found["drive"]  # A library may have made the path absolute.
     if os.path.exists(drive + folder if drive else folder + case.found["rest"]) and folder != "/dev/null":
@@ -88,6 +92,8 @@ def open_temporary_file(case: Case) -> str:
     """Native code tells no reason. Blame a `NamedTemporaryFile` if the error or a failing line names it."""
     from .._files.holders import TEMPORARY_FILE
 
+    if getattr(case.subject, "errno", None) == errno.ENOENT:  # It had been closed, and so removed.
+        return ""
     names_no_file = re.search(NOT_OPENED, case.text) and not getattr(case.subject, "filename", None)
     for name, value in case.variables():
         if type(value).__name__ == "_TemporaryFileWrapper" and getattr(value._closer, "delete", False):

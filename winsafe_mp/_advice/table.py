@@ -154,7 +154,7 @@ TABLE = (
     ),
     Advice(
         WINDOWS_ERROR,
-        r"(?s)\A(?!.*(\.integers\b|int32\W*\))).*(low|high) is out of bounds for int32",
+        r"(?s)\A(?!.*(\.integers\b|dtype\s*=\s*\S*\bint32)).*(low|high) is out of bounds for int32",
         _or_flag("On Windows np.random.randint draws only 32 bits. Pass dtype=np.int64."),
         "high is out of bounds for int32",
     ),
@@ -192,7 +192,7 @@ TABLE = (
     Advice(WINDOWS_ERROR, "", paths.open_temporary_file, "Error opening file"),
     Advice(
         WINDOWS_ERROR,
-        r"(?ms)\A.*^(?! +File )(?P<start>[^\n]*['\" ])?(?P<drive>\w:)?[\\/]+"
+        r"(?ms)\A.*^(?! +File )([^\n]*['\" ])?(?P<drive>\w:)?[\\/]+"
         r"(?P<folder>(var[\\/]+)?tmp|dev[\\/]+(shm|null))(?![\w.-])(?P<rest>[^'\"\n]*)",
         paths.unix_folder,
         "No such file or directory: '/tmp/",

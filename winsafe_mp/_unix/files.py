@@ -11,18 +11,19 @@ import msvcrt
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar
 
 from .._base import log
 from .._base.own_code import is_called_by_own_code
 from .._base.stack import callers
+from .._crash.children import living
 from .._files import holds
 from .._pickling.definitions import codes_in
 from .._win32 import INVALID_HANDLE, win_files
 
 _DELETE_AT = 7  # The place of `delete` among the parameters of `NamedTemporaryFile`.
 _SPLITS = {"split", "rsplit", "rpartition", "rfind", "rindex"}
-_to_remove_at_exit = set[str]()
+_REMOVALS = {"remove", "unlink", "rmtree"}
 
 
 def named_temporary_file(stock: Any) -> Callable[..., Any]:
@@ -56,16 +57,18 @@ def _allow_renaming(descriptor: int, path: str) -> None:
 class _Closer:
     """Takes the place of the object through which `tempfile` closes a file, and removes the file too."""
 
+    to_remove: ClassVar[set[str]] = set()  # By this process. A worker may have a copy of a closer.
+
     def __init__(self, stock: Any, path: str) -> None:
-        self._stock, self._path, self._pid = stock, path, os.getpid()
+        self._stock, self._path = stock, path
+        self.to_remove.add(path)
 
     def close(self) -> None:
-        path, self._path = self._path, ""
         try:
             self._stock.close()
         finally:
-            if path and self._pid == os.getpid() and not _is_removed(path):  # A worker only has a copy.
-                _to_remove_at_exit.add(path)
+            if self._path in self.to_remove and _is_removed(self._path):
+                self.to_remove.discard(self._path)
 
     cleanup = __del__ = close
 
@@ -80,10 +83,17 @@ def _is_removed(path: str) -> bool:
 
 
 @atexit.register
+def _at_exit() -> None:
+    if living():  # They may yet read the files. multiprocessing joins them ahead of this.
+        sys.modules["multiprocessing.util"].Finalize(None, _remove_the_rest, exitpriority=-1)
+    else:
+        _remove_the_rest()
+
+
 def _remove_the_rest() -> None:
-    for path in [each for each in _to_remove_at_exit if not _is_removed(each)]:
-        log.tell(f"the temporary file {path} is left, because it is still open. Close what reads it.")
-    _to_remove_at_exit.clear()
+    while _Closer.to_remove:
+        if not _is_removed(path := _Closer.to_remove.pop()):
+            log.tell(f"the temporary file {path} is left, because it is still open. Close what reads it.")
 
 
 def rename(stock: Callable[..., None]) -> Callable[..., None]:
@@ -117,16 +127,20 @@ def iglob(stock: Callable[..., Iterator[Any]]) -> Callable[..., Iterator[Any]]:
 def _kept_as_spelled(pattern: str) -> str | None:
     """Return the text whose start a result keeps as it is, or None if it is to keep all its backslashes.
 
-    A program builds the paths that it compares with a result as it has built the pattern. If they were
-    unequal, one that removes all checkpoints but the latest would remove that too.
+    A program mostly builds the paths that it compares with a result as it has built the pattern. If they
+    were unequal, one that removes all checkpoints but the latest would remove that too.
     """
-    codes = list(codes_in(next(callers(skipping=("winsafe_mp", "glob"))).f_code))
+    code = next(callers(skipping=("winsafe_mp", "glob"))).f_code
+    if any("sep" in each.co_names for each in codes_in(code)) or pattern.startswith("\\\\?\\"):
+        return None  # Windows takes a path with that start letter by letter.
+    codes = [code, *(each for each in code.co_consts if getattr(each, "co_name", "").startswith("<"))]
     names = {name for each in codes for name in each.co_names}
-    if "sep" in names or pattern.startswith("\\\\?\\"):  # Windows takes such a path letter by letter.
+    is_joined = pattern.rfind("\\") > pattern.rfind("/")
+    if names & _REMOVALS and (is_joined or "join" in names):
         return None
     if names & _SPLITS and any("/" in each.co_consts for each in codes):
         return ""
-    return None if pattern.rfind("\\") > pattern.rfind("/") else pattern
+    return None if is_joined else pattern
 
 
 def _with_slashes(path: Any, kept: str) -> Any:

@@ -57,6 +57,25 @@ def seed():
     __import__("numpy").random.randint(2**32)
 
 
+def seed_up_to_a_types_limit():
+    numpy = __import__("numpy")
+    numpy.random.randint(numpy.iinfo(numpy.uint32).max)
+
+
+def another_file_in_a_line_with_tmp():
+    print("/tmp/winsafe_mp absent", Path("absent.yaml").read_bytes())
+
+
+def tmp_in_another_error():
+    raise RuntimeError("the loss is NaN. See /tmp/winsafe_mp absent")
+
+
+def temporary_file_after_its_end():
+    with tempfile.NamedTemporaryFile() as file:
+        pass
+    Path(file.name).read_bytes()
+
+
 def seed_of_a_narrow_type():
     __import__("numpy").random.default_rng().integers(2**32, dtype="int32")
 

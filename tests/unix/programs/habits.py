@@ -8,6 +8,7 @@ import os
 import pathlib
 import sys
 import tempfile
+import threading
 from glob import iglob
 from tempfile import NamedTemporaryFile
 
@@ -34,6 +35,7 @@ def read_natively(path):
 def keep_a_file_open():
     global MODEL
     MODEL = NamedTemporaryFile(dir="temp")  # noqa: SIM115
+    threading.Thread(target=lambda: threading.Event().wait(), daemon=True).start()
 
 
 def temporary_files():
@@ -58,9 +60,7 @@ def temporary_files():
 
     in_worker(killed)
     if os.name == "nt":  # A fork leaves this one, but Windows removes it without the flag.
-        with mp.Pool(1) as pool:
-            pool.apply(keep_a_file_open)
-            pool.close(), pool.join()
+        in_worker(keep_a_file_open)
     with NamedTemporaryFile() as file:
         reader = open(file.name)  # noqa: SIM115
     reader.close()
@@ -82,6 +82,15 @@ def finds_the_latest():
     return all(glob.glob(each(top, "saves", "*.pt")) == [each(top, "saves", "best.pt")] for each in spellings)
 
 
+def prune(pattern, env_id="ALE/Pong-v5"):
+    latest = os.path.join("saves", "best.pt")
+    pathlib.Path("saves", env_id.split("/")[-1] + ".pt").touch()
+    for each in glob.glob(pattern):
+        if each != latest:
+            os.remove(each)
+    return os.listdir("saves")
+
+
 def names_of_files():
     os.makedirs("saves"), os.makedirs("logs/PPO_1"), os.makedirs("run")
     for rename in (os.rename, pathlib.Path.rename):
@@ -97,7 +106,7 @@ def names_of_files():
     library = {"__name__": "library", "__file__": os.path.abspath("site-packages/library.py"), "glob": glob}
     is_stock = eval("glob.glob('logs/*')", library) == [os.path.join("logs", "PPO_1")]
     print(glob.glob("logs/**/*.txt", recursive=True), list(iglob(b"logs/*")), by_sep(), is_stock)
-    print(by_slash(), finds_the_latest())
+    print(by_slash(), finds_the_latest(), prune("saves/*"), prune(os.path.join("saves", "*")))
     print(
         os.environ["HOME"] == os.path.expanduser("~"),
         os.environ.get("USER", os.name == "posix" and getpass.getuser()) == getpass.getuser(),
