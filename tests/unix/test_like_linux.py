@@ -32,6 +32,8 @@ SIGNALS = {
     "terminate_with_no_handler": "[True, True, True]\n",
     "inherited_handler": "[3, -15, 3, 3]\n-15\n",
     "signals_among_messages": "3 saved finally\n" * 2 + "in time\n{'in time'}\n",
+    "nothing_is_lost_to_a_handler": "['step']\n[b'']\n['item']\n[True]\n",
+    "workers_of_a_task": "3\n",
     "other_senders": "3\n3\n",
     "envs_outlive_a_handled_signal": "[1.]\n[1.]\n",
     "python_children": "True True\nsaved 3\n" * 3 + "saved\n",

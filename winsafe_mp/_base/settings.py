@@ -19,11 +19,10 @@ class Settings(Options):
 
     def __init__(self) -> None:
         vars(self).update({name: row.default for name, row in TABLE.items()})
-        self.installed = False
+        self.installed = self.threads_are_capped = False
         self.pinned: frozenset[str] = frozenset()  # Set on the command line, which outranks the script.
         # `_patches.protect`, once that has been called. The layers below it cannot import it.
         self.protect: Callable[..., object] = lambda *_: None
-        self.threads_are_capped = False
         # What `like_linux` keeps for this process.
         self.process_group: int | None = None
         self.open_files: tuple[int, int] | None = None

@@ -22,6 +22,7 @@ class _ThisProcess:
         # The handlers and the alarm of `like_linux`, which `signal` does not know.
         self.unix_handlers: dict[Any, Any] = {}
         self.has_unix_alarm: Callable[[], object] = bool
+        self.around_acquire: Callable[[Any], Any] = lambda acquire: acquire  # `like_linux` wraps a lock's.
         self.shell_advice = ""  # For the last command with Unix syntax that `os.system` gave to cmd.exe.
 
         self.recorder: Recorder | None = None  # A worker writes to its parent through this.

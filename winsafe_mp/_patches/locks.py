@@ -17,7 +17,8 @@ _MARK = "winsafe_mp"
 def make_methods(backend: Backend, stock: Callable[[Any], None]) -> Callable[[Any], None]:
     def _make_methods(self: Any) -> None:
         stock(self)
-        stock_acquire, end = self._semlock.acquire, End(self, Channel.LOCK, needs_failure=True)
+        stock_acquire = this_process.around_acquire(self._semlock.acquire)
+        end = End(self, Channel.LOCK, needs_failure=True)
 
         def acquire(block: bool = True, timeout: float | None = None) -> bool:
             if timeout is None and block:
@@ -38,7 +39,7 @@ def enter(backend: Backend, stock: Callable[[Any], bool]) -> Callable[[Any], boo
         if self._semlock.acquire(False):
             return True
         end = getattr(self, "_winsafe_end", None)  # One that was made before `install()` has none.
-        return watched(self._semlock.acquire, end) if end else stock(self)
+        return watched(this_process.around_acquire(self._semlock.acquire), end) if end else stock(self)
 
     return __enter__
 

@@ -35,9 +35,8 @@ def get_context(backend: Backend, stock: Callable[..., Any]) -> Callable[..., An
             return stock(self, method)
         except ValueError as error:
             if settings.installed and method in _UNIX_ONLY:
-                vars(error)["__notes__"] = [
-                    "To have it all the same, use winsafe_mp.install(like_fork=True)."
-                ]
+                note = "To have it all the same, use winsafe_mp.install(like_fork=True)."
+                vars(error)["__notes__"] = [note]
             raise
 
     return get_context

@@ -200,7 +200,7 @@ _LIKE_LINUX = _rows(
     Patch("time", "sleep", "_unix.signals.sleep", aliased=True),
     Patch("subprocess", "Popen.send_signal", "_unix.signals.send_signal"),
     *(Patch(each, "Popen.terminate", "_unix.signals.terminate") for each in ("subprocess", "multiprocessing.popen_spawn_win32", "multiprocess.popen_spawn_win32")),
-    *(Patch(f"{each}.connection", "PipeConnection._recv_bytes", "_unix.pipes.receive") for each in ("multiprocessing", "multiprocess")),
+    *(Patch(f"{each}.connection", "PipeConnection._recv_bytes", "_unix.waits.read_when_ready") for each in ("multiprocessing", "multiprocess")),
     Patch("subprocess", "Popen.__init__", "_unix.programs.start_program", "Popen._execute_child: _handle"),
     Patch("_winapi", "CreateProcess", "_unix.programs.create_process"),
     Patch("os", "system", "_unix.programs.system"),

@@ -29,7 +29,7 @@ class _CutOffTimer:
 
     def tick(self) -> float:
         if time.monotonic() - self._since > _STALLED_FOR:
-            raise ConnectionAbortedError("a message was cut off when its sender ended")
+            raise TimeoutError("a message was cut off when its sender ended")
         return TICK
 
 

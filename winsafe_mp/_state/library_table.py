@@ -296,9 +296,10 @@ def _signals(module: Any) -> Iterator[Call]:
 
 
 def sigterm_of(process: object) -> Iterator[Call]:
-    handler = sigterm.depends_on_worker() and own_handlers().get(signal.SIGTERM)
-    if handler and sigterm.is_inherited_by(process):
-        yield Call(_set_handler, signal.SIGTERM, handler)
+    if sigterm.depends_on_worker() and sigterm.is_inherited_by(process):
+        handler = signal.getsignal(signal.SIGTERM)
+        if signal.SIGTERM in own_handlers() or handler in (signal.default_int_handler, signal.SIG_IGN):
+            yield Call(_set_handler, signal.SIGTERM, handler)
 
 
 def _set_handler(number: int, handler: Any) -> None:

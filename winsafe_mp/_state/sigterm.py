@@ -6,8 +6,10 @@ may save old state, or keep it from ending.
 
 from __future__ import annotations
 
+import itertools
 import sys
 
+from .._base.own_code import is_own_frame
 from .._base.settings import settings
 from .._base.stack import callers, module_of
 
@@ -23,7 +25,8 @@ def depends_on_worker() -> bool:
 
 
 def is_inherited_by(process: object) -> bool:
-    if any(module_of(each) in _STOP_THEIR_WORKERS for each in callers()):
+    starters = itertools.takewhile(lambda each: not is_own_frame(each), callers())
+    if any(module_of(each) in _STOP_THEIR_WORKERS for each in starters):
         return False
     if not getattr(process, "_start_method", None):  # It follows the default.
         return not settings.default_is_spawn

@@ -17,7 +17,7 @@ from types import ModuleType
 
 from .._base.import_hook import add_hook
 from .._base.own_code import is_called_by_own_code
-from . import delivery, file_locks, groups, limits, scheduling, signals, users
+from . import delivery, file_locks, groups, limits, scheduling, signals, users, waits
 
 
 def _named(home: object, names: str) -> dict[str, object]:
@@ -53,6 +53,7 @@ def provide(os_module: object) -> None:
         if value and value != "~":
             os.environ.setdefault(name, value)
     groups.begin()
+    waits.begin()
     scheduling.inherit_niceness()
     for stream in () if os.environ.get("PYTHONIOENCODING") else (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -1,4 +1,4 @@
-"""The pipes of multiprocessing: `select.select`, which Windows refuses, and a wait that signals end."""
+"""`select.select` on the pipes of multiprocessing, which Windows refuses."""
 
 from __future__ import annotations
 
@@ -7,13 +7,10 @@ import sys
 assert sys.platform == "win32"
 
 import math
-import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from multiprocessing import connection
 from typing import Any
-
-from .delivery import handlers
 
 
 def select(stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,8 +25,6 @@ def select(stock: Callable[..., Any]) -> Callable[..., Any]:
             raise OSError(
                 "Windows cannot tell whether a pipe has room for a message. Call send(), which waits."
             )
-        from multiprocessing import connection  # Not at the top: its import asks for `receive`.
-
         end = math.inf if timeout is None else time.monotonic() + timeout
         # Wait in short steps, so that the handler of an alarm can run in between.
         while not (ready := connection.wait(readers, min(end - time.monotonic(), 0.1))):
@@ -42,16 +37,3 @@ def select(stock: Callable[..., Any]) -> Callable[..., Any]:
 
 def _is_pipe(value: object) -> bool:
     return any(each.__name__ == "PipeConnection" for each in type(value).__mro__)
-
-
-def receive(stock: Callable[..., Any]) -> Callable[..., Any]:
-    """For an unwatched pipe, as a Manager's. A stock read that succeeds drops the error of a handler."""
-
-    def _recv_bytes(self: Any, maxsize: int | None = None) -> Any:
-        if handlers and threading.current_thread() is threading.main_thread():
-            with suppress(BrokenPipeError):  # The stock read tells of that.
-                while not self._poll(0.1):
-                    pass
-        return stock(self, maxsize)
-
-    return _recv_bytes

@@ -44,13 +44,14 @@ def start_program(stock: Callable[..., None]) -> Callable[..., None]:
         by_option = options.get("start_new_session") or options.get("process_group") == 0
         if not (by_function or (by_option and is_own)):
             stock(self, *args, **options)
-            return signals.programs.add(self)
+            signals.programs[self.pid] = self
+            return
         if by_function:
             del options["preexec_fn"]
         # Start it suspended: it must be in its job before it can start anything.
         options["creationflags"] = options.get("creationflags", 0) | _SUSPENDED | _DEAF_TO_CTRL_C
         stock(self, *args, **options)
-        signals.programs.add(self)
+        signals.programs[self.pid] = self
         try:
             groups.make(self.pid, int(self._handle))
             win_processes.resume(int(self._handle))

@@ -28,7 +28,7 @@ from . import notices
 from .delivery import AnySignal, Signal, event_of, handlers, listener
 
 ITIMER_REAL = 0
-programs: weakref.WeakSet[Any] = weakref.WeakSet()  # Each `Popen`.
+programs = weakref.WeakValueDictionary[int, Any]()  # Each `Popen`, by its pid.
 
 _GO_BETWEENS = ("winsafe_mp", "subprocess", "asyncio", "signal", "threading", "contextlib", "concurrent")
 _SLICE = 0.02  # Seconds. While a handler is set, the main thread sleeps no longer at a time.
@@ -133,8 +133,9 @@ def kill(stock: Callable[[int, int], None]) -> Callable[[int, int], None]:
 
 
 def _is_uncollected_child(pid: int) -> bool:
-    workers = (each for backend in loaded_backends() for each in list(backend.process._children))
-    return any(each.pid == pid for each in (*workers, *(one for one in programs if one.returncode is None)))
+    if pid in programs:
+        return getattr(programs.get(pid), "returncode", 0) is None
+    return any(each.pid == pid for backend in loaded_backends() for each in list(backend.process._children))
 
 
 def receiver(pid: int, number: AnySignal) -> int:

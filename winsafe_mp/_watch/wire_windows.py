@@ -73,9 +73,9 @@ class Wire(BaseWire):
                             self._winsafe_await(event)
                 except BaseException as error:
                     operation.cancel()
-                    # Deliver a message that came just before the cancel, unless that would lose a signal.
+                    # Deliver a message that came just before the cancel, unless that would lose Ctrl-C.
                     aborted = operation.GetOverlappedResult(True)[1] == _ABORTED
-                    if aborted or not isinstance(error, BROKEN):
+                    if aborted or not isinstance(error, Exception):
                         raise
                 code = operation.GetOverlappedResult(True)[1]
                 if code == _MORE_DATA:

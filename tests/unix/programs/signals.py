@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import psutil
 
@@ -161,6 +162,54 @@ def signals_among_messages():
     worker, link = started(chatter)
     print({guarded(lambda: forever(link.recv)) for _ in range(10)})
     worker.kill()
+
+
+def give_late(link, give):
+    """Give the parent what it waits for just after its alarm, and so in the same slice of its wait."""
+    link.send("ready")
+    while link.recv():
+        time.sleep(0.01)
+        os.kill(mp.parent_process().pid, signal.SIGALRM)
+        time.sleep(0.05)
+        give()
+
+
+def nothing_is_lost_to_a_handler():
+    """If one were lost, the second `take` would wait for ever."""
+    signal.signal(signal.SIGALRM, late)
+    (near, far), lock, items = mp.Pipe(), mp.Semaphore(0), mp.Queue()
+    ways = (
+        (lambda: far.send("step"), near.recv),
+        (lambda: far.send_bytes(b""), near.recv_bytes),
+        (lambda: items.put("item"), items.get),
+        (lambda: lock.release(), lock.acquire),
+    )
+    for give, take in ways:
+        worker, link = started(give_late, give)
+        results = []
+        with contextlib.suppress(TimeoutError):
+            link.send(True)
+            results.append(take())
+            time.sleep(1000)
+        print(results or [take()])
+        link.send(False), worker.join()
+
+
+def in_a_task():
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    return stopped(started(until_ctrl_c)[0])
+
+
+def until_ctrl_c(link):
+    try:
+        sleep(link)
+    except KeyboardInterrupt:
+        sys.exit(3)
+
+
+def workers_of_a_task():
+    with ProcessPoolExecutor(1) as executor:
+        print(executor.submit(in_a_task).result())
 
 
 def other_senders():
