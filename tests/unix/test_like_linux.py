@@ -112,6 +112,36 @@ def test_a_temporary_file_stays_until_the_exit_has_joined_its_readers(run):
 
 
 @windows_only
+def test_a_handler_cuts_no_message_in_two_and_changes_no_error(run):
+    source = """
+        import multiprocessing, signal, threading, time
+        def fail(number, frame):
+            raise TimeoutError
+        def signal_in_mid_message(operation, maxsize):
+            del near._get_more_data
+            signal.raise_signal(signal.SIGALRM)
+            return near._get_more_data(operation, maxsize)
+        if __name__ == "__main__":
+            signal.signal(signal.SIGALRM, fail)
+            near, far = multiprocessing.Pipe()
+            near._get_more_data = signal_in_mid_message
+            far.send("x" * 1000), far.send("next")
+            try:
+                near.recv(), time.sleep(1000)
+            except TimeoutError:
+                print(near.recv())
+            threading.Timer(0.5, near.close).start()
+            try:
+                near.recv()
+            except EOFError:
+                print("EOFError")
+            except OSError as error:  # The thread came first.
+                print("EOFError" if "is closed" in str(error) else error)
+    """
+    assert succeeded(run.protected("--like-linux", run.write("main.py", source))) == "next\nEOFError\n"
+
+
+@windows_only
 def test_programs_outlive_a_script_in_a_venv(run, tmp_path):
     python = make_venv(tmp_path / "venv")[0]
     script = run.start(

@@ -139,11 +139,16 @@ class _Listener:
             milliseconds = math.ceil(min(left or 3600, 3600) * 1000)
             if index := win_events.wait_any([self._changed, *events.values()], milliseconds):
                 self.deliver(number := [*events][index - 1])
-                if number is signal.SIGTERM and not _soon(lambda: number not in self._pending, _TO_BEGIN):
+                if number is signal.SIGTERM and not _soon(self._has_taken_sigterm, _TO_BEGIN):
                     self._handle_sigterm_here()
-            elif self._pending:
+            elif index is None and self._pending:  # Not at once: the main thread has just put it off.
                 _thread.interrupt_main(_CARRIER)
             self._look_at_timer()
+
+    def _has_taken_sigterm(self) -> bool:
+        if is_pending := signal.SIGTERM in self._pending:
+            _thread.interrupt_main(_CARRIER)
+        return not is_pending
 
     def _look_at_timer(self) -> None:
         with self._lock:
@@ -164,8 +169,8 @@ class _Listener:
         with self._turn:
             if self._raised:
                 raise self._raised.pop()
-            if Signal.SIGALRM in self._pending and _may_be_cancelling(frame):
-                return self._wake()  # If not, our thread will interrupt again.
+            if self._pending and _must_wait(frame, is_alarm=Signal.SIGALRM in self._pending):
+                return self._wake()  # Our thread will interrupt again.
             try:
                 number = self._pending.popleft()
             except IndexError:
@@ -198,10 +203,11 @@ class _Listener:
                     _exit_here(each, frame)
 
 
-def _may_be_cancelling(frame: FrameType | None) -> bool:
-    """Is the main thread in our `alarm`, or in the look-up of that name? On Linux those are one step."""
-    ours = (each.f_code.co_name for each in callers(frame) if module_of(each).startswith("winsafe_mp._unix"))
-    return not {"alarm", "setitimer", "__getattr__"}.isdisjoint(ours)
+def _must_wait(frame: FrameType | None, *, is_alarm: bool) -> bool:
+    """Is the main thread in what is one step on Linux: the read of a message, or the call of `alarm`?"""
+    ours = {each.f_code.co_name for each in callers(frame) if module_of(each).startswith("winsafe_mp._unix")}
+    is_reading = "read_whole" in ours and "_await_message" not in ours
+    return is_reading or (is_alarm and not ours.isdisjoint(("alarm", "setitimer", "__getattr__")))
 
 
 def _call_handler(number: AnySignal, frame: FrameType | None) -> None:

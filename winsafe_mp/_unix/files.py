@@ -91,9 +91,9 @@ def _at_exit() -> None:
 
 
 def _remove_the_rest() -> None:
-    while _Closer.to_remove:
-        if not _is_removed(path := _Closer.to_remove.pop()):
-            log.tell(f"the temporary file {path} is left, because it is still open. Close what reads it.")
+    _Closer.to_remove -= {each for each in list(_Closer.to_remove) if _is_removed(each)}
+    for path in list(_Closer.to_remove):  # Its closer tries once more as Python ends.
+        log.tell(f"the temporary file {path} may be left, because it is still open. Close what reads it.")
 
 
 def rename(stock: Callable[..., None]) -> Callable[..., None]:

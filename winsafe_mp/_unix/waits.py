@@ -30,7 +30,7 @@ def begin() -> None:
 
 
 def read_when_ready(stock: Callable[..., Any]) -> Callable[..., Any]:
-    def read(self: Any, maxsize: int | None = None) -> Any:
+    def read_whole(self: Any, maxsize: int | None = None) -> Any:
         if handlers and not self._got_empty_message and threading.current_thread() is threading.main_thread():
             try:
                 _await_message(self)
@@ -38,9 +38,11 @@ def read_when_ready(stock: Callable[..., Any]) -> Callable[..., Any]:
                 if not isinstance(self, Wire):
                     raise
                 self._winsafe_raise(error)
+            if self._handle is None:  # Another thread has closed it.
+                raise EOFError
         return stock(self, maxsize)
 
-    return read
+    return read_whole
 
 
 def _await_message(pipe: Any) -> None:
@@ -57,8 +59,9 @@ def _await_message(pipe: Any) -> None:
             if isinstance(pipe, Wire):
                 return pipe._winsafe_await(operation.event)
     finally:
-        operation.cancel()
         with suppress(BrokenPipeError):
+            if pipe._handle is not None:
+                operation.cancel()
             pipe._got_empty_message = operation.GetOverlappedResult(True)[1] == 0
 
 
