@@ -38,8 +38,6 @@ def read_when_ready(stock: Callable[..., Any]) -> Callable[..., Any]:
                 if not isinstance(self, Wire):
                     raise
                 self._winsafe_raise(error)
-            if self._handle is None:  # Another thread has closed it.
-                raise EOFError
         return stock(self, maxsize)
 
     return read_whole
@@ -51,18 +49,23 @@ def _await_message(pipe: Any) -> None:
         operation, code = _winapi.ReadFile(pipe._handle, 0, overlapped=True)
     except BrokenPipeError:  # The real read will tell.
         return
+    milliseconds = getattr(pipe, "_winsafe_ms", _SLICE_MS)
     try:
-        milliseconds = getattr(pipe, "_winsafe_ms", _SLICE_MS)
         while code == _winapi.ERROR_IO_PENDING and _winapi.WaitForMultipleObjects(
             [operation.event], False, milliseconds
         ):
             if isinstance(pipe, Wire):
-                return pipe._winsafe_await(operation.event)
+                pipe._winsafe_await(operation.event)
+    except BaseException:
+        operation.cancel()
+        raise
     finally:
+        code = _winapi.ERROR_BROKEN_PIPE
         with suppress(BrokenPipeError):
-            if pipe._handle is not None:
-                operation.cancel()
-            pipe._got_empty_message = operation.GetOverlappedResult(True)[1] == 0
+            code = operation.GetOverlappedResult(True)[1]
+        pipe._got_empty_message = not code
+    if code not in (0, _winapi.ERROR_MORE_DATA):  # It may be this end that another thread has closed.
+        raise EOFError
 
 
 def _giving_back(stock: Any) -> Callable[..., bool]:
