@@ -65,6 +65,8 @@ def test_a_command_that_only_asks_gives_its_real_exit_code(run, call):
     tools = f"import json, os, subprocess\njson._is_missing = bool({call})"
     main = "import json, tools\nin_worker(lambda: print(vars(json)['_is_missing']))"
     like_a_fork(run, {"tools.py": tools, "main.py": main}, ["True"])
+    if call.startswith("os.system"):  # That flag puts another function in its place.
+        like_a_fork(run, {"tools.py": tools, "main.py": main}, ["True"], "--like-linux")
 
 
 @pytest.mark.parametrize(

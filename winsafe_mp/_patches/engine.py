@@ -165,4 +165,4 @@ def _late(row: Patch, stock: Any) -> Change:
                     load()
         return (ours or stock)(*args, **kwargs)
 
-    return call
+    return functools.update_wrapper(call, stock, ("__name__",), ())
