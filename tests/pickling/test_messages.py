@@ -22,9 +22,9 @@ def test_what_pickle_accepts_is_pickled_as_multiprocessing_does():
     assert dumps(value) == bytes(ForkingPickler.dumps(value))
 
 
-@pytest.mark.parametrize("rest", [lambda: 1, threading.Lock()], ids=["second try", "refused"])
-def test_a_failed_try_leaves_no_duplicate_of_a_pipe_end(rest):
-    reader, writer = multiprocessing.Pipe(duplex=False)
+@pytest.mark.parametrize("make", [lambda: lambda: 1, threading.Lock], ids=["second try", "refused"])
+def test_a_failed_try_leaves_no_duplicate_of_a_pipe_end(make):
+    (reader, writer), rest = multiprocessing.Pipe(duplex=False), make()
     try:
         pickle.loads(dumps([writer, rest]))[0].close()
     except TypeError as error:

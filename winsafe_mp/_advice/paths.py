@@ -9,7 +9,6 @@ import re
 from contextlib import suppress
 from pathlib import PurePath
 
-from .._base.stack import callers
 from .._files.names import BAD_CHARACTER, plain, safe_name
 from .wording import Case, or_like_linux
 
@@ -45,8 +44,7 @@ def colon(case: Case) -> str:
 def folder_as_file(case: Case) -> str:
     if not os.path.isdir(case.subject):
         return ""
-    names = [name for each in list(callers(skipping=("winsafe_mp",)))[:1] for name in each.f_code.co_names]
-    if "fsync" in names and any(each.startswith("O_") for each in names):  # Those are flags of `os.open`.
+    if case.found[2] == "descriptor":  # That is `os.open`, which Linux lets open a folder to sync it.
         return (
             "This is a folder, which Windows cannot open as a file, not even for os.fsync(). "
             'To sync a folder only where that works, do it under `if os.name != "nt":`'

@@ -330,7 +330,7 @@ TABLE = (
     ),
     Advice(FILE_CALL, "^rename.* 183", paths.rename_onto),
     Advice(FILE_CALL, "^(open|create|rename).*(EINVAL| 267)|^(create|rename).*ENOENT", paths.colon),
-    Advice(FILE_CALL, "^(open|create) file: EACCES", paths.folder_as_file),
+    Advice(FILE_CALL, "^(open|create) (file|descriptor): EACCES", paths.folder_as_file),
     Advice(FILE_CALL, "^(create|rename).*ENOENT", paths.not_created),
     Advice(
         FILE_CALL,

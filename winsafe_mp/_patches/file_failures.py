@@ -20,6 +20,7 @@ from .._files import holds, known
 
 _NEED_NO_ADVICE = {
     ("open file", errno.ENOENT),
+    ("open descriptor", errno.ENOENT),
     ("create file", errno.EEXIST),
     ("create folder", errno.EEXIST),
 }
@@ -58,7 +59,7 @@ def open_file(file: Any, mode: str = "r", *more: Any, **options: Any) -> Meaning
 
 def open_descriptor(path: Any, flags: int, mode: int = 0o777, **options: Any) -> Meaning:
     return Meaning(
-        *("create file" if flags & os.O_CREAT else "open file", path),
+        *("create file" if flags & os.O_CREAT else "open descriptor", path),
         waits=not flags & os.O_EXCL,  # Lock files and `tempfile` take a refusal as their answer.
         written=path if flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND) else None,
         drop=_scratch_file,
