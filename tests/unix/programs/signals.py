@@ -16,6 +16,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import psutil
+from process_ends import has_ended
 
 FLAG = "import os, winsafe_mp; os.name == 'nt' and winsafe_mp.install(like_linux=True)\n"
 CHILD = """
@@ -271,13 +272,6 @@ def python_children():
     shell.stdout.readline()
     os.killpg(shell.pid, signal.SIGTERM)
     print(shell.communicate()[0].strip())
-
-
-def has_ended(pid):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.05)
-    return True
 
 
 def whole_group():

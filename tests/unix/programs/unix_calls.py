@@ -1,6 +1,5 @@
 """Use Unix calls as trainers do, and print what happened: unix_calls.py SCENE. Linux is the oracle."""
 
-import contextlib
 import fcntl
 import importlib
 import multiprocessing as mp
@@ -17,6 +16,7 @@ import time
 from time import sleep
 
 import psutil
+from process_ends import has_ended
 
 TREE = """
 import subprocess, sys, time
@@ -36,13 +36,6 @@ def in_worker(function, *arguments):
     worker = mp.Process(target=function, args=arguments)
     worker.start()
     worker.join()
-
-
-def has_ended(pid):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.05)
-    return True
 
 
 def limits():
