@@ -32,14 +32,14 @@ class Tasks:
         """Add advice to a task's exception, if it has one, before the worker sends it back."""
         if self._is_new:
             comparison.look_again()
-        if isinstance(error, Exception) and (fix := comparison.advice(str(error))):
+        if isinstance(error, Exception) and (note := comparison.advice(str(error))):
             if type(error) is NameError:
-                error.args = (f"{error}\n\n{fix}",)
+                error.args = (f"{error}\n\n{note}",)
             else:
-                vars(error).setdefault("__notes__", []).append(fix)
+                vars(error).setdefault("__notes__", []).append(note)
         if sys.platform == "win32" and isinstance(error, Exception):
             from .._advice import for_error, for_last_command
 
             # Find the fix here: it may need the frames or the earlier errors, which are not pickled.
-            if fix := for_error(error) or ("" if fix else for_last_command(error)):
+            if fix := for_error(error) or ("" if note else for_last_command(error)):
                 vars(error)["_winsafe_fix"] = fix

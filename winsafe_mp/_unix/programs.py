@@ -42,16 +42,15 @@ def start_program(stock: Callable[..., None]) -> Callable[..., None]:
             options |= {"encoding": "utf-8", "errors": options.get("errors") or _OR_LOCALE}
         by_function = options.get("preexec_fn") in (groups.setsid, groups.setpgrp)
         by_option = options.get("start_new_session") or options.get("process_group") == 0
-        if not (by_function or (by_option and is_own)):
-            stock(self, *args, **options)
-            signals.programs[self.pid] = self
-            return
+        leads_group = by_function or (by_option and is_own)
         if by_function:
             del options["preexec_fn"]
-        # Start it suspended: it must be in its job before it can start anything.
-        options["creationflags"] = options.get("creationflags", 0) | _SUSPENDED | _DEAF_TO_CTRL_C
+        if leads_group:  # Start it suspended: it must be in its job before it can start anything.
+            options["creationflags"] = options.get("creationflags", 0) | _SUSPENDED | _DEAF_TO_CTRL_C
         stock(self, *args, **options)
         signals.programs[self.pid] = self
+        if not leads_group:
+            return
         try:
             groups.make(self.pid, int(self._handle))
             win_processes.resume(int(self._handle))
