@@ -1,21 +1,18 @@
 """Three kinds of daemon worker are writing a file when this program is killed: orphans.py METHOD."""
 
-import contextlib
 import multiprocessing
 import os
 import sys
 import time
 
-import psutil
+from process_ends import has_ended
 
 
 def write(name, parent, begun):
     with open(f"{name}.txt", "w") as file:
         file.write("begun, ")
         begun.release()
-        with contextlib.suppress(psutil.NoSuchProcess):
-            while psutil.Process(parent).status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.05)
+        has_ended(parent)
         time.sleep(1)
         file.write("finished")
 
