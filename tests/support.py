@@ -15,14 +15,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-import winsafe_mp
-
 DEADLINE = 150
 WINDOWS = sys.platform == "win32"
 METHODS = sorted(get_all_start_methods())
 RUN = ("-m", "winsafe_mp", "run")
 SHARED_PROGRAMS = Path(__file__).with_name("programs")
 REPOSITORY = Path(__file__).parents[1]
+LIKE_CONDA = "import os; vars(os).pop('memfd_create', None); vars(os).pop('pidfd_open', None)"
 _SPEED_NOTE = re.compile(r"winsafe_mp: note: most of this run's time has gone to new workers .*\n")
 
 if WINDOWS:
@@ -60,6 +59,7 @@ class Runner:
         self.folder, self.token = folder / "work", uuid.uuid4().hex
         self.folder.mkdir()
         self.temp = Path(tempfile.mkdtemp())  # Short, or a fork server's socket would not fit in it.
+        self.paths = [REPOSITORY, SHARED_PROGRAMS]
 
     def write(self, name, source):
         path = self.folder / name
@@ -71,12 +71,15 @@ class Runner:
         """Put a program in the folder, for a test that needs it under a name or beside other files."""
         return self.write(name, program.read_text("utf-8"))
 
+    def at_each_start(self, source):
+        """Have every later interpreter, a worker's too, run `source` first."""
+        self.paths.insert(0, self.write("site/sitecustomize.py", source).parent)
+
     def start(self, *arguments, env=None, cwd=".", python=sys.executable, **options):
-        paths = [Path(winsafe_mp.__file__).parents[1], REPOSITORY, SHARED_PROGRAMS]
         environment = {
             **{name: value for name, value in os.environ.items() if not name.endswith("_THREADS")},
             **dict.fromkeys(("TMP", "TEMP", "TMPDIR"), str(self.temp)),
-            "PYTHONPATH": os.pathsep.join(map(str, paths)),
+            "PYTHONPATH": os.pathsep.join(map(str, self.paths)),
             "PYTHONUNBUFFERED": "1",
             "PYTHON_COLORS": "0",
             "WINSAFE_TEST_RUN": self.token,

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from ..support import linux_only, needs, succeeded
+import pytest
+
+from ..support import LIKE_CONDA, linux_only, needs, succeeded
 from .test_state import like_a_fork
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -25,7 +27,9 @@ def test_tensors_and_frames(run):
 
 
 @linux_only
-def test_workers_share_one_segment_which_goes_with_the_last_of_them(run):
+@pytest.mark.parametrize("build", ["", LIKE_CONDA], ids=["this build", "like conda's"])
+def test_workers_share_one_segment_which_goes_with_the_last_of_them(run, build):
+    run.at_each_start(build)
     assert succeeded(run.protected(PROGRAMS / "counts_segments.py", "spawn")) == "1\n0\n"
 
 

@@ -2,14 +2,13 @@
 
 import contextlib
 import itertools
-import os
 import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
-from ..support import METHODS, REPOSITORY, RUN, interrupted, needs, succeeded
+from ..support import LIKE_CONDA, METHODS, RUN, interrupted, needs, succeeded
 
 PROGRAMS = Path(__file__).with_name("programs")
 STUCK = PROGRAMS / "stuck.py"
@@ -89,14 +88,14 @@ def test_a_join_before_get_ends_where_locks_are_not_watched(run, method):
         from winsafe_mp._patches import table
         table.PROCESSES = [each for each in table.PROCESSES if each.module != "{}.synchronize"]
     """
-    run.write("site/sitecustomize.py", without_locks)
-    paths = os.pathsep.join([str(run.folder / "site"), str(REPOSITORY)])
-    result = run.protected(STUCK, method, "join_before_get", env={"PYTHONPATH": paths})
-    assert succeeded(result) == "[True, True]\n"
+    run.at_each_start(without_locks)
+    assert succeeded(run.protected(STUCK, method, "join_before_get")) == "[True, True]\n"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it counts the wake-ups of each thread")
-def test_idle_workers_sleep(run):
+@pytest.mark.parametrize("build", ["", LIKE_CONDA], ids=["this build", "like conda's"])
+def test_idle_workers_sleep(run, build):
+    run.at_each_start(build)
     assert int(succeeded(run.protected(STUCK, "spawn", "idle_workers")).split()[0]) <= 9
 
 

@@ -16,20 +16,21 @@ if sys.platform == "win32":
     import _winapi
 
     from .. import _win32
+else:
+    from .linux import pidfd_open
 
 
 class WakeUp:
     """What a worker's background thread sleeps on. Raises `OSError` where unsupported, as on macOS."""
 
-    _identities: list[object]
-
     def __init__(self, parent_pid: int) -> None:
+        self._identities: list[object] = []
         if sys.platform == "win32":
             self.address = f"winsafe_mp-{os.urandom(8).hex()}"
             parent = _winapi.OpenProcess(_win32.SYNCHRONIZE, False, parent_pid)
             self._handles = [_win32.call("CreateEventW", None, False, False, self.address), parent]
-        elif sys.platform == "linux" and hasattr(os, "pidfd_open") and os.path.isdir("/proc/self/fd"):
-            self._handles = [move_high(each) for each in (os.pidfd_open(parent_pid), *os.pipe())]
+        elif sys.platform == "linux" and os.path.isdir("/proc/self/fd"):
+            self._handles = [move_high(each) for each in (pidfd_open(parent_pid), *os.pipe())]
             self._identities = [identity(each) for each in self._handles]
             self.address = f"/proc/{os.getpid()}/fd/{self._handles[2]} {os.fstat(self._handles[2]).st_ino}"
         else:
@@ -40,8 +41,7 @@ class WakeUp:
         if sys.platform == "win32":
             return _winapi.WaitForMultipleObjects(self._handles, False, _winapi.INFINITE) == 0
         else:
-            parent, reader, _ = self._handles
-            poller = select.poll()
+            (parent, reader, _), poller = self._handles, select.poll()
             for each in (parent, reader):
                 poller.register(each, select.POLLIN)
             woken = self._is_open() and poller.poll() == [(reader, select.POLLIN)]

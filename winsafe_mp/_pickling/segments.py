@@ -96,12 +96,12 @@ if sys.platform == "win32":
         sys.modules["numpy"].frombuffer(_map(handle, offset, array.size), array.dtype)[:] = array
 
 else:
+    from .._base.linux import memfd_create
+
     _close = os.close
 
     def _create(size: int) -> int:
-        if not hasattr(os, "memfd_create"):
-            raise OSError("this system has no shared memory without a name")
-        return os.memfd_create("winsafe_mp data")
+        return memfd_create("winsafe_mp data")
 
     def _map(handle: int, offset: int, size: int, *, private: bool = False) -> Any:
         from ctypes import CDLL, c_int, c_int64, c_size_t, c_void_p, get_errno

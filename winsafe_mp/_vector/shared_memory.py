@@ -8,6 +8,7 @@ import sys
 import tempfile
 from typing import Any, NamedTuple
 
+from .._base.linux import memfd_create
 from .._base.machine import temp_folder
 from .._start.sharing import Inherited
 
@@ -25,11 +26,12 @@ class Memory:
         self._place: Any
         if sys.platform == "win32":
             self._place = f"winsafe_mp-{os.urandom(12).hex()}"
-        elif hasattr(os, "memfd_create"):
-            self._place = os.memfd_create("winsafe_mp")
         else:
-            with tempfile.TemporaryFile(dir=temp_folder()) as file:
-                self._place = os.dup(file.fileno())
+            try:
+                self._place = memfd_create("winsafe_mp")
+            except OSError:
+                with tempfile.TemporaryFile(dir=temp_folder()) as file:
+                    self._place = os.dup(file.fileno())
 
     def __getstate__(self) -> dict[str, object]:
         return {"_place": self._place if sys.platform == "win32" else Inherited(self._place)}
