@@ -37,6 +37,7 @@ def test_a_misfit(space, value, words):
     except (LookupError, TypeError, ValueError):
         refused = True
     else:
-        refused = False
+        # Gymnasium 1.0 keeps old data for the parts that a tuple lacks. Later ones refuse it, as ours do.
+        refused = space is TUPLE and len(value) != len(space)
     found = [(words in str(each.fault), each.rejected) for each in misfits("obs", value, space)]
     assert found == ([(True, refused)] if words else [])
