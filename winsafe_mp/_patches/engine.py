@@ -3,7 +3,7 @@
 import functools
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -29,8 +29,8 @@ class Patch(NamedTuple):
         when: Whether this platform and this Python need it.
         option: The option of `install()` that asks for it, if it is not for everyone.
         aliased: Programs import the target by name, and those names must be covered too.
-        late: The target is a function that many processes never call, so the change is loaded by its
-            first call. If that fails, the call is the stock one.
+        late: Many processes never call the target, so its first call loads the change. A function here
+            says which arguments need the change. Until it is loaded, a call is the stock one.
     """
 
     module: str
@@ -41,7 +41,7 @@ class Patch(NamedTuple):
     when: bool = True
     option: str = ""
     aliased: bool = False
-    late: bool = False
+    late: bool | Callable[..., bool] = False
     given: tuple[object, ...] = ()
 
 
@@ -146,7 +146,7 @@ def _load(row: Patch, stock: Any) -> Any:
 
 
 def _late(row: Patch, stock: Any) -> Change:
-    ours, is_loading, finalizing = None, False, sys.is_finalizing
+    ours, is_loading, finalizing = None, False, sys.is_finalizing  # Nothing can be imported then.
 
     def load() -> None:
         nonlocal ours, is_loading
@@ -159,7 +159,7 @@ def _late(row: Patch, stock: Any) -> Change:
             is_loading = False
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if ours is None and not finalizing():  # Nothing can be imported during finalization.
+        if ours is None and (not callable(row.late) or row.late(*args, **kwargs)) and not finalizing():
             with lock:
                 if ours is None and not is_loading:
                     load()

@@ -74,7 +74,7 @@ PROCESSES = (
         protects="pipes",
     ),
     *_rows(
-        Patch("{}.connection", "_exhaustive_wait", "_patches.many_handles.exhaustive_wait"),
+        Patch("{}.connection", "_exhaustive_wait", "_patches.many_handles.exhaustive_wait", late=lambda handles, timeout: len(handles) > 63),
         protects="waits on more than 63 handles", when=_WINDOWS and sys.version_info < (3, 13),
     ),
     *_rows(
