@@ -18,6 +18,7 @@ from pathlib import Path
 
 # Each part is the function of its name in this module. Those on vector envs take the options.
 PARTS = {
+    "install": "benchmark_install",
     "overhead": "benchmark_overhead",
     "files": "benchmark_files",
     "plain_line": "benchmark_plain_line",

@@ -14,15 +14,11 @@ KINDS = {"pipe": "pipe round trip", "queue": "queue round trip", "stream": "queu
 
 
 def overhead():
-    code = "import multiprocessing; from time import perf_counter as now; t = now(); "
-    code += "import winsafe_mp; print(now() - t)"
-    imports = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(9)]
     batches = range(3 if sys.platform == "win32" else 9)  # One batch's ratio for a stream moves by a fifth.
-    ratios = {
+    return {
         f"{title}, times stock": statistics.median(ratio(kind) for _ in batches)
         for kind, title in KINDS.items()
     }
-    return {"import, ms": 1000 * statistics.median(imports), **ratios}
 
 
 def methods(kind, inward, outward):
