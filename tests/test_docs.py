@@ -1,13 +1,22 @@
-"""The manual's examples run, its links lead somewhere, and the demo does what it says."""
+"""The manual's examples run, its links lead somewhere, its reference is true, and so is the demo."""
 
+import builtins
+import inspect
+import operator
 import re
 import shlex
 
 import pytest
 
+import winsafe_mp
+from winsafe_mp._base.errors import Fault
+
 from .support import REPOSITORY, WINDOWS, needs, succeeded
 
-PAGES = [*sorted(REPOSITORY.glob("[CR]*.md")), *sorted((REPOSITORY / "docs").glob("*.md"))]
+MANUAL = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PAGES = [*MANUAL, *sorted(REPOSITORY.glob("C*.md")), REPOSITORY / "examples" / "README.md"]
+REFERENCE = (REPOSITORY / "docs" / "api.md").read_text("utf-8")
+PUBLIC_MODULES = {"sb3": ["stable_baselines3"], "gymnasium": ["gymnasium"], "testing": []}
 
 
 def examples():
@@ -25,13 +34,57 @@ def test_an_example_runs(run, code):
     assert result.stderr == "" or "WorkerDied" in code
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(REPOSITORY).as_posix())
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
-        assert (page.parent / target).is_file()
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        file = page.parent / (target or page.name)
+        assert file.is_file()
         if anchor:
-            headings = re.findall(r"(?m)^#+ (.+)", (page.parent / target).read_text("utf-8"))
+            headings = re.findall(r"(?m)^#+ (.+)", file.read_text("utf-8"))
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_manual_is_short():
+    assert sum(len(page.read_text("utf-8").split()) for page in MANUAL) <= 14_000
+
+
+def test_the_changelog_begins_with_this_version():
+    changelog = (REPOSITORY / "CHANGELOG.md").read_text("utf-8")
+    assert re.search(r"(?m)^## (.+)", changelog)[1] in (winsafe_mp.__version__, "Unreleased")
+
+
+def entries(heading):
+    """Yield each name of the reference whose heading begins so, what is in its brackets, and its text."""
+    for name, *rest in re.findall(rf"(?m)^### `{heading}([\w.]+)\((.*)\)`\n([^#]*)", REFERENCE):
+        yield pytest.param(name, *rest, id=name, marks=needs(*PUBLIC_MODULES.get(name.split(".")[0], [])))
+
+
+@needs("stable_baselines3")
+def test_the_reference_has_every_public_name_and_no_other():
+    modules = {path.stem for path in (REPOSITORY / "winsafe_mp").glob("[!_]*") if path.name != "py.typed"}
+    inner = [f"{module}.{name}" for module in modules for name in getattr(winsafe_mp, module).__all__]
+    listed = [each.id for heading in ("", "class ") for each in entries(heading)]
+    assert sorted(listed) == sorted(winsafe_mp.__all__ + inner)
+
+
+@pytest.mark.parametrize(("name", "parameters", "text"), list(entries("")))
+def test_the_reference_has_the_true_signature(name, parameters, text):
+    real = inspect.signature(operator.attrgetter(name)(winsafe_mp)).parameters.values()
+    plain = inspect.Signature([each.replace(annotation=each.empty) for each in real])
+    # "..." stands for a stock class's parameters, which change with its version, and never for ours.
+    assert re.fullmatch(re.escape(f"({parameters})").replace(re.escape("..."), "[^*]+"), str(plain))
+
+
+@pytest.mark.parametrize(("name", "bases", "text"), list(entries("class ")))
+def test_the_reference_has_the_true_bases_and_attributes(name, bases, text):
+    kind = getattr(winsafe_mp, name)
+    for base in bases.split(", "):
+        assert issubclass(kind, getattr(builtins, base, None) or getattr(winsafe_mp, base))
+    error = (
+        kind("pickle", [Fault("env", "is a lock", "Drop it.")]) if name == "FactoryError" else kind("text")
+    )
+    listed = set(re.findall(r"`\.(\w+)`", text))
+    assert set(re.findall(r"(?m)^ +(\w+): ", kind.__doc__)) <= listed <= set(dir(error))
 
 
 def test_the_walk_through_ends_as_it_says(run):

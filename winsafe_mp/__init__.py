@@ -5,7 +5,7 @@ One line is enough::
     import winsafe_mp; winsafe_mp.install()
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "FactoryError",
