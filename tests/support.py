@@ -147,6 +147,18 @@ def succeeded(result):
     return result.stdout
 
 
+def wait_for_line(run, parent, words):
+    """Read stderr while the parent still runs, then kill it. Return the lines as far as `words`."""
+    lines = [""]
+    while words not in lines[-1]:
+        lines.append(parent.stderr.readline())
+        assert lines[-1], f"it ended without {words!r}"
+    for each in run.survivors():
+        each.kill()
+    run.finish(parent)
+    return lines
+
+
 def interrupted(run, *arguments):
     """Run a program on a console of its own, so that Ctrl-C reaches it and its workers alone."""
     alone = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {"start_new_session": True}

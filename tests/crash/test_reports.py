@@ -8,20 +8,11 @@ import pytest
 
 from winsafe_mp._crash.exit_codes import fatal_dump
 
-from ..support import METHODS, RUN, posix_only, succeeded, windows_only
+from ..support import METHODS, RUN, posix_only, succeeded, wait_for_line, windows_only
 
 ONE_WORKER = Path(__file__).with_name("programs") / "one_worker.py"
 SILENT_DEATHS = ONE_WORKER.with_name("silent_deaths.py")
 WITHOUT_SERVER = [each for each in METHODS if each != "forkserver"]
-
-
-def wait_for_line(run, parent, words):
-    """Read stderr while the parent still runs, then kill it."""
-    while words not in (line := parent.stderr.readline()):
-        assert line, f"it ended without {words!r}"
-    for each in run.survivors():
-        each.kill()
-    run.finish(parent)
 
 
 @pytest.mark.parametrize("method", METHODS)

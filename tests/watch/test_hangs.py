@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from ..support import LIKE_CONDA, METHODS, RUN, interrupted, needs, succeeded
+from ..support import LIKE_CONDA, METHODS, RUN, interrupted, needs, succeeded, wait_for_line
 
 PROGRAMS = Path(__file__).with_name("programs")
 STUCK = PROGRAMS / "stuck.py"
@@ -128,6 +128,21 @@ def test_a_stall_is_reported_with_the_workers_stack(run, scene, where, function)
     lines = reported_lines(run, scene, function)
     assert f" s {where}, and goes on waiting" in lines[0]
     assert "It waits for Worker 'SpawnProcess-1'" in lines[1]
+
+
+def test_a_stall_in_the_import_of_a_patched_library_shows_no_frame_of_our_hook(run):
+    run.write("site-packages/numpy.py", "import time\nwhile True: time.sleep(1)")
+    source = """
+        import multiprocessing as mp, sys
+        def work(link): sys.path.insert(0, "site-packages"); import numpy
+        if __name__ == "__main__":
+            near, far = mp.Pipe()
+            mp.get_context("spawn").Process(target=work, args=(far,)).start()
+            near.recv()
+    """
+    parent = run.start(*RUN, "--stall-report", "1", run.write("main.py", source))
+    lines = wait_for_line(run, parent, "It is importing numpy.")
+    assert ", in work" in lines[-3], lines
 
 
 def test_a_stall_on_a_manager_is_reported(run):

@@ -48,7 +48,7 @@ def _format(top: FrameType) -> str:
     while frames[1:] and os.path.basename(os.path.dirname(frames[-1].f_code.co_filename)) in BACKENDS:
         frames.pop()
     # Of a library's import, only the line that began it is shown.
-    frames = [each for each in frames if not each.f_code.co_filename.startswith("<frozen ")]
+    frames = [each for each in frames if not each.f_code.co_filename.startswith(("<frozen ", "<importlib."))]
     importing = [each for each in frames if _is_import_of_a_library(each)]
     shown = frames[frames.index(importing[-1]) + 1 :] if importing else frames
     lines = traceback.StackSummary.extract((each, each.f_lineno) for each in reversed(shown)).format()
