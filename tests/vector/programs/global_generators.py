@@ -35,7 +35,7 @@ class Draws(gym.Env):
     def __init__(self, habit):
         self.habit, self.steps = habit, 0
         self.first = draw() if habit == "draws when built" else np.zeros(4)
-        if habit == "has its own kind":
+        if habit == "has its own kind" and hasattr(np.random, "set_bit_generator"):  # New in NumPy 1.24.
             np.random.set_bit_generator(np.random.PCG64(5))
 
     def reset(self, *, seed=None, options=None):
