@@ -60,6 +60,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: python -m pip install ".[test]" ruff==0.17.8 mypy==2.5.0
+      - run: python -m pip install ".[test]" ruff==0.17.8 mypy==2.5.0 build twine
       - run: ruff check . && ruff format --check .
       - run: mypy --platform linux && mypy --platform win32
+      - run: .ci/package "$RUNNER_TEMP/package"
