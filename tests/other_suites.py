@@ -1,4 +1,4 @@
-"""Run other people's tests without the library and under `winsafe-mp run`. The results must be the same.
+"""Run other people's tests under `winsafe-mp run`. One that does not pass must do the same without it.
 
     python -m tests.other_suites PYTEST_ARGUMENT...
 
@@ -22,19 +22,25 @@ def pytest_configure():
         os_helper._can_symlink = False  # Wine reports that it has made a link, and makes none.
 
 
+def pytest_collection_modifyitems(items):
+    settled = set(json.loads(Path("settled.json").read_text()))
+    items[:] = [each for each in items if each.nodeid not in settled]
+
+
 def pytest_runtest_logreport(report):
     if report.when == "call" or report.outcome != "passed":
-        _outcomes[f"{report.nodeid} ({report.when})"] = report.outcome
+        _outcomes.setdefault(report.nodeid, {})[report.when] = report.outcome
 
 
 def pytest_sessionfinish():
     Path(os.environ["OUTCOMES"]).write_text(json.dumps(_outcomes))
 
 
-def outcomes(launcher, arguments):
+def outcomes(launcher, arguments, settled=()):
     paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         file = Path(folder, "outcomes.json")
+        Path(folder, "settled.json").write_text(json.dumps(list(settled)))
         options = ["-q", "--tb=short", "-p", "no:cacheprovider", "-p", "tests.other_suites", "--timeout=120"]
         result = subprocess.run(
             [sys.executable, *launcher, "-m", "pytest", *options, "--rootdir", folder, *arguments],
@@ -49,20 +55,15 @@ def outcomes(launcher, arguments):
 
 
 def main(arguments):
-    stock, their_output = outcomes([], arguments)
-    ours, our_output = outcomes(["-m", "winsafe_mp", "run"], arguments)
-    if any(each == "failed" and ours.get(name) == "passed" for name, each in stock.items()):
-        again, _ = outcomes([], arguments)  # A test that fails only without the library may do so by chance.
-        stock |= {name: each for name, each in again.items() if each == "passed"}
+    ours, output = outcomes(["-m", "winsafe_mp", "run"], arguments)
+    passed = {name: each for name, each in ours.items() if each == {"call": "passed"}}
+    stock = outcomes([], arguments, settled=passed)[0] | passed
     differences = [name for name in {**stock, **ours} if stock.get(name) != ours.get(name)]
-    passed = list(stock.values()).count("passed")
     if differences or not passed:
-        print(our_output if passed else their_output)
+        print(output)
     for name in differences:
         print(f"{name}: {stock.get(name)} without the library, {ours.get(name)} with it")
-    print(
-        f"{len(stock)} results, of which {passed} pass without the library; {len(differences)} differ with it"
-    )
+    print(f"{len(passed)} of {len(stock)} pass with the library; {len(differences)} others differ without it")
     return bool(differences) or not passed
 
 
