@@ -9,6 +9,7 @@
 # WINDOWS_CORE keeps Wine on one core, where its calls to its own server cost half as much.
 # WINDOWS_QUICK leaves out Wine's mount manager, which every stat() asks. That halves the time of an import,
 # but drives then have no serial number and no device name.
+# WINDOWS_VENV names a venv that this Python has made. Its python.exe runs instead, and nothing is installed.
 # It needs x86-64, micromamba and python3, and installs Debian's Wine if it is run as root.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -60,8 +61,13 @@ set_up() {
     --target "$python_home/Lib/site-packages" --requirements setup.cfg "${packages[@]}"
 }
 
-mkdir -p "$cache"
-(flock 9 && set_up 9>&-) 9>"$cache/lock" </dev/null 2>&1 >/dev/null | { grep -v '^wine: ' >&2 || true; }
+if [[ -n ${WINDOWS_VENV:-} ]]; then
+  python=$WINDOWS_VENV/Scripts/python.exe
+else
+  python=$python_home/python.exe
+  mkdir -p "$cache"
+  (flock 9 && set_up 9>&-) 9>"$cache/lock" </dev/null 2>&1 >/dev/null | { grep -v '^wine: ' >&2 || true; }
+fi
 
 if [[ ${1:-} == --python ]]; then shift; else set -- -m pytest "$@"; fi
 [[ -z ${WINDOWS_CORE:-} ]] || taskset --pid --cpu-list "$WINDOWS_CORE" $$ >/dev/null
@@ -69,4 +75,4 @@ if [[ ${1:-} == --python ]]; then shift; else set -- -m pytest "$@"; fi
 /usr/lib/wine/wineserver -p30 </dev/null >/dev/null 2>&1 || true # It fails if one is up already.
 "$wine" cmd /c exit </dev/null >/dev/null 2>&1 # Or the services would inherit the pipe below.
 # Its standard streams must be pipes: Windows Python cannot use a Linux file or terminal.
-PYTHONPATH="Z:$PWD" "$wine" "$python_home/python.exe" "$@" </dev/null 2>&1 | cat
+PYTHONPATH="Z:$PWD" "$wine" "$python" "$@" </dev/null 2>&1 | cat

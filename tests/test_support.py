@@ -1,4 +1,14 @@
-"""The tests' own runner must see what a program leaves running, or its check for that could not fail."""
+"""The tests' own tools, whose faults would otherwise let the tests pass."""
+
+from .selections import INSTALLED, PORTABLE, QUICK, SLOW_UNDER_WINE
+from .support import REPOSITORY
+
+
+def test_each_selected_name_is_still_that_of_a_test():
+    for start in (*SLOW_UNDER_WINE, *PORTABLE, *INSTALLED, *QUICK):
+        file, _, name = start.partition("::")
+        name, bracket, _ = name.partition("[")
+        assert f"def {name}{'(' if bracket else ''}" in (REPOSITORY / "tests" / file).read_text("utf-8")
 
 
 def test_a_program_and_its_child_are_found_while_they_run(run):

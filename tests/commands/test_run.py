@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from ..support import METHODS, needs, succeeded
 PROGRAMS = Path(__file__).with_name("programs")
 
 SELF_PORTRAIT = PROGRAMS / "self_portrait.py"
+COMMAND = shutil.which("winsafe-mp", path=sysconfig.get_path("scripts"))
 
 
 @pytest.mark.parametrize(
@@ -61,6 +63,20 @@ def test_a_wrong_command_is_explained(capsys, arguments, words):
     with pytest.raises(SystemExit, match="2"):
         main(arguments)
     assert words in capsys.readouterr().err
+
+
+@pytest.mark.skipif(not COMMAND, reason="the project is not installed")
+def test_the_command_that_pip_installs_runs_workers_and_passes_on_the_exit_code(run):
+    source = """
+        import multiprocessing as mp, os
+        if __name__ == "__main__":
+            with mp.get_context("spawn").Pool(1) as pool:
+                print(pool.apply(lambda: "from a worker"))
+                pool.apply(os._exit, [7])
+    """
+    result = run("run", run.write("main.py", source), python=COMMAND)
+    assert (result.returncode, result.stdout) == (1, "from a worker\n"), result.stderr
+    assert "died with exit code 7" in result.stderr
 
 
 def test_options_reach_workers_and_outrank_the_script(run):
