@@ -20,8 +20,10 @@ class Worker(multiprocessing.get_context("spawn").Process):
             time.sleep(0.01)
 
     def join(self):
-        signal.raise_signal(signal.SIGINT)
-        super().join()
+        try:
+            signal.raise_signal(signal.SIGINT)
+        finally:
+            self.kill()  # Python 3.12 would wait for its resource tracker, and that for this worker.
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import winsafe_mp
 from winsafe_mp._patches import engine
 
 logging.getLogger("winsafe_mp").addHandler(logging.StreamHandler(sys.stdout))
-winsafe_mp.install(fast_envs=True, rescue="rescued")
+winsafe_mp.install(fast_envs=True, like_linux=True, rescue="rescued")
 for name in sys.argv[1:]:
     importlib.import_module(name)
 applied = {group[0]: met for group, met in engine._groups.items() if group[0].module in sys.argv}
