@@ -1,5 +1,6 @@
 """A program that works without the library gives the same results with it. The stock run is the oracle."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,8 +20,10 @@ def scenes(method):
 
 def batches():
     for method in METHODS:
+        is_rare = method == "forkserver" and sys.version_info < (3, 14)  # From then on it is Linux's default.
         for first in range(0, len(scenes(method)), 7):
-            yield pytest.param(method, scenes(method)[first : first + 7], id=f"{method}-{first}")
+            names = scenes(method)[first : first + 7]
+            yield pytest.param(method, names, id=f"{method}-{first}", marks=[pytest.mark.slow] * is_rare)
 
 
 @pytest.mark.parametrize(("method", "names"), list(batches()))

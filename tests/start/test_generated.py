@@ -7,7 +7,9 @@ from .generate import compare
 
 
 @pytest.mark.skipif("fork" not in METHODS, reason="a real fork is the oracle")
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize(
+    "seed", [pytest.param(each, marks=[pytest.mark.slow] * (each >= 16)) for each in range(48)]
+)
 def test_a_generated_program_does_what_it_does_under_a_real_fork(seed):
     fork, ours, _ = compare(seed)
     assert (fork[0], fork[2]) == (0, "")
