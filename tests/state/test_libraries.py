@@ -299,3 +299,17 @@ def test_a_notebooks_workers_know_the_envs_that_its_imports_registered(run, home
         "print(envs.reset()[0].shape); envs.close()"
     )
     assert succeeded(run("-c", cell)) == "(1, 3)\n"
+
+
+def test_packages_in_two_target_folders_may_read_files_as_they_are_imported(run):
+    for name, source in {"outer": "import inner", "inner": "open(__file__).close()"}.items():
+        run.write(f"for_{name}/{name}.py", source)
+        run.write(f"for_{name}/{name}-1.dist-info/RECORD", f"{name}.py,,\n")
+    source = """
+        import multiprocessing, os, sys
+        sys.path += map(os.path.abspath, ["for_outer", "for_inner"])
+        import outer
+        if __name__ == "__main__":
+            multiprocessing.get_context("spawn").Process(target=lambda: print(outer.inner.__name__)).start()
+    """
+    assert succeeded(run.protected(run.write("main.py", source))) == "inner\n"

@@ -208,8 +208,15 @@ class Interception:
 
     def _is_for_own_code(self) -> bool:
         """Is the caller the program's own import, rather than a library's import or a library's thread?"""
-        if self._undo is None or threading.get_ident() in self._bypassing:
+        if self._undo is None or (me := threading.get_ident()) in self._bypassing:
             return False
+        self._bypassing.add(me)  # To tell own code from an installed package, `is_own` may open files.
+        try:
+            return self._has_own_caller()
+        finally:
+            self._bypassing.discard(me)
+
+    def _has_own_caller(self) -> bool:
         for frame in callers():
             scope = frame.f_globals
             if frame is self._outermost:
