@@ -83,7 +83,7 @@ def _parser() -> argparse.ArgumentParser:
         "--workers",
         type=flag_type(values.positive, "N"),
         metavar="N",
-        help="check that N workers fit in memory",
+        help="check that N processes fit in memory",
     )
     doctor.add_argument("--json", action="store_true", help="print the findings as JSON, for a bug report")
     doctor.set_defaults(handler=_doctor)

@@ -81,10 +81,12 @@ class _SafeContext:
         return self if method is None else _in_use(self._backend.name, method)
 
     def Pipe(self, duplex: bool = True) -> Any:
+        """Return the two ends of a pipe. A wait on it for a failed worker raises `WorkerDied`."""
         protect(self._backend.name)
         return self._backend.connection.Pipe(duplex)
 
     def Queue(self, maxsize: int = 0) -> Any:
+        """Return a queue whose `put` pickles at once, and whose hopeless waits raise `WorkerDied`."""
         return _safe_class(self._backend.name, "Queue")(maxsize, ctx=self)
 
     def JoinableQueue(self, maxsize: int = 0) -> Any:
