@@ -24,12 +24,19 @@ def pytest_configure():
 
 def pytest_collection_modifyitems(items):
     settled = set(json.loads(Path("settled.json").read_text()))
-    items[:] = [each for each in items if each.nodeid not in settled]
+    items[:] = [each for each in items if name_of(each) not in settled]
+
+
+def name_of(test):
+    """The id alone lacks the file, for a test outside the root folder."""
+    return os.path.basename(test.location[0]) + test.nodeid
 
 
 def pytest_runtest_logreport(report):
     if report.when == "call" or report.outcome != "passed":
-        _outcomes.setdefault(report.nodeid, {})[report.when] = report.outcome
+        phases = _outcomes.setdefault(name_of(report), {})
+        if phases.get(report.when) != "failed":  # A test whose subtest has failed is reported as passed.
+            phases[report.when] = report.outcome
 
 
 def pytest_sessionfinish():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ..support import METHODS, needs, needs_dill, succeeded, windows_only
+from ..support import LIKE_CONDA, METHODS, linux_only, needs, needs_dill, succeeded, windows_only
 
 PROGRAMS = Path(__file__).with_name("programs")
 
@@ -127,3 +127,22 @@ def test_a_worker_loads_at_most_5000_of_our_lines(run):
     counts = [int(each) for each in succeeded(run(PROGRAMS / "lines_loaded.py")).split()]
     assert len(counts) == 3
     assert all(1000 < each <= 5000 for each in counts), counts
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("build", "daemon"), [("", True), (LIKE_CONDA, False)], ids=["daemon", "like conda's"]
+)
+def test_a_forked_worker_imports_no_module_that_another_thread_may_have_locked(run, build, daemon):
+    source = f"""
+        import multiprocessing, os, sys
+        inherited = set()
+        os.register_at_fork(before=lambda: inherited.update(sys.modules))
+        def work():
+            print([each for each in sys.modules.keys() - inherited if not each.startswith("winsafe_mp")])
+        worker = multiprocessing.get_context("fork").Process(target=work, daemon={daemon})
+        worker.start()
+        worker.join()
+    """
+    run.at_each_start(build)
+    assert succeeded(run.protected(run.write("main.py", source))) == "[]\n"

@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -179,6 +180,8 @@ class Start(handover.Handover):
         reached = reached_from(process) if worker.ends or proxies else set()
         self.ends = [end for end in worker.ends if end.key in reached]
         worker.proxies = [each for each in proxies if id(each) in reached]
+        with suppress(ImportError):  # The child may need it, and would wait for ever for a thread's import.
+            import ctypes  # noqa: F401
         child.start_state.forks[id(process)] = self._make_info({}), worker
         try:
             with ends.followed_fork() as worker.forked_at:
