@@ -82,7 +82,10 @@ mp.set_start_method("spawn", force=True)
 def parent(): {parent}
 def worker(): {worker}
 parent()
-with mp.Pool(1) as pool: pool.apply(worker)
+with mp.Pool(1) as pool:
+    pool.apply(worker)
+    pool.close()  # pygame takes the signal of terminate(), with or without the library.
+    pool.join()
 """
 OFFLINE = {
     "SDL_VIDEODRIVER": "dummy",
