@@ -34,9 +34,8 @@ def name_of(test):
 
 def pytest_runtest_logreport(report):
     if report.when == "call" or report.outcome != "passed":
-        phases = _outcomes.setdefault(name_of(report), {})
-        if phases.get(report.when) != "failed":  # A test whose subtest has failed is reported as passed.
-            phases[report.when] = report.outcome
+        # Each subtest has a report, and the test's own is a pass even if one of them has failed.
+        _outcomes.setdefault(name_of(report), []).append(f"{report.when} {report.outcome}")
 
 
 def pytest_sessionfinish():
@@ -58,20 +57,21 @@ def outcomes(launcher, arguments, settled=()):
             stderr=subprocess.STDOUT,
             errors="replace",
         )
-        return json.loads(file.read_text()) if file.exists() else {}, result.stdout
+        return json.loads(file.read_text()) if file.exists() else {}, result
 
 
 def main(arguments):
-    ours, output = outcomes(["-m", "winsafe_mp", "run"], arguments)
-    passed = {name: each for name, each in ours.items() if each == {"call": "passed"}}
+    ours, result = outcomes(["-m", "winsafe_mp", "run"], arguments)
+    passed = {name: each for name, each in ours.items() if set(each) == {"call passed"}}
     stock = outcomes([], arguments, settled=passed)[0] | passed
     differences = [name for name in {**stock, **ours} if stock.get(name) != ours.get(name)]
-    if differences or not passed:
-        print(output)
+    has_failed = bool(differences) or not passed or result.returncode not in (0, 1)  # Else it has crashed.
+    if has_failed:
+        print(result.stdout, f"Its exit code was {result.returncode}.")
     for name in differences:
         print(f"{name}: {stock.get(name)} without the library, {ours.get(name)} with it")
     print(f"{len(passed)} of {len(stock)} pass with the library; {len(differences)} others differ without it")
-    return bool(differences) or not passed
+    return has_failed
 
 
 if __name__ == "__main__":

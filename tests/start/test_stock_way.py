@@ -146,3 +146,21 @@ def test_a_forked_worker_imports_no_module_that_another_thread_may_have_locked(r
     """
     run.at_each_start(build)
     assert succeeded(run.protected(run.write("main.py", source))) == "[]\n"
+
+
+@linux_only
+@pytest.mark.parametrize("error", ["ImportError", "RuntimeError"])
+def test_a_forked_daemon_runs_where_ctypes_is_missing_or_forbidden(run, error):
+    source = f"""
+        import multiprocessing, sys
+        def forbid(event, arguments):
+            if event.startswith("ctypes."):
+                raise {error}
+        sys.addaudithook(forbid)
+        worker = multiprocessing.get_context("fork").Process(target=int, daemon=True)
+        worker.start()
+        worker.join()
+        print(worker.exitcode)
+    """
+    run.at_each_start(LIKE_CONDA)
+    assert succeeded(run.protected(run.write("main.py", source))) == "0\n"

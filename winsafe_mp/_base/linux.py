@@ -1,6 +1,10 @@
-"""Two calls of Linux that conda's Python lacks in `os`. Each raises `OSError` where the system has none."""
+"""The C library, and two calls that conda's Python lacks in `os`. Each raises `OSError` if it fails."""
 
+import functools
 import os
+from typing import Any
+
+from . import log
 
 _MFD_CLOEXEC, _SYS_PIDFD_OPEN = 1, 434
 
@@ -18,12 +22,22 @@ def pidfd_open(pid: int) -> int:
 
 
 def _call(name: str, *arguments: object) -> int:
+    if not hasattr(libc(), name):
+        raise OSError(f"this system has no {name}()")
+    if (result := int(getattr(libc(), name)(*arguments))) < 0:
+        from ctypes import get_errno
+
+        raise OSError(get_errno(), os.strerror(get_errno()))
+    return result
+
+
+@functools.cache
+def libc() -> Any:
+    """Return the C library, or None if ctypes is missing or forbidden."""
     try:
         import ctypes
 
-        function = getattr(ctypes.CDLL(None, use_errno=True), name)
-    except (ImportError, AttributeError) as error:
-        raise OSError(f"this system has no {name}()") from error
-    if (result := int(function(*arguments))) < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
+        return ctypes.CDLL(None, use_errno=True)
+    except Exception as error:  # An audit hook may raise anything.
+        log.debug(f"the C library cannot be called: {error!r}")
+        return None

@@ -12,7 +12,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -180,8 +179,10 @@ class Start(handover.Handover):
         reached = reached_from(process) if worker.ends or proxies else set()
         self.ends = [end for end in worker.ends if end.key in reached]
         worker.proxies = [each for each in proxies if id(each) in reached]
-        with suppress(ImportError):  # The child may need it, and would wait for ever for a thread's import.
-            import ctypes  # noqa: F401
+        if self.plan.outlives_parent_by is not None or not hasattr(os, "pidfd_open"):
+            from .._base import linux
+
+            linux.libc()  # In the child, its import could wait for ever for a thread that is not there.
         child.start_state.forks[id(process)] = self._make_info({}), worker
         try:
             with ends.followed_fork() as worker.forked_at:

@@ -37,9 +37,10 @@ def follow_parent(parent_pid: int, seconds: int, *, from_main_thread: bool) -> N
             log.debug(f"only its background thread ends this worker with its parent: {error}")
     # The kernel's signal comes when the starting *thread* ends, or a fork server does.
     elif sys.platform == "linux" and os.getppid() == parent_pid and from_main_thread:
-        import ctypes
+        from .._base import linux
 
-        libc = ctypes.CDLL(None)
+        if not (libc := linux.libc()):
+            return
         if seconds:
             # A handler gets its signal's number, and SIGTRAP is 5. So this calls `alarm(5)`, which is fatal.
             libc.signal(signal.SIGTRAP, libc.alarm)
