@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 import sys
 
@@ -36,14 +35,3 @@ def identity(descriptor: int) -> object:
             return status.st_dev, status.st_ino
     except OSError:
         return None
-
-
-def path_of(file: io.FileIO) -> str:
-    """Return the full path under which an open file can be opened again, or "" if its name no longer does."""
-    try:
-        is_same = not isinstance(file.name, int) and os.path.samestat(
-            os.stat(file.name), os.fstat(file.fileno())
-        )
-    except OSError:
-        return ""
-    return os.fsdecode(os.path.abspath(file.name)) if is_same else ""

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._base.backend import BACKENDS, Backend, loaded_backends
-from .._base.descriptors import path_of
 from .._pickling.objects import attributes_of, is_shared, walk
+from .._pickling.open_files import path_of
 from .._pickling.segments import Segment
 from .._pickling.substitutes import StandIn
 from .._watch.handover import current

@@ -20,13 +20,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 from .._base import log
-from .._base.descriptors import path_of
 from .._base.own_code import MAIN, is_own_module, namespace_of
 from .._pickling import instances, objects, rebuild, views
 from .._pickling.by_value import ValuePickler, details_of
 from .._pickling.definitions import has_name, is_definition
 from .._pickling.locate import describe_unpicklable
 from .._pickling.objects import controls_processes, is_shared
+from .._pickling.open_files import path_of
 from .._pickling.paths import Search, variables
 from .._pickling.recipes import RECIPES, Recipe
 from .._pickling.segments import LARGE
