@@ -7,6 +7,7 @@ This file is also the pytest plugin of both runs.
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -22,11 +23,6 @@ def pytest_configure():
         os_helper._can_symlink = False  # Wine reports that it has made a link, and makes none.
 
 
-def pytest_collection_modifyitems(items):
-    settled = set(json.loads(Path("settled.json").read_text()))
-    items[:] = [each for each in items if name_of(each) not in settled]
-
-
 def name_of(test):
     """The id alone lacks the file, for a test outside the root folder."""
     return os.path.basename(test.location[0]) + test.nodeid
@@ -34,19 +30,20 @@ def name_of(test):
 
 def pytest_runtest_logreport(report):
     if report.when == "call" or report.outcome != "passed":
+        crash = getattr(report.longrepr, "reprcrash", None)
+        error_type = re.findall(r"^[\w.]+", crash.message) if crash else []
         # Each subtest has a report, and the test's own is a pass even if one of them has failed.
-        _outcomes.setdefault(name_of(report), []).append(f"{report.when} {report.outcome}")
+        _outcomes.setdefault(name_of(report), []).append(" ".join([report.when, report.outcome, *error_type]))
 
 
 def pytest_sessionfinish():
     Path(os.environ["OUTCOMES"]).write_text(json.dumps(_outcomes))
 
 
-def outcomes(launcher, arguments, settled=()):
+def outcomes(launcher, arguments):
     paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         file = Path(folder, "outcomes.json")
-        Path(folder, "settled.json").write_text(json.dumps(list(settled)))
         options = ["-q", "--tb=short", "-p", "no:cacheprovider", "-p", "tests.other_suites", "--timeout=120"]
         result = subprocess.run(
             [sys.executable, *launcher, "-m", "pytest", *options, "--rootdir", folder, *arguments],
@@ -63,9 +60,10 @@ def outcomes(launcher, arguments, settled=()):
 def main(arguments):
     ours, result = outcomes(["-m", "winsafe_mp", "run"], arguments)
     passed = {name: each for name, each in ours.items() if set(each) == {"call passed"}}
-    stock = outcomes([], arguments, settled=passed)[0] | passed
+    stock = outcomes([], arguments)[0] | passed
     differences = [name for name in {**stock, **ours} if stock.get(name) != ours.get(name)]
-    has_failed = bool(differences) or not passed or result.returncode not in (0, 1)  # Else it has crashed.
+    right_exit_code = int(any(" failed" in outcome for each in ours.values() for outcome in each))
+    has_failed = bool(differences) or not passed or result.returncode != right_exit_code
     if has_failed:
         print(result.stdout, f"Its exit code was {result.returncode}.")
     for name in differences:

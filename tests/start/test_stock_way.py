@@ -150,11 +150,12 @@ def test_a_forked_worker_imports_no_module_that_another_thread_may_have_locked(r
 
 @linux_only
 @pytest.mark.parametrize("error", ["ImportError", "RuntimeError"])
-def test_a_forked_daemon_runs_where_ctypes_is_missing_or_forbidden(run, error):
+@pytest.mark.parametrize("forbidden", ["ctypes.", "ctypes.dlsym"])
+def test_a_forked_daemon_runs_where_ctypes_is_missing_or_forbidden(run, forbidden, error):
     source = f"""
         import multiprocessing, sys
         def forbid(event, arguments):
-            if event.startswith("ctypes."):
+            if event.startswith({forbidden!r}):
                 raise {error}
         sys.addaudithook(forbid)
         worker = multiprocessing.get_context("fork").Process(target=int, daemon=True)
@@ -164,3 +165,24 @@ def test_a_forked_daemon_runs_where_ctypes_is_missing_or_forbidden(run, error):
     """
     run.at_each_start(LIKE_CONDA)
     assert succeeded(run.protected(run.write("main.py", source))) == "0\n"
+
+
+@linux_only
+def test_a_passing_failure_of_ctypes_does_not_cost_later_daemons_their_death_signal(run):
+    source = """
+        import ctypes, multiprocessing, sys
+        def forbid(event, arguments):
+            if event == "ctypes.dlopen" and is_failing:
+                raise OSError("too many open files")
+        def print_whether_it_has_one():
+            number = ctypes.c_int()
+            libc.prctl(2, ctypes.byref(number), 0, 0, 0)  # PR_GET_PDEATHSIG
+            print(bool(number))
+        libc = ctypes.CDLL(None)
+        sys.addaudithook(forbid)
+        for is_failing in (True, False):
+            worker = multiprocessing.get_context("fork").Process(target=print_whether_it_has_one, daemon=True)
+            worker.start()
+            worker.join()
+    """
+    assert succeeded(run.protected(run.write("main.py", source))) == "False\nTrue\n"

@@ -1,6 +1,5 @@
 """The C library, and two calls that conda's Python lacks in `os`. Each raises `OSError` if it fails."""
 
-import functools
 import os
 from typing import Any
 
@@ -22,16 +21,17 @@ def pidfd_open(pid: int) -> int:
 
 
 def _call(name: str, *arguments: object) -> int:
-    if not hasattr(libc(), name):
-        raise OSError(f"this system has no {name}()")
-    if (result := int(getattr(libc(), name)(*arguments))) < 0:
+    try:
+        result = int(getattr(libc(), name)(*arguments))
+    except Exception as error:  # The system lacks it, or an audit hook forbids it.
+        raise OSError(f"{name}() cannot be called here") from error
+    if result < 0:
         from ctypes import get_errno
 
         raise OSError(get_errno(), os.strerror(get_errno()))
     return result
 
 
-@functools.cache
 def libc() -> Any:
     """Return the C library, or None if ctypes is missing or forbidden."""
     try:

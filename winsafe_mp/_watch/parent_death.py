@@ -39,9 +39,10 @@ def follow_parent(parent_pid: int, seconds: int, *, from_main_thread: bool) -> N
     elif sys.platform == "linux" and os.getppid() == parent_pid and from_main_thread:
         from .._base import linux
 
-        if not (libc := linux.libc()):
-            return
-        if seconds:
-            # A handler gets its signal's number, and SIGTRAP is 5. So this calls `alarm(5)`, which is fatal.
-            libc.signal(signal.SIGTRAP, libc.alarm)
-        libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTRAP if seconds else signal.SIGKILL, 0, 0, 0)
+        try:
+            libc = linux.libc()
+            if seconds:  # A handler gets its signal's number, 5 for SIGTRAP. So this calls `alarm(5)`: fatal.
+                libc.signal(signal.SIGTRAP, libc.alarm)
+            libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTRAP if seconds else signal.SIGKILL, 0, 0, 0)
+        except Exception as error:  # ctypes is missing, or an audit hook forbids it.
+            log.debug(f"only its background thread ends this worker with its parent: {error!r}")
