@@ -31,7 +31,8 @@ def name_of(test):
 def pytest_runtest_logreport(report):
     if report.when == "call" or report.outcome != "passed":
         crash = getattr(report.longrepr, "reprcrash", None)
-        error_type = re.findall(r"^[\w.]+", crash.message) if crash else []
+        message = re.sub("^assert ", "AssertionError: ", crash.message) if crash else ""
+        error_type = re.findall(r"^Failed: Timeout|^[\w.]+", message)
         # Each subtest has a report, and the test's own is a pass even if one of them has failed.
         _outcomes.setdefault(name_of(report), []).append(" ".join([report.when, report.outcome, *error_type]))
 
@@ -60,7 +61,10 @@ def outcomes(launcher, arguments):
 def main(arguments):
     ours, result = outcomes(["-m", "winsafe_mp", "run"], arguments)
     passed = {name: each for name, each in ours.items() if set(each) == {"call passed"}}
-    stock = outcomes([], arguments)[0] | passed
+    stock, stock_result = outcomes([], arguments)
+    if not stock:
+        print(stock_result.stdout, "The run without the library ended before it gave its outcomes.")
+    stock |= passed
     differences = [name for name in {**stock, **ours} if stock.get(name) != ours.get(name)]
     right_exit_code = int(any(" failed" in outcome for each in ours.values() for outcome in each))
     has_failed = bool(differences) or not passed or result.returncode != right_exit_code

@@ -168,7 +168,7 @@ def test_a_forked_daemon_runs_where_ctypes_is_missing_or_forbidden(run, forbidde
 
 
 @linux_only
-def test_a_passing_failure_of_ctypes_does_not_cost_later_daemons_their_death_signal(run):
+def test_daemons_have_a_death_signal_once_the_parent_has_loaded_the_c_library(run):
     source = """
         import ctypes, multiprocessing, sys
         def forbid(event, arguments):
@@ -180,9 +180,9 @@ def test_a_passing_failure_of_ctypes_does_not_cost_later_daemons_their_death_sig
             print(bool(number))
         libc = ctypes.CDLL(None)
         sys.addaudithook(forbid)
-        for is_failing in (True, False):
+        for is_failing in (True, False, True):
             worker = multiprocessing.get_context("fork").Process(target=print_whether_it_has_one, daemon=True)
             worker.start()
             worker.join()
     """
-    assert succeeded(run.protected(run.write("main.py", source))) == "False\nTrue\n"
+    assert succeeded(run.protected(run.write("main.py", source))) == "False\nTrue\nTrue\n"

@@ -1,5 +1,6 @@
 """The C library, and two calls that conda's Python lacks in `os`. Each raises `OSError` if it fails."""
 
+import functools
 import os
 from typing import Any
 
@@ -35,9 +36,14 @@ def _call(name: str, *arguments: object) -> int:
 def libc() -> Any:
     """Return the C library, or None if ctypes is missing or forbidden."""
     try:
-        import ctypes
-
-        return ctypes.CDLL(None, use_errno=True)
+        return _load()
     except Exception as error:  # An audit hook may raise anything.
         log.debug(f"the C library cannot be called: {error!r}")
         return None
+
+
+@functools.cache  # In a forked child, `dlopen` can find the work of another thread half done.
+def _load() -> Any:
+    import ctypes
+
+    return ctypes.CDLL(None, use_errno=True)
