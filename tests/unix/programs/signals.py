@@ -16,7 +16,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import psutil
-from process_ends import has_ended
+from process_ends import has_ended, let_it_begin_its_wait
 
 FLAG = "import os, winsafe_mp; os.name == 'nt' and winsafe_mp.install(like_linux=True)\n"
 CHILD = """
@@ -45,6 +45,7 @@ def started(function, *arguments, context=mp):
     worker = context.Process(target=function, args=(far, *arguments))
     worker.start()
     near.recv()
+    let_it_begin_its_wait(worker.pid)
     return worker, near
 
 
@@ -266,10 +267,11 @@ def python_children():
         child = subprocess.Popen([sys.executable, "child.py"], **options)
         pid, parent = map(int, child.stdout.readline().split())
         print(pid == child.pid, parent == os.getpid())
+        let_it_begin_its_wait(pid)
         stop(child)
         print(f"{child.stdout.read()}{child.wait()}")
     shell = subprocess.Popen(f'"{sys.executable}" child.py', shell=True, **options)
-    shell.stdout.readline()
+    let_it_begin_its_wait(int(shell.stdout.readline().split()[0]))
     os.killpg(shell.pid, signal.SIGTERM)
     print(shell.communicate()[0].strip())
 

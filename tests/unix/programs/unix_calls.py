@@ -16,7 +16,7 @@ import time
 from time import sleep
 
 import psutil
-from process_ends import has_ended
+from process_ends import has_ended, let_it_begin_its_wait
 
 TREE = """
 import subprocess, sys, time
@@ -122,6 +122,7 @@ def signals():
     worker = mp.Process(target=wait_for_signal, args=(far,))
     worker.start()
     near.recv()
+    let_it_begin_its_wait(worker.pid)
     os.kill(worker.pid, signal.SIGUSR1)
     print(near.recv(), os.kill(worker.pid, 0), outcome(signal.signal, signal.SIGKILL, print))
     os.kill(worker.pid, signal.SIGKILL)
@@ -164,6 +165,7 @@ def handlers_in_a_group():
     worker.start()
     os.kill(worker.pid, signal.SIGUSR1)  # It is still starting, and has our handler all the same.
     near.recv()
+    let_it_begin_its_wait(worker.pid)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     os.killpg(0, signal.SIGTERM)
     worker.join()
