@@ -2,7 +2,6 @@ import logging
 import multiprocessing
 import signal
 
-import psutil
 import pytest
 
 from winsafe_mp import rmtree, shutdown
@@ -42,11 +41,7 @@ def pytest_collection_modifyitems(items):
 def run(tmp_path):
     runner = Runner(tmp_path)
     yield runner
-    for process in runner.survivors():
-        try:
-            process.kill()
-        except psutil.NoSuchProcess:
-            continue
+    runner.kill_survivors()
     rmtree(runner.temp)
 
 

@@ -1,5 +1,6 @@
 """Real processes and real file holders for the tests. Deadlines only end a hang; events order things."""
 
+import contextlib
 import importlib.util
 import os
 import re
@@ -124,6 +125,12 @@ class Runner:
             psutil.wait_procs(found, timeout=0.05)
         return found
 
+    def kill_survivors(self):
+        for each in self.survivors():
+            # A daemon ends with its parent, and a venv's Python with its launcher.
+            with contextlib.suppress(psutil.NoSuchProcess):
+                each.kill()
+
     def _running(self):
         for pid in psutil.pids():
             try:
@@ -153,8 +160,7 @@ def wait_for_line(run, parent, words):
     while words not in lines[-1]:
         lines.append(parent.stderr.readline())
         assert lines[-1], f"it ended without {words!r}"
-    for each in run.survivors():
-        each.kill()
+    run.kill_survivors()
     run.finish(parent)
     return lines
 

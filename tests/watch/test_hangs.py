@@ -1,11 +1,9 @@
 """A certain hang ends, in stock classes too. Any other long wait is reported, and goes on."""
 
-import contextlib
 import itertools
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from ..support import LIKE_CONDA, METHODS, RUN, interrupted, needs, succeeded, wait_for_line
@@ -61,9 +59,7 @@ def test_a_certain_hang_ends(run, method, kind):
 def test_a_helper_that_keeps_a_dead_workers_pipe_does_not_hide_the_death(run, method):
     parent = run.start(*RUN, STUCK, method, "pipe_kept_by_a_grandchild")
     assert "died with exit code" in parent.stderr.readline()
-    for each in run.survivors():
-        with contextlib.suppress(psutil.NoSuchProcess):  # A daemon goes with its parent.
-            each.kill()
+    run.kill_survivors()
     run.finish(parent)
 
 

@@ -79,8 +79,7 @@ def test_other_processes_outlive_a_killed_parent(run):
     while daemon in run.survivors():
         psutil.wait_procs([daemon], timeout=0.05)
     assert set(others) <= set(run.survivors())
-    for each in run.survivors():
-        each.kill()
+    run.kill_survivors()
     run.finish(started)
 
 
